@@ -1,0 +1,142 @@
+"""The solvers' copy of a covariate matrix: by column, and without values where they are all 1."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numba import njit
+
+kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
+inlined: Any = njit(inline="always")
+ONE = np.float32(1)
+
+
+class Columns(NamedTuple):
+    """Compressed sparse columns. An indicator column has an empty range of `values`."""
+
+    starts: np.ndarray
+    rows: np.ndarray
+    value_starts: np.ndarray
+    values: np.ndarray
+
+
+@inlined
+def column(columns: Columns, j: int) -> tuple[np.ndarray, np.ndarray]:
+    rows = columns.rows[columns.starts[j] : columns.starts[j + 1]]
+    return rows, columns.values[columns.value_starts[j] : columns.value_starts[j + 1]]
+
+
+@inlined
+def entry(values: np.ndarray, k: int) -> Any:
+    """A column's k-th value. LLVM lifts this test out of the loop that calls it."""
+    return values[k] if len(values) else ONE
+
+
+@kernel
+def _times(columns: Columns, coefficients: np.ndarray, out: np.ndarray) -> None:
+    for j, coefficient in enumerate(coefficients):
+        if coefficient != 0:
+            rows, values = column(columns, j)
+            for k in range(len(rows)):
+                out[rows[k]] += entry(values, k) * coefficient
+
+
+@kernel
+def _transposed_times(columns: Columns, vector: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        rows, values = column(columns, j)
+        half = len(rows) // 2
+        first = second = 0.0  # two sums, so that neither waits for the other's addition
+        for k in range(half):
+            first += entry(values, 2 * k) * vector[rows[2 * k]]
+            second += entry(values, 2 * k + 1) * vector[rows[2 * k + 1]]
+        if len(rows) % 2:
+            first += entry(values, 2 * half) * vector[rows[2 * half]]
+        out[j] = first + second
+
+
+@kernel
+def _moments(columns: Columns, weight: np.ndarray, group: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(out)):
+        rows, values = column(columns, j)
+        for k, i in enumerate(rows):
+            x = np.float64(entry(values, k))
+            out[j, group[i], 0] += weight[i] * x
+            out[j, group[i], 1] += weight[i] * x * x
+
+
+@dataclass(frozen=True)
+class Design:
+    """Indicators as they are; any other column as `(x - centre) / scale`, to resemble one."""
+
+    n_rows: int
+    columns: Columns
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sp.sparray) -> "Design":
+        """`matrix` holds no explicit zeros and no repeated entries."""
+        matrix = matrix.tocsc()
+        n_rows, n_columns = matrix.shape
+        counts, value_counts = np.diff(matrix.indptr), np.zeros(n_columns, int)
+        centre, scale = np.zeros(n_columns), np.ones(n_columns)
+        rows, values, copied = [], [np.empty(0, np.float32)], 0
+        for j in valued_columns(matrix):
+            start, stop = matrix.indptr[j : j + 2]
+            x = matrix.data[start:stop].astype(float)
+            if 2 * len(x) > n_rows:  # centring fills in the column, so only where it is half full
+                x = np.bincount(matrix.indices[start:stop], x, n_rows)
+                centre[j], scale[j] = (x.mean(), 2 * x.std()) if np.ptp(x) else (x[0], 1)
+                rows += [matrix.indices[copied:start], np.arange(n_rows)]
+                copied = stop
+            else:
+                scale[j] = np.sqrt(np.mean(x**2))
+            counts[j] = value_counts[j] = len(x)
+            values.append(((x - centre[j]) / scale[j]).astype(np.float32))
+        columns = Columns(
+            np.r_[0, np.cumsum(counts, dtype=np.int64)],
+            np.concatenate([*rows, matrix.indices[copied:]], dtype=np.uint32, casting="unsafe"),
+            np.r_[0, np.cumsum(value_counts, dtype=np.int64)],
+            np.concatenate(values),
+        )
+        return cls(n_rows, columns, centre, scale)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.scale)
+
+    def with_indicator(self, indicator: np.ndarray) -> "Design":
+        """This design with one more column, last."""
+        starts, rows, value_starts, values = self.columns
+        rows = np.concatenate([rows, np.flatnonzero(indicator).astype(np.uint32)])
+        columns = Columns(
+            np.r_[starts, len(rows)], rows, np.r_[value_starts, value_starts[-1]], values
+        )
+        return replace(
+            self, columns=columns, centre=np.r_[self.centre, 0], scale=np.r_[self.scale, 1]
+        )
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        out = np.zeros(self.n_rows)
+        _times(self.columns, np.ascontiguousarray(coefficients, float), out)
+        return out
+
+    def transposed_times(self, vector: np.ndarray) -> np.ndarray:
+        out = np.empty(self.n_columns)
+        _transposed_times(self.columns, vector, out)
+        return out
+
+    def moments(
+        self, weight: np.ndarray, group: np.ndarray, n_groups: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weighted sums of x and of x squared, each `[column, group]`."""
+        out = np.zeros((self.n_columns, n_groups, 2))
+        _moments(self.columns, weight, group.astype(np.uint32, copy=False), out)
+        return out[..., 0], out[..., 1]
+
+
+def valued_columns(matrix: sp.csc_array) -> np.ndarray:
+    """The columns that hold something other than 0 and 1."""
+    return np.unique(np.searchsorted(matrix.indptr, np.flatnonzero(matrix.data != 1), "right")) - 1

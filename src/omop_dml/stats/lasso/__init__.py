@@ -1,0 +1,1 @@
+"""L1 logistic regression, many cross-validation fits per vector instruction."""

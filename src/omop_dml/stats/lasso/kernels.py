@@ -1,0 +1,255 @@
+"""The compiled loops of the solver. Every lane of a vector belongs to a different fit.
+
+Each Newton step replaces the logistic loss by a weighted least-squares problem. Its state is the
+table `newton`: row `2 * i` holds person i's working residual and row `2 * i + 1` the weight, side
+by side because a sweep reads both. A held-out person has weight zero but is still updated, which
+gives validation losses and out-of-fold predictions without another pass over the matrix.
+
+Columns are centred against the intercept without touching the data: the intercept's pending
+change, `shift`, stands for a constant taken off every working residual.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from omop_dml.stats.columns import Columns, column, entry, inlined, kernel
+from omop_dml.stats.lasso.lanes import (
+    absolute,
+    any_positive,
+    exceeds,
+    maximum,
+    minimum,
+    nearest_integer,
+    power_of_two,
+    zeros,
+)
+
+Table = Any  # a LaneTable, as compiled code sees it
+Vector = Any
+
+BLOCK = 1024  # float32 sums are restarted this often, or long ones would drift
+MAX_WORKING_RESIDUAL = 16.0  # bounds the pull of a badly predicted person
+MAX_STEP = 2.0
+# Rows of the `totals` table.
+RESIDUAL, WEIGHT, SHIFT, GAIN = range(4)
+TOTALS = 4
+
+
+@inlined
+def _exp_of_negative(x: Vector) -> Vector:
+    """exp(-x) for x >= 0, to float32 precision."""
+    x = minimum(x, 30.0)
+    twos = nearest_integer(x * -1.4426950408889634)
+    r = twos * -0.6931471805599453 - x
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return series * power_of_two(twos)
+
+
+@inlined
+def _log_one_plus(x: Vector) -> Vector:
+    """log(1 + x) for x in [0, 1], by the series of 2 artanh(x / (2 + x))."""
+    s = x / (x + 2.0)
+    q = s * s
+    return s * (2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11))))))
+
+
+@inlined
+def _logistic(y: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
+    """The loss, its downward slope and its curvature. Nothing else knows the loss."""
+    sign = np.float32(2) * y - np.float32(1)
+    margin = predictor * sign
+    tail = _exp_of_negative(absolute(margin))
+    likelier = 1.0 / (tail + 1.0)
+    miss = maximum(exceeds(0.0, margin), tail) * likelier
+    return _log_one_plus(tail) - minimum(margin, 0.0), miss * sign, tail * likelier * likelier
+
+
+@kernel
+def linearise(
+    y: np.ndarray,
+    weight: np.ndarray,
+    cell: np.ndarray,
+    training: Table,
+    n_cells: int,
+    predictor: Table,
+    newton: Table,
+    target: Table,
+    residual: Table,
+    losses: Table,
+    totals: Table,
+) -> None:
+    """Set up the least-squares problem at `predictor`, and sum the loss by block and cell."""
+    zero = zeros(predictor)
+    for row in range(TOTALS):
+        totals[row] = zero
+    for block in range((len(y) + BLOCK - 1) // BLOCK):
+        for k in range(n_cells):
+            losses[block * n_cells + k] = zero
+        residual_sum = weight_sum = zero
+        for i in range(block * BLOCK, min((block + 1) * BLOCK, len(y))):
+            loss, slope, curvature = _logistic(y[i], predictor[i])
+            curvature = maximum(curvature, absolute(slope) * (1 / MAX_WORKING_RESIDUAL))
+            counted = training[cell[i]] * weight[i]
+            working = slope / curvature
+            newton[2 * i] = working
+            newton[2 * i + 1] = curvature * counted
+            target[i] = predictor[i] + working
+            residual[i] = slope * counted
+            losses[block * n_cells + cell[i]] += loss * weight[i]
+            residual_sum += slope * counted
+            weight_sum += curvature * counted
+        totals[RESIDUAL] += residual_sum
+        totals[WEIGHT] += weight_sum
+
+
+@kernel
+def gradient(columns: Columns, chosen: np.ndarray, residual: Table, out: Table) -> None:
+    """The downward slope of the loss along each chosen column."""
+    for j in chosen:
+        rows, values = column(columns, j)
+        half = len(rows) // 2
+        first = second = zeros(residual)
+        for k in range(half):
+            first += residual[rows[2 * k]] * entry(values, 2 * k)
+            second += residual[rows[2 * k + 1]] * entry(values, 2 * k + 1)
+        if len(rows) % 2:
+            first += residual[rows[2 * half]] * entry(values, 2 * half)
+        out[j] = first + second
+
+
+@kernel
+def exceeding(table: Table, penalty: Table, factor: Table, out: np.ndarray) -> None:
+    """Mark the rows whose size is above `factor` times their penalty in some lane."""
+    for j in range(len(out)):
+        out[j] = any_positive(absolute(table[j]) - penalty[j] * factor[0])
+
+
+@inlined
+def _along(
+    rows: np.ndarray, values: np.ndarray, newton: Table, totals: Table
+) -> tuple[Vector, Vector, Vector]:
+    """The slope and curvature along a centred column, and its weighted mean."""
+    slope = total = square = zeros(newton)
+    for start in range(0, len(rows), BLOCK):
+        block_rows, block_values = rows[start : start + BLOCK], values[start : start + BLOCK]
+        block_slope = block_total = block_square = zeros(newton)
+        for k in range(len(block_rows)):
+            x = entry(block_values, k)
+            weighted = newton[2 * block_rows[k] + 1] * x
+            block_slope += weighted * newton[2 * block_rows[k]]
+            block_total += weighted
+            block_square += weighted * x
+        slope += block_slope
+        total += block_total
+        square += block_square
+    mean = total / maximum(totals[WEIGHT], 1e-20)
+    curvature = maximum(square - total * mean, square * 1e-6 + 1e-12)  # above rounding error
+    return slope - totals[SHIFT] * total, curvature, mean
+
+
+@inlined
+def _move(
+    rows: np.ndarray,
+    values: np.ndarray,
+    step: Vector,
+    curvature: Vector,
+    mean: Vector,
+    newton: Table,
+    totals: Table,
+) -> None:
+    if any_positive(absolute(step)):
+        for k in range(len(rows) - 1, -1, -1):  # backwards: the last rows read are still cached
+            newton[2 * rows[k]] -= step * entry(values, k)
+        totals[SHIFT] -= step * mean
+        totals[GAIN] += curvature * step * step
+
+
+@inlined
+def _clip(x: Vector, limit: Any) -> Vector:
+    return minimum(maximum(x, 0.0 - limit), limit)
+
+
+@kernel
+def sweep(
+    columns: Columns,
+    chosen: np.ndarray,
+    penalty: Table,
+    strength: Table,
+    coefficients: Table,
+    newton: Table,
+    totals: Table,
+) -> None:
+    """One pass of coordinate descent: the intercept, then each chosen column."""
+    totals[SHIFT] = _clip(totals[RESIDUAL] / maximum(totals[WEIGHT], 1e-20), MAX_WORKING_RESIDUAL)
+    totals[GAIN] = totals[SHIFT] * totals[RESIDUAL]
+    for j in chosen:
+        rows, values = column(columns, j)
+        slope, curvature, mean = _along(rows, values, newton, totals)
+        pull = slope + curvature * coefficients[j]
+        soft_thresholded = (pull - _clip(pull, penalty[j] * strength[0])) / curvature
+        step = _clip(soft_thresholded - coefficients[j], MAX_STEP)
+        coefficients[j] += step
+        _move(rows, values, step, curvature, mean, newton, totals)
+
+
+@kernel
+def exchange(
+    pairs: np.ndarray,
+    differences: Columns,
+    penalty: Table,
+    strength: Table,
+    coefficients: Table,
+    newton: Table,
+    totals: Table,
+) -> None:
+    """For each near-duplicate pair, the best step that adds to a what it takes from b."""
+    for k in range(len(pairs)):
+        a, b = pairs[k, 0], pairs[k, 1]
+        if not any_positive(absolute(coefficients[a]) + absolute(coefficients[b])):
+            continue
+        rows, signs = column(differences, k)
+        slope, curvature, mean = _along(rows, signs, newton, totals)
+        # The penalty has a kink where either coefficient reaches zero. The minimum is at a kink,
+        # or in one of the three smooth pieces that the kinks divide the line into.
+        kink_a, kink_b = 0.0 - coefficients[a], coefficients[b]
+        cost_a, cost_b = penalty[a] * strength[0], penalty[b] * strength[0]
+        cost_between = (cost_a - cost_b) * (exceeds(kink_b, kink_a) * 2.0 - 1.0)
+        below = minimum((slope + cost_a + cost_b) / curvature, minimum(kink_a, kink_b))
+        between = minimum((slope - cost_between) / curvature, maximum(kink_a, kink_b))
+        above = (slope - cost_a - cost_b) / curvature
+        step = _clip(maximum(maximum(below, between), above), MAX_STEP)
+        coefficients[a] += step
+        coefficients[b] -= step
+        _move(rows, signs, step, curvature, mean, newton, totals)
+
+
+@kernel
+def predict(n_rows: int, target: Table, newton: Table, totals: Table, out: Table) -> None:
+    """The linear predictor after a sweep."""
+    for i in range(n_rows):
+        out[i] = target[i] - newton[2 * i] + totals[SHIFT]
+
+
+@kernel
+def extend(n_rows: int, table: Table, anchor: Table, factor: Table, out: Table) -> None:
+    """Go on along the line from `anchor` through `table`; a negative factor goes back."""
+    for i in range(n_rows):
+        out[i] = table[i] + (table[i] - anchor[i]) * factor[0]
+
+
+@kernel
+def add_products(columns: Columns, coefficients: Table, predictor: Table) -> None:
+    for j in range(len(columns.starts) - 1):
+        if any_positive(absolute(coefficients[j])):
+            rows, values = column(columns, j)
+            for k in range(len(rows)):
+                predictor[rows[k]] += coefficients[j] * entry(values, k)
+
+
+@kernel
+def sum_penalties(n_columns: int, coefficients: Table, penalty: Table, out: Table) -> None:
+    total = zeros(out)
+    for j in range(n_columns):
+        total += absolute(coefficients[j]) * penalty[j]
+    out[0] = total

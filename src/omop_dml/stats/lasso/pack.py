@@ -1,0 +1,207 @@
+"""Up to 16 lasso fits of one response, on different rows, advanced in lock step."""
+
+import numpy as np
+from scipy.special import entr, logit
+
+from omop_dml.stats.columns import Design
+from omop_dml.stats.lasso import kernels
+from omop_dml.stats.lasso.lanes import LaneTable
+from omop_dml.stats.lasso.problem import Problem
+
+NARROW, WIDE = 8, 16
+BARRED = 1e15  # the penalty of a column that is constant in a lane's rows
+ROUNDING = 2e-6  # a relative rise of the objective that float32 cannot tell from none
+MAX_HALVINGS = 20
+MAX_SWEEPS = 1000
+ANDERSON_STEPS = 5
+
+
+class State:
+    """Coefficients (the intercept last) and the linear predictor that they give."""
+
+    def __init__(self, design: Design, width: int) -> None:
+        self.coefficients = LaneTable(design.n_columns + 1, width)
+        self.predictor = LaneTable(design.n_rows, width)
+
+
+class Pack:
+    """One lane for each of `fits`, which are numbered as in the problem's plan."""
+
+    def __init__(self, problem: Problem, fits: np.ndarray) -> None:
+        self.problem, self.design, self.n_fits = problem, problem.design, len(fits)
+        self.n_cells = len(problem.cell_weights)
+        n_rows, n_columns = self.design.n_rows, self.design.n_columns
+        width = NARROW if self.n_fits <= NARROW else WIDE
+        self._padded = np.minimum(np.arange(width), self.n_fits - 1)  # spare lanes copy the last
+        fits = fits[self._padded]
+
+        self._rows = (
+            problem.y.astype(np.float32),
+            problem.weight.astype(np.float32),
+            problem.cell.astype(np.uint32),
+        )
+        self._training = LaneTable(self.n_cells, width)
+        self._training.values[:] = problem.plan.training[:, fits]
+        self._penalty = LaneTable(n_columns, width)
+        self._penalty.values[:] = np.where(problem.constant, BARRED, problem.penalties)[:, fits]
+        self._size, risk = problem.sizes[fits], problem.risks[fits]
+        self._null_intercept = logit(risk)
+        self._null_loss = self._size * (entr(risk) + entr(1 - risk)) + 1e-2
+
+        self._state, self._before_step = State(self.design, width), State(self.design, width)
+        self._before_move = State(self.design, width)
+        self._newton, self._target = LaneTable(2 * n_rows, width), LaneTable(n_rows, width)
+        self._residual, self._gradient = LaneTable(n_rows, width), LaneTable(n_columns, width)
+        self._losses = LaneTable(-(-n_rows // kernels.BLOCK) * self.n_cells, width)
+        self._totals = LaneTable(kernels.TOTALS, width)
+        self._strength, self._vector = LaneTable(1, width), LaneTable(1, width)
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """`[column, fit]`, the intercept last."""
+        return self._state.coefficients.values[:, : self.n_fits]
+
+    @property
+    def predictor(self) -> np.ndarray:
+        """`[row, fit]`, for held-out rows too."""
+        return self._state.predictor.values[:, : self.n_fits]
+
+    @property
+    def losses(self) -> np.ndarray:
+        """`[cell, fit]`: the weighted sum of the loss, for held-out cells too."""
+        return self._cell_losses[:, : self.n_fits]
+
+    def start_empty(self, tolerance: float) -> float:
+        """Fit the unpenalised terms alone. Returns the alpha at which a first column enters."""
+        self._state.coefficients.values[-1] = self._null_intercept
+        self._state.predictor.values[:] = self._null_intercept.astype(np.float32)
+        self._linearise()
+        self._descend(np.array(self.problem.unpenalised, np.int64), tolerance)
+        self._copy(self._state, self._before_move)
+        penalty = self._penalty.values
+        self._update_gradient(np.arange(self.design.n_columns))
+        entry = np.abs(self._gradient.values) / np.where(penalty > 0, penalty, np.float32(np.inf))
+        return float((entry.max(axis=0, initial=0) / self._size).max())
+
+    def start_at(self, coefficients: np.ndarray, alphas: np.ndarray) -> None:
+        """Start each fit from its column of `coefficients`, with its own alpha."""
+        self._set_coefficients(coefficients[:, self._padded])
+        self._strength.values[0] = alphas[self._padded] * self._size
+        self._linearise()
+
+    def move_to(self, alpha: float, extrapolation: float) -> None:
+        """Take the next alpha. Coefficients are nearly linear in it, so carry on their trend."""
+        self._strength.values[0] = alpha * self._size
+        self._extend(self._before_move, extrapolation, out=self._before_move)
+        self._state, self._before_move = self._before_move, self._state
+        self._linearise()
+
+    def solve(self, tolerance: float) -> int:
+        """Screen every column once, then descend. Returns the number of sweeps."""
+        active = self.active()
+        self._update_gradient(np.flatnonzero(~active))
+        entering = self._exceeding(self._gradient, self._strength)
+        return self._descend(np.flatnonzero(active | entering), tolerance)
+
+    def active(self) -> np.ndarray:
+        """The columns that are non-zero in some lane."""
+        self._vector.values[0] = 0
+        return self._exceeding(self._state.coefficients, self._vector)
+
+    def _exceeding(self, table: LaneTable, factor: LaneTable) -> np.ndarray:
+        marked = np.empty(self.design.n_columns, bool)
+        kernels.exceeding(table, self._penalty, factor, marked)
+        return marked
+
+    def _update_gradient(self, chosen: np.ndarray) -> None:
+        kernels.gradient(self.design.columns, chosen, self._residual, self._gradient)
+
+    def _descend(self, chosen: np.ndarray, tolerance: float) -> int:
+        """Step until no lane gains more than `tolerance`, as a share of its null loss."""
+        sweeps, recent = 1, []
+        while self._newton_step(chosen) > tolerance and sweeps < MAX_SWEEPS:
+            recent.append(self._state.coefficients.values.copy())
+            if len(recent) > ANDERSON_STEPS:
+                self._leap(np.array(recent, float))
+                recent = []
+            chosen = np.flatnonzero(self.active())
+            sweeps += 1
+        return sweeps
+
+    def _leap(self, recent: np.ndarray) -> None:
+        """Anderson acceleration: jump to where the slow zigzag of collinear columns is heading."""
+        steps = np.diff(recent, axis=0).transpose(2, 0, 1)  # [lane, step, column]
+        products = steps @ steps.transpose(0, 2, 1)
+        jitter = 1e-10 * np.trace(products, axis1=1, axis2=2) + 1e-30
+        mix = np.linalg.inv(products + jitter[:, None, None] * np.eye(ANDERSON_STEPS)).sum(axis=2)
+        objective = self._objective()
+        self._state, self._before_step = self._before_step, self._state
+        leap = np.einsum("ls,scl->cl", mix / mix.sum(axis=1, keepdims=True), recent[1:])
+        self._set_coefficients(leap * (recent[-1] != 0))
+        self._back_off_until(objective)
+
+    def _newton_step(self, chosen: np.ndarray) -> float:
+        objective = self._objective()
+        self._state, self._before_step = self._before_step, self._state
+        coefficients = self._state.coefficients
+        coefficients.values[:] = self._before_step.coefficients.values
+
+        shared = self._penalty, self._strength, coefficients, self._newton, self._totals
+        kernels.sweep(self.design.columns, chosen, *shared)
+        kernels.exchange(*self.problem.near_duplicates, *shared)
+        kernels.predict(
+            self.design.n_rows, self._target, self._newton, self._totals, self._state.predictor
+        )
+        coefficients.values[-1] += self._totals.values[kernels.SHIFT]
+        gain = float((self._totals.values[kernels.GAIN] / self._null_loss).max())
+        self._back_off_until(objective)
+        return gain
+
+    def _back_off_until(self, objective: np.ndarray) -> None:
+        """Halve the last step in the lanes where it left things worse, as outliers can."""
+        ceiling = objective * (1 + ROUNDING) + ROUNDING * self._null_loss
+        self._linearise()
+        for _ in range(MAX_HALVINGS):
+            overshot = self._objective() > ceiling
+            if not overshot.any():
+                return
+            self._extend(self._before_step, -0.5 * overshot, out=self._state)
+            self._linearise()
+
+    def _set_coefficients(self, coefficients: np.ndarray) -> None:
+        state = self._state
+        state.coefficients.values[:] = coefficients
+        state.predictor.values[:] = state.coefficients.values[-1]
+        kernels.add_products(self.design.columns, state.coefficients, state.predictor)
+
+    def _linearise(self) -> None:
+        kernels.linearise(
+            *self._rows,
+            self._training,
+            self.n_cells,
+            self._state.predictor,
+            self._newton,
+            self._target,
+            self._residual,
+            self._losses,
+            self._totals,
+        )
+        blocks = self._losses.values.reshape(-1, *self._training.values.shape)
+        self._cell_losses = blocks.sum(axis=0, dtype=float)
+
+    def _objective(self) -> np.ndarray:
+        coefficients = self._state.coefficients
+        kernels.sum_penalties(self.design.n_columns, coefficients, self._penalty, self._vector)
+        loss = (self._cell_losses * self._training.values).sum(axis=0)
+        return loss + self._vector.values[0] * self._strength.values[0]
+
+    def _extend(self, anchor: State, factor: np.ndarray | float, out: State) -> None:
+        self._vector.values[0] = factor
+        for name in "coefficients", "predictor":
+            table, other, result = (getattr(state, name) for state in (self._state, anchor, out))
+            kernels.extend(len(table.values), table, other, self._vector, result)
+
+    @staticmethod
+    def _copy(source: State, out: State) -> None:
+        out.coefficients.values[:] = source.coefficients.values
+        out.predictor.values[:] = source.predictor.values

@@ -1,0 +1,122 @@
+"""Choose alpha by cross-validation along a path, then solve the chosen fits tightly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from omop_dml.stats.lasso.pack import WIDE, Pack
+from omop_dml.stats.lasso.problem import Problem
+from omop_dml.stats.threads import Map
+
+FINE_STEP, COARSE_STEP = 0.8, 0.5
+NOISE_Z = 4.0  # steps are coarse while a column of noise would need this z-score to enter
+DEPTH = 1e-4  # the path's lowest alpha, as a share of its highest
+SLIGHT_RISE, CLEAR_RISE = 2e-4, 0.1
+FEW_COLUMNS = 64  # below this many, steps are cheap enough to look past a slight rise
+PATH_TOLERANCE_PER_COLUMN = 1e-5
+MAX_SCREENS = 50
+
+
+@dataclass(frozen=True)
+class LassoFit:
+    coefficients: np.ndarray  # on the scale of the original columns
+    intercept: float
+    alpha: float
+    penalty_scale: np.ndarray  # times alpha, the penalty on each coefficient
+    predictor: np.ndarray  # log odds of every row, trained on or not
+    alphas: np.ndarray
+    deviances: np.ndarray  # cross-validated, at each of `alphas`
+    converged: bool
+
+
+def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[LassoFit]:
+    """One fit for each model of the plan. `apply` may be a thread pool's `map`."""
+    plan, design = problem.plan, problem.design
+    alphas, deviances, coefficients = _walk_path(problem, apply)
+    chosen = np.array([_best_alpha(alphas, curve) for curve in deviances])
+    # Alpha was tuned on fewer rows than the model has, and noise shrinks as rows are added.
+    tuned_on = [problem.sizes[used.any(axis=0)].mean() for used in plan.validation]
+    rescaled = chosen * (tuned_on / problem.sizes[plan.models]) ** 0.25
+    chosen = np.where(chosen < alphas[0], rescaled, chosen)
+
+    def refit(models: np.ndarray) -> list[LassoFit]:
+        pack = Pack(problem, plan.models[models])
+        starts = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
+        pack.start_at(np.column_stack(starts), chosen[models])
+        converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
+        fits = []
+        for lane, m in enumerate(models):
+            slopes = pack.coefficients[:-1, lane] / design.scale
+            fit = LassoFit(
+                coefficients=slopes,
+                intercept=float(pack.coefficients[-1, lane] - slopes @ design.centre),
+                alpha=float(chosen[m]),
+                penalty_scale=problem.penalties[:, plan.models[m]] * design.scale,
+                predictor=pack.predictor[:, lane].astype(float),
+                alphas=alphas,
+                deviances=deviances[m],
+                converged=converged,
+            )
+            fits.append(fit)
+        return fits
+
+    return [fit for fits in apply(refit, _by_pack(len(plan.models))) for fit in fits]
+
+
+def _by_pack(count: int) -> list[np.ndarray]:
+    """The division into packs depends on the plan alone, so threads cannot change a result."""
+    return np.split(np.arange(count), range(WIDE, count, WIDE))
+
+
+def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
+    """Alphas, deviances `[model, alpha]` and rough coefficients `[alpha, column, model]`."""
+    plan = problem.plan
+    packs = [Pack(problem, fits) for fits in _by_pack(plan.training.shape[1])]
+    top = max(*apply(lambda pack: pack.start_empty(1e-6), packs), 1e-9)
+    tested_weight = np.maximum(plan.validation.sum(axis=2) @ problem.cell_weights, 1e-12)
+    noise_level = _noise_level(problem)
+    alphas, deviances, coefficients = [top], [], []
+
+    def advance(pack: Pack) -> None:
+        before, last, alpha = [top, *alphas][-3:]
+        pack.move_to(alpha, (last - alpha) / (before - last) if last < top else 0.0)
+        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(n_active + 1, 500))
+
+    while True:
+        losses = np.hstack([pack.losses for pack in packs])
+        deviances.append(2 * (plan.validation * losses).sum(axis=(1, 2)) / tested_weight)
+        coefficients.append(np.hstack([pack.coefficients for pack in packs])[:, plan.models])
+        n_active = max(pack.active().sum() for pack in packs)
+        rise = SLIGHT_RISE if n_active >= FEW_COLUMNS else CLEAR_RISE
+        past_minimum = (deviances[-1] >= np.min(deviances, axis=0) * (1 + rise)).all()
+        if past_minimum or alphas[-1] < top * DEPTH:
+            return np.array(alphas), np.transpose(deviances), np.array(coefficients)
+        alphas.append(min(alphas[-1] * FINE_STEP, max(alphas[-1] * COARSE_STEP, noise_level)))
+        list(apply(advance, packs))
+
+
+def _noise_level(problem: Problem) -> float:
+    """The alpha at which a typical column (sd 0.2) enters with a z-score of NOISE_Z."""
+    weight = problem.weight
+    risk = np.average(problem.y, weights=weight)
+    standard_error = np.sqrt(risk * (1 - risk) * (weight @ weight)) / weight.sum()
+    return float(NOISE_Z * standard_error * 0.2 ** (1 - problem.penalty_power))
+
+
+def _best_alpha(alphas: np.ndarray, deviances: np.ndarray) -> float:
+    """The vertex of the parabola through the lowest point and its neighbours, in log alpha."""
+    k = int(deviances.argmin())
+    if k in (0, len(alphas) - 1):
+        return float(alphas[k])
+    above, below = np.log(alphas[[k - 1, k + 1]] / alphas[k])
+    rise_above, rise_below = deviances[[k - 1, k + 1]] - deviances[k]
+    numerator = rise_above * below**2 - rise_below * above**2
+    return float(alphas[k] * np.exp(numerator / (2 * (rise_above * below - rise_below * above))))
+
+
+def _interpolate(alphas: np.ndarray, coefficients: np.ndarray, alpha: float) -> np.ndarray:
+    position = np.interp(-alpha, -alphas, np.arange(len(alphas)))
+    k = int(position)
+    return coefficients[k] + (position - k) * (
+        coefficients[min(k + 1, len(alphas) - 1)] - coefficients[k]
+    )

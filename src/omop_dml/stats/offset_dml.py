@@ -1,0 +1,67 @@
+"""Offset-DML: theta in `logit P(Y = 1 | T, X) = theta * T + r(X)`. See docs/methods.md."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit
+
+from omop_dml.stats.effect import Effect, Estimand, NotEstimable, Status
+from omop_dml.stats.nuisances import Nuisance, Nuisances, Sample
+from omop_dml.stats.overlap import require_overlap
+from omop_dml.stats.regression import balancing_correction, recalibrate
+
+WIDEST_LOG_OR = 12.0
+
+
+def offset_dml(sample: Sample, nuisances: Nuisances) -> list[Effect]:
+    t, y, weight = sample.treatment, sample.outcome, sample.weight
+    outcome_model = nuisances[Nuisance.OUTCOME]
+    raw_r, raw_m = outcome_model.out_of_fold[0], nuisances[Nuisance.NON_CASE_PROPENSITY].out_of_fold
+
+    # Undo the lasso's shrinkage.
+    a = recalibrate(y, weight, raw_r, raw_m, t)
+    b = recalibrate(t, weight * (1 - y), raw_m, raw_r)
+    r, logit_m = a[0] + a[1] * raw_r + a[2] * raw_m, b[0] + b[1] * raw_m + b[2] * raw_r
+    require_overlap(logit_m, t, weight * (1 - y))
+
+    # The doubly robust score. `tilted` is m*, the chance of treatment weighted by the risk.
+    logit_m_over_risk = logit_m - log_expit(r)
+
+    def residuals(theta: float) -> tuple[np.ndarray, np.ndarray]:
+        tilted = expit(logit_m_over_risk + np.log(expit(r + theta)))
+        return t - tilted, expit(r + theta * t)
+
+    def doubly_robust_score(theta: float) -> float:
+        d, risk = residuals(theta)
+        return float((weight * d) @ (y - risk))
+
+    d, risk = residuals(_solve(doubly_robust_score, a[3]))
+
+    # Balance the covariates that the lasso left out, then solve again.
+    variance = weight * risk * (1 - risk)
+    z = weight * (d - balancing_correction(sample.comparison.design, variance, variance * d))
+    offset = outcome_model.averaged[0]
+    offset = offset + _intercept(y, weight, offset, t)
+    theta = _solve(lambda theta: z @ (y - expit(offset + theta * t)), a[3])
+
+    risk = expit(offset + theta * t)
+    se = np.linalg.norm(z * (y - risk)) / abs((z * t) @ (risk * (1 - risk)))
+    return [Effect.wald(Estimand.CONDITIONAL_LOG_OR, theta, se)]
+
+
+def _intercept(y: np.ndarray, weight: np.ndarray, offset: np.ndarray, t: np.ndarray) -> float:
+    """Beside T, the intercept of a logistic regression is set by the comparator arm alone."""
+    untreated = t == 0
+    y, weight, offset = y[untreated], weight[untreated], offset[untreated]
+    return _solve(lambda intercept: weight @ (y - expit(offset + intercept)), 0.0)
+
+
+def _solve(score: Callable[[float], float], guess: float) -> float:
+    """The root of a falling score, looking near the guess first."""
+    for reach in 0.25, 2.0, WIDEST_LOG_OR:
+        try:
+            return float(brentq(score, guess - reach, guess + reach, xtol=1e-8))
+        except ValueError:  # no change of sign
+            continue
+    raise NotEstimable(Status.NO_SOLUTION, "too few events for the score to have a root")
