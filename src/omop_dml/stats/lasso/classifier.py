@@ -18,8 +18,8 @@ from omop_dml.errors import DataError
 from omop_dml.stats.columns import Design
 from omop_dml.stats.folds import stratified_folds
 from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
-from omop_dml.stats.lasso.problem import Plan, Problem
 from omop_dml.stats.lasso.path import fit_lasso
+from omop_dml.stats.lasso.problem import Plan, Problem
 from omop_dml.stats.matrices import as_sparse, canonical_order, row_keys
 from omop_dml.stats.threads import threads
 

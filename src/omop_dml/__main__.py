@@ -1,0 +1,3 @@
+from omop_dml.cli import main
+
+raise SystemExit(main())

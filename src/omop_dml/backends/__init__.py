@@ -1,0 +1,1 @@
+"""The engines. Database drivers are imported here and nowhere else."""

@@ -1,0 +1,119 @@
+"""What an engine must provide, and the open database that the rest of the package sees."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from omop_dml.cdm.layout import Layout, StoredColumn, StoredTable
+from omop_dml.cdm.tables import REQUIRED_TABLES, TABLES, VOCABULARY_TABLES
+from omop_dml.errors import DatabaseError
+from omop_dml.queries.records import any_row
+from omop_dml.queries.vocabulary import Query
+
+
+class CatalogRow(NamedTuple):
+    """One readable column of a table that has a CDM table's name."""
+
+    schema: str
+    quoted_schema: str
+    table: str
+    column: str
+    type: str
+    leads_an_index: bool
+
+
+class Cdm(ABC):
+    """An OMOP database, open for reading. `connect` makes one."""
+
+    layout: Layout
+    # Cohort rows to send at once where a table is indexed by person; None sends them all.
+    batch_rows: int | None = None
+
+    @abstractmethod
+    def fetch(self, query: Query) -> pd.DataFrame:
+        """The rows in no set order, typed by `dtypes`."""
+
+    @abstractmethod
+    def fetch_integers(self, query: Query) -> list[np.ndarray]:
+        """The columns of a large result that holds only integers, none of them NULL."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def has_rows(self, table: str) -> bool:
+        return table in self.layout and len(self.fetch(any_row(self.layout, table))) > 0
+
+    def find_tables(
+        self,
+        catalog: Iterable[CatalogRow],
+        default_schema: str | None,
+        cdm_schema: str | None,
+        vocabulary_schema: str | None,
+    ) -> None:
+        catalog = list(catalog)
+        schemas = {row.schema for row in catalog}
+        if cdm_schema is None:
+            holders = {row.schema for row in catalog if row.table.lower() == "person"}
+            if len(holders) > 1 and default_schema not in holders:
+                raise DatabaseError(
+                    f"Several schemas hold a CDM: {', '.join(sorted(holders))}. "
+                    "Name one with --cdm-schema."
+                )
+            cdm_schema = default_schema if default_schema in holders else min(holders, default=None)
+        else:
+            cdm_schema = _named_schema(cdm_schema, schemas)
+        vocabulary = _named_schema(vocabulary_schema, schemas) if vocabulary_schema else cdm_schema
+
+        tables = {}
+        for name in TABLES:
+            schema = vocabulary if name in VOCABULARY_TABLES else cdm_schema
+            if rows := [
+                row for row in catalog if (row.schema, row.table.lower()) == (schema, name)
+            ]:
+                tables[name] = _stored_table(rows)
+        self.layout = Layout(tables)
+        for name in REQUIRED_TABLES:
+            if self.fetch(any_row(self.layout, name)).empty:
+                raise DatabaseError(f"The table {name.upper()} is empty. Load it, then run again.")
+
+
+def dtypes(query: Query) -> dict[str, str]:
+    """Nullable integers, so that a 64-bit id is never rounded to a float."""
+    kinds = {sa.Integer: "Int64", sa.Date: "datetime64[s]", sa.String: "str"}
+    return {
+        name: next(dtype for kind, dtype in kinds.items() if isinstance(column.type, kind))
+        for name, column in query.selected_columns.items()
+    }
+
+
+def first_line(error: Exception) -> str:
+    """Drivers go on to quote the statement, or the row, that failed."""
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def _named_schema(name: str, schemas: Collection[str]) -> str:
+    matches = [name] if name in schemas else [s for s in schemas if s.lower() == name.lower()]
+    if len(matches) != 1:
+        raise DatabaseError(
+            f"No CDM table can be read in the schema {name!r}. Check its name and this user's "
+            f"rights. Schemas with readable CDM tables: {', '.join(sorted(schemas)) or 'none'}."
+        )
+    return matches[0]
+
+
+def _stored_table(rows: list[CatalogRow]) -> StoredTable:
+    if len(spellings := {row.table for row in rows}) > 1:
+        raise DatabaseError(f"The tables {sorted(spellings)} differ only in case. Rename one.")
+    columns = {row.column.lower(): StoredColumn(row.column, row.type) for row in rows}
+    indexed = any(row.leads_an_index and row.column.lower() == "person_id" for row in rows)
+    return StoredTable(rows[0].quoted_schema, rows[0].table, columns, indexed)

@@ -1,0 +1,103 @@
+"""A folder or zip of CSV or Parquet files, as DuckDB views."""
+
+import glob
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+import duckdb
+
+from omop_dml.cdm.tables import TABLES, column_type
+from omop_dml.errors import DatabaseError
+
+_FILE_NAME = re.compile(
+    rf"(?P<table>{'|'.join(TABLES)})(?P<part>[-_. ]*(part)?[-_ (]*\d+\)?)?"
+    r"(?P<suffix>\.parquet|\.[ct]sv(\.gz)?)"
+)
+
+
+def create_views(connection: duckdb.DuckDBPyConnection, source: Path, scratch: Path) -> None:
+    if source.is_dir():
+        names = (path.name for path in source.iterdir())
+        files = {table: source / name for table, name in _by_table(names, source).items()}
+    else:
+        files = _unzipped(source, scratch)
+    for table, path in files.items():
+        if path.suffix.lower() == ".parquet":
+            relation = connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
+        else:
+            relation = _read_csv(connection, table, path)
+        relation.create_view(table)
+
+
+def _by_table(names: Iterable[str], source: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in sorted(names):
+        if match := _FILE_NAME.fullmatch(PurePosixPath(name).name.lower()):
+            table = match["table"]
+            if match["part"] or table in found:
+                raise DatabaseError(
+                    f"{source} has a further or partial file for {table.upper()}: {name}. "
+                    f"Keep one file for the table, named {table}{match['suffix']}."
+                )
+            found[table] = name
+    return found
+
+
+def _unzipped(source: Path, scratch: Path) -> dict[str, Path]:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            names = _by_table(archive.namelist(), source)
+            size = sum(archive.getinfo(name).file_size for name in names.values())
+            if size > shutil.disk_usage(scratch).free:
+                raise DatabaseError(
+                    f"{source} unpacks to {size:,} bytes, more than is free in {scratch.parent}. "
+                    "Unzip it elsewhere, and pass the folder."
+                )
+            return {table: Path(archive.extract(name, scratch)) for table, name in names.items()}
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise DatabaseError(f"{source} cannot be unzipped: {error}. Pass the folder.") from None
+
+
+def _read_csv(
+    connection: duckdb.DuckDBPyConnection, table: str, path: Path
+) -> duckdb.DuckDBPyRelation:
+    """Every column as text, so that no type is guessed from the first rows."""
+    name = glob.escape(str(path))
+    options = {"header": True, "all_varchar": True, "hive_partitioning": False}
+    [header] = connection.read_csv(name, sep="\x01", quotechar="", skiprows=0, **options).columns
+    separator = max(",\t;|", key=header.count)
+    # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.
+    quote = "" if separator == "\t" and '"' not in header else '"'
+    relation = connection.read_csv(
+        name, sep=separator, quotechar=quote, escapechar=quote, comment="", skiprows=0, **options
+    )
+    columns = {c.strip().lower(): '"' + c.replace('"', '""') + '"' for c in relation.columns}
+    typed = [f"{_typed(columns[c], c, path.name)} AS {c}" for c in TABLES[table] if c in columns]
+    if not typed:
+        raise DatabaseError(f"{path.name} does not start with the CDM's column names. Add them.")
+    return relation.project(", ".join(typed))
+
+
+def _typed(text: str, column: str, file: str) -> str:
+    """Left to itself, DuckDB would read 01/02/03 as a day in year 1, and round 1.2E+18."""
+    value = f"nullif(nullif(nullif(trim({text}), ''), 'NA'), 'NULL')"  # R writes NA; SQL tools NULL
+    match str(column_type(column)):
+        case "DATE":
+            pattern, wanted = r"\d{4}[-/]?\d\d[-/]?\d\d([ T].*)?", "a date like 2020-12-31"
+            digits = f"left(replace(replace({value}, '-', ''), '/', ''), 8)"
+            converted = f"CAST(strptime({digits}, '%Y%m%d') AS DATE)"
+        case "BIGINT":
+            # R writes 100000 as 1e+05, which is exact.
+            pattern, wanted = r"-?\d+(\.0*)?|\d(\.\d)?e\+\d\d", "a whole number in full"
+            converted = f"CAST({value} AS BIGINT)"
+        case _:
+            return text
+    problem = f"'{file}: {column} holds ' || {text} || ', where it needs {wanted}'"
+    return (
+        f"CASE WHEN NOT regexp_full_match({value}, '{pattern}') THEN error({problem}) "
+        f"ELSE {converted} END"
+    )

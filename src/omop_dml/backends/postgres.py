@@ -1,0 +1,142 @@
+"""Postgres, through psycopg. Every statement of a study runs in a read-only transaction."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psycopg
+import sqlalchemy as sa
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Identifier
+
+from omop_dml.backends.base import CatalogRow, Cdm, dtypes, first_line
+from omop_dml.backends.ddl import create_table
+from omop_dml.cdm.dialects import dialect
+from omop_dml.cdm.tables import TABLES
+from omop_dml.errors import DatabaseError
+from omop_dml.queries.vocabulary import Query
+
+_DIALECT = dialect("postgresql", "pyformat")
+_CATALOG = """
+    SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, NULL),
+        EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum
+            AND i.indisvalid AND i.indpred IS NULL)
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+    WHERE c.relkind IN ('r', 'v', 'm', 'p', 'f') AND lower(c.relname) = ANY(%s)
+        AND has_schema_privilege(n.oid, 'USAGE')
+"""
+_ROWS_PER_PACKET = 2000
+_INDEXED_COLUMNS = {"person_id", "concept_id", "ancestor_concept_id", "descendant_concept_id"}
+
+
+@contextmanager
+def _explained(action: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise DatabaseError(f"Postgres could not {action}: {first_line(error)}. {remedy}") from None
+
+
+def _open(url: str) -> psycopg.Connection[Any]:
+    # libpq quotes a malformed address in its errors, and takes what follows a bare @ or / in a
+    # password for the host. Neither may reach a message.
+    credentials = url.partition("://")[2].partition("?")[0].rpartition("@")[0]
+    try:
+        settings = conninfo_to_dict(url)
+        clear = (
+            not set(credentials) & set("@/")
+            and str(settings.get("port", "")).strip("0123456789,") == ""
+        )
+    except (psycopg.Error, UnicodeError):
+        clear = False
+    if not clear:
+        raise DatabaseError(
+            "The Postgres URL is malformed. Write postgresql://user@host:5432/database, and put "
+            "the password in PGPASSWORD or ~/.pgpass, or percent-encode it."
+        )
+    with _explained("be reached", "Check the host, the database, the user and the password."):
+        # A prepared statement's generic plan takes every array for ten rows.
+        return psycopg.connect(url, prepare_threshold=None, fallback_application_name="omop-dml")
+
+
+class PostgresCdm(Cdm):
+    batch_rows = _ROWS_PER_PACKET
+
+    def __init__(self, url: str, cdm_schema: str | None, vocabulary_schema: str | None) -> None:
+        self._connection = _open(url)
+        try:
+            self._connection.read_only = True
+            quoted = _DIALECT.identifier_preparer.quote_identifier
+            catalog = [
+                CatalogRow(schema, quoted(schema), *column)
+                for schema, *column in self._rows(_CATALOG, [list(TABLES)])
+            ]
+            [(default_schema,)] = self._rows("SELECT current_schema()", [])
+            self.find_tables(catalog, default_schema, cdm_schema, vocabulary_schema)
+        except BaseException:
+            self.close()
+            raise
+
+    def fetch(self, query: Query) -> pd.DataFrame:
+        types = dtypes(query)
+        return pd.DataFrame(self._run(query), columns=list(types), dtype=object).astype(types)
+
+    def fetch_integers(self, query: Query) -> list[np.ndarray]:
+        """The server packs the rows into a few byte strings, which numpy reads in one go."""
+        found = query.subquery()
+        cells = [sa.func.int8send(sa.cast(column, sa.BigInteger)) for column in found.c]
+        row = cells[0]
+        for cell in cells[1:]:
+            row = row.op("||")(cell)
+        packets = sa.select(sa.func.string_agg(row, sa.literal_column("''::bytea"))).group_by(
+            found.c[0].op("/")(sa.literal_column(str(_ROWS_PER_PACKET)))
+        )
+        packed = np.frombuffer(b"".join(packet for (packet,) in self._run(packets)), ">i8")
+        return [packed[k :: len(cells)].astype(np.int64) for k in range(len(cells))]
+
+    def _run(self, query: Query) -> list[Any]:
+        compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+        return self._rows(compiled.string, compiled.params)
+
+    def _rows(self, statement: Any, parameters: Any) -> list[Any]:
+        remedy = "Check this user's SELECT rights and the tables' column types."
+        # One transaction each: a snapshot held through the fitting would hold back vacuum.
+        with _explained("run a query", remedy), self._connection.transaction():
+            # Compiling these plans takes longer than it saves.
+            self._connection.execute("SET LOCAL jit = off")
+            return self._connection.execute(statement, parameters, binary=True).fetchall()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def write_tables(url: str, tables: Mapping[str, pd.DataFrame], schema: str | None) -> None:
+    """Create the tables in a new or empty schema, all of them or none."""
+    with _explained("write", "Use a role that may create tables."), _open(url) as connection:
+        cursor: Any = connection.cursor()
+        schema = schema or cursor.execute("SELECT current_schema()").fetchone()[0] or "public"
+        contents = cursor.execute(
+            "SELECT count(c.oid) FROM pg_namespace n LEFT JOIN pg_class c "
+            "ON c.relnamespace = n.oid WHERE n.nspname = %s GROUP BY n.oid",
+            [schema],
+        ).fetchone()
+        if contents and contents[0]:
+            raise DatabaseError(
+                f"The schema {schema!r} already holds tables. Name a new one with --cdm-schema."
+            )
+        quoted = Identifier(schema).as_string(connection)
+        if contents is None:
+            cursor.execute(f"CREATE SCHEMA {quoted}")
+        for name, frame in tables.items():
+            table = f"{quoted}.{name}"
+            cursor.execute(create_table(quoted, name, _DIALECT))
+            with cursor.copy(f"COPY {table} ({', '.join(frame)}) FROM STDIN (FORMAT csv)") as copy:
+                for start in range(0, len(frame), 100_000):
+                    copy.write(frame[start : start + 100_000].to_csv(index=False, header=False))
+            for column in sorted(_INDEXED_COLUMNS.intersection(frame)):
+                cursor.execute(f"CREATE INDEX ON {table} ({column})")
+            cursor.execute(f"ANALYZE {table}")

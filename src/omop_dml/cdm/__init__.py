@@ -1,0 +1,1 @@
+"""The OMOP tables and the SQL constructs that differ by engine. No connections."""

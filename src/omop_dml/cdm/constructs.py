@@ -1,0 +1,100 @@
+"""The few expressions that each engine spells in its own way."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+Expression = sa.ColumnElement[Any]
+
+
+class add_days(FunctionElement[Any]):
+    type = sa.Date()
+    inherit_cache = True
+
+
+class days_between(FunctionElement[int]):
+    """Days from the first date to the second."""
+
+    type = sa.Integer()
+    inherit_cache = True
+
+
+def year_of(date: Expression) -> Expression:
+    return sa.cast(sa.extract("year", date), sa.Integer)
+
+
+@compiles(add_days)
+def _add_days(element: add_days, compiler: SQLCompiler, **options: Any) -> str:
+    date, days = (compiler.process(part, **options) for part in element.clauses)
+    return f"({date} + CAST({days} AS INTEGER))"
+
+
+@compiles(days_between)
+def _days_between(element: days_between, compiler: SQLCompiler, **options: Any) -> str:
+    start, end = (compiler.process(part, **options) for part in element.clauses)
+    return f"({end} - {start})"
+
+
+class ClientTable(sa.TableClause):
+    """Integers and dates sent along with a statement, where others would write a temp table."""
+
+    inherit_cache = False
+
+    def __init__(self, name: str, **arrays: np.ndarray) -> None:
+        self.arrays = {
+            key: values.astype("datetime64[D]" if values.dtype.kind == "M" else np.int64)
+            for key, values in arrays.items()
+        }
+        kinds = {"M": sa.Date(), "i": sa.BigInteger()}
+        super().__init__(name, *(sa.column(k, kinds[v.dtype.kind]) for k, v in self.arrays.items()))
+
+
+@compiles(ClientTable)
+def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
+    named = f"{table.name} ({', '.join(table.arrays)})"
+    if options.get("literal_binds"):
+        rows = zip(*(values.tolist() for values in table.arrays.values()), strict=True)
+        cells = ([compiler.process(sa.literal(v), **options) for v in row] for row in rows)
+        return f"(VALUES {', '.join('(' + ', '.join(row) + ')' for row in cells)}) AS {named}"
+    if compiler.dialect.name == "duckdb":
+        compiler.client_tables[table.name] = table  # the backend registers these
+        typed = ", ".join(f"CAST({c.name} AS {c.type}) AS {c.name}" for c in table.c)
+        return f"(SELECT {typed} FROM {table.name}) AS {table.name}"
+    arrays = ", ".join(_array(values, compiler, **options) for values in table.arrays.values())
+    return f"unnest({arrays}) AS {named}"
+
+
+class is_among(FunctionElement[bool]):
+    """Membership of a list of ids, however long."""
+
+    type = sa.Boolean()
+    inherit_cache = False
+
+    def __init__(self, column: Expression, ids: Iterable[int]) -> None:
+        self.ids = np.unique(np.fromiter(ids, np.int64))
+        super().__init__(column)
+
+
+@compiles(is_among)
+def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
+    column = compiler.process(element.clauses, **options)
+    if len(element.ids) == 0:
+        return "(1 = 0)"
+    if options.get("literal_binds") or len(element.ids) <= 100:
+        return f"({column} IN ({', '.join(map(str, element.ids))}))"
+    if compiler.dialect.name == "duckdb":
+        table = ClientTable(f"client_ids_{len(compiler.client_tables)}", id=element.ids)
+        return f"({column} IN (SELECT id FROM {compiler.process(table, **options)}))"
+    return f"({column} = ANY({_array(element.ids, compiler, **options)}))"
+
+
+def _array(values: np.ndarray, compiler: SQLCompiler, **options: Any) -> str:
+    """One bound value, since a statement takes at most 65,535. As text it is quickest to build."""
+    text = "{" + ",".join(map(str, values.tolist())) + "}"
+    bound = compiler.process(sa.bindparam(None, text, sa.types.NullType()), **options)
+    return f"CAST({bound} AS {'DATE' if values.dtype.kind == 'M' else 'BIGINT'}[])"

@@ -1,0 +1,96 @@
+"""How one database stores the CDM, so that queries can use the standard names and types."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from omop_dml.cdm.tables import TABLES, VOCABULARY_TABLES, column_type
+from omop_dml.errors import DatabaseError
+
+# Exports leave out empty tables. When missing, these are read as empty.
+_OPTIONAL_TABLES = {"concept_ancestor", "concept_relationship", "vocabulary", "death"}
+# The CDM lets these be empty, so a table without them loses nothing.
+_OPTIONAL_COLUMNS = {
+    "invalid_reason",
+    "days_supply",
+    "condition_end_date",
+    "drug_exposure_end_date",
+    "device_exposure_end_date",
+}
+# Stored types that need no cast. A needless one would keep Postgres off its indexes.
+_AS_GOOD_AS: dict[type, set[str]] = {
+    sa.BigInteger: {"bigint", "integer", "smallint"},
+    sa.Date: {"date"},
+    sa.Text: {"text", "varchar", "character varying"},
+}
+
+
+class StoredColumn(NamedTuple):
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    schema: str | None  # quoted for SQL
+    name: str
+    columns: dict[str, StoredColumn]  # by standard name
+    indexed_by_person: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    tables: dict[str, StoredTable]
+
+    @classmethod
+    def standard(cls, cdm_schema: str | None, vocabulary_schema: str | None) -> "Layout":
+        """A database that follows the specification to the letter."""
+        tables = {}
+        for name, columns in TABLES.items():
+            schema = (vocabulary_schema or cdm_schema) if name in VOCABULARY_TABLES else cdm_schema
+            stored = {c: StoredColumn(c, str(column_type(c)).lower()) for c in columns}
+            tables[name] = StoredTable(schema, name, stored)
+        return cls(tables)
+
+    def __contains__(self, table: str) -> bool:
+        return table in self.tables
+
+    def table(self, name: str, *columns: str) -> sa.FromClause:
+        """Those columns of a CDM table, under their standard names and types."""
+        if name in _OPTIONAL_TABLES and name not in self:
+            nothing = (sa.cast(sa.null(), column_type(c)).label(c) for c in columns)
+            return sa.select(*nothing).where(sa.false()).subquery()
+        if name not in self:
+            option = "--vocabulary-schema" if name in VOCABULARY_TABLES else "--cdm-schema"
+            raise DatabaseError(
+                f"The table {name.upper()} is needed, but is missing or may not be read. "
+                f"Check --db and {option}, and that this user has SELECT on it."
+            )
+        stored = self.tables[name]
+        found = {c: stored.columns[c] for c in columns if c in stored.columns}
+        if missing := set(columns) - found.keys() - _OPTIONAL_COLUMNS:
+            raise DatabaseError(
+                f"{name.upper()} lacks the column {min(missing)}. Add it, as the CDM defines it."
+            )
+        source = sa.table(
+            stored.name,
+            *(sa.column(found[c].name, column_type(c)) for c in found),
+            schema=stored.schema and sa.quoted_name(stored.schema, quote=False),
+        )
+        standard = [_standardised(source, c, found.get(c)) for c in columns]
+        if all(isinstance(column, sa.ColumnClause) for column in standard):
+            return source.alias()
+        return sa.select(*standard).select_from(source).subquery()
+
+
+def _standardised(
+    source: sa.TableClause, name: str, stored: StoredColumn | None
+) -> sa.ColumnElement[Any]:
+    wanted = column_type(name)
+    if stored is None:
+        return sa.cast(sa.null(), wanted).label(name)
+    column = source.c[stored.name]
+    if stored.type.lower() not in _AS_GOOD_AS.get(type(wanted), ()):
+        return sa.cast(column, wanted).label(name)
+    return column if stored.name == name else column.label(name)

@@ -1,0 +1,211 @@
+"""The command line. Each command imports what it needs, so that the others start quickly."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import omop_dml as od
+from omop_dml.errors import OmopDmlError, OutputError, without_passwords
+
+Arguments = argparse.Namespace
+INVENTED = "These data are invented. They say nothing about the real drugs."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    notes = _Notes()
+    logger = logging.getLogger("omop_dml")
+    logger.addHandler(notes)
+    try:
+        arguments.command(arguments)
+    except OmopDmlError as error:
+        print(f"omop-dml: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("omop-dml: interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(notes)
+    for note in notes.messages:
+        print(f"Note: {note}", file=sys.stderr if arguments.command is not _check else sys.stdout)
+    return 0
+
+
+def _demo(arguments: Arguments) -> None:
+    with _progress_bars() as progress:
+        from omop_dml.demo import run_demo
+        from omop_dml.report.terminal import estimate_tables
+
+        estimates = run_demo(arguments.out, arguments.persons, arguments.seed, progress)
+    _show(estimate_tables(estimates))
+    print(f"{INVENTED}\nThe database, the study file and the results are in {arguments.out}")
+
+
+def _run(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.files import RESULT_FILES, write_results
+    from omop_dml.report.folder import staged_folder
+    from omop_dml.report.terminal import estimate_tables
+
+    with _connect(arguments) as cdm, staged_folder(arguments.out, RESULT_FILES) as stage:
+        with _progress_bars() as progress:
+            results = od.run_study(cdm, study, n_jobs=arguments.jobs, progress=progress)
+        write_results(results, stage)
+    _show(estimate_tables(results.estimates))
+    print(f"The results, with risk differences and risk ratios, are in {arguments.out}")
+
+
+def _check(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.terminal import check_tables
+
+    with _connect(arguments) as cdm:
+        _show(check_tables(od.check_study(cdm, study)))
+
+
+def _cohort(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+    from omop_dml.report.files import write_cohorts
+    from omop_dml.report.folder import staged_private_file
+    from omop_dml.study.selection import Selection
+
+    if arguments.out.suffix.lower() not in (".csv", ".parquet"):
+        raise OutputError(f"{arguments.out} names no format. End it in .csv or .parquet.")
+    definitions = [load_definition(path) for path in arguments.definitions]
+    cohorts: list[tuple[str, Any]] = []
+    with (
+        _connect(arguments) as cdm,
+        staged_private_file(arguments.out, arguments.overwrite) as path,
+    ):
+        for definition in definitions:
+            if isinstance(definition, od.Study):
+                cohorts += Selection(cdm, definition).cohorts().items()
+            else:
+                cohorts.append((definition.name, od.build_cohort(cdm, definition)))
+        write_cohorts(cohorts, path)
+    for number, (name, rows) in enumerate(cohorts, 1):
+        print(f"{number}. {name}: {len(rows):,} rows, {rows.subject_id.nunique():,} persons")
+    print(f"{arguments.out} lists persons. Keep it inside the hospital.")
+
+
+def _sql(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+    from omop_dml.study.review import review_sql
+
+    schemas = arguments.cdm_schema, arguments.vocabulary_schema
+    print(review_sql(load_definition(arguments.definition), arguments.dialect, *schemas), end="")
+
+
+def _synth(arguments: Arguments) -> None:
+    from omop_dml.synth.patients import LOG_ODDS_RATIOS
+    from omop_dml.synth.vocabulary import DRUGS, GI_BLEED, NULL_OUTCOMES
+
+    hospital = od.make_hospital(arguments.persons, arguments.seed)
+    od.write_cdm(arguments.db, hospital.tables, arguments.cdm_schema)
+    print(f"Wrote a synthetic hospital of {arguments.persons:,} persons. {INVENTED}")
+    print(f"True log odds ratios for GI bleed ({GI_BLEED}) within a year, against methotrexate:")
+    for name, effect in list(zip(DRUGS, LOG_ODDS_RATIOS, strict=True))[1:]:
+        print(f"  {name}: {effect:+}")
+    print(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
+
+
+def _connect(arguments: Arguments) -> Any:
+    return od.connect(arguments.db, arguments.cdm_schema, arguments.vocabulary_schema)
+
+
+def _show(tables: Iterable[Any]) -> None:
+    from rich.console import Console
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for table in tables:
+        console.print(table, soft_wrap=not hasattr(table, "columns"))
+
+
+@contextmanager
+def _progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    console, tasks = Console(stderr=True), {}
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bars:
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=total)
+            bars.update(tasks[stage], completed=done)
+
+        yield update
+
+
+class _Notes(logging.Handler):
+    """Held back until the end, where they are seen, and where an error stands alone."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {without_passwords(message)}. See {self.prog} --help.\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: Any) -> None:
+        print(f"omop-dml {od.__version__}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="omop-dml", description="Comparative studies on OMOP CDM databases.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Callable[[Arguments], None], purpose: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(function.__name__[1:], help=purpose, description=purpose)
+        made.set_defaults(command=function)
+        return made
+
+    demo = command(_demo, "invent a hospital, run a study on it, and compare with the truth")
+    run = command(_run, "run a study and write its results")
+    check = command(_check, "show a study's concepts, records and attrition, without estimates")
+    cohort = command(_cohort, "write the rows of cohort definitions, or of a study's arms")
+    sql = command(_sql, "print the SQL of a study or cohort definition, for review")
+    synth = command(_synth, "write a synthetic hospital with known effects into an empty database")
+
+    for made in run, check:
+        made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
+    definition = "a cohort definition or a study, as YAML or JSON"
+    cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
+    sql.add_argument("definition", type=Path, metavar="DEFINITION", help=definition)
+    sql.add_argument(
+        "--dialect",
+        type=lambda name: "postgresql" if name.lower() == "postgres" else name.lower(),
+        choices=["duckdb", "postgresql"],
+        default="postgresql",
+    )
+    for made in run, check, cohort:
+        forms = "a DuckDB file, a folder or zip of CSV or Parquet tables, or a postgresql:// URL"
+        made.add_argument("--db", help=f"{forms} (default: $OMOP_DML_DB)")
+    synth.add_argument("--db", help="a new DuckDB file or a postgresql:// URL (or $OMOP_DML_DB)")
+    for made in run, check, cohort, sql, synth:
+        made.add_argument("--cdm-schema", metavar="NAME", help="the schema of the clinical tables")
+    for made in run, check, cohort, sql:
+        made.add_argument("--vocabulary-schema", metavar="NAME", help="if it is another schema")
+    for made in demo, synth:
+        made.add_argument("--persons", type=int, default=20_000, metavar="N", help="default 20000")
+        made.add_argument("--seed", type=int, default=0, metavar="S", help="default 0")
+    demo.add_argument("--out", type=Path, default="demo", metavar="DIR", help="default: demo")
+    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the results folder")
+    run.add_argument("--jobs", type=int, default=-1, metavar="N", help="threads (default: all)")
+    cohort.add_argument("--out", type=Path, required=True, metavar="FILE", help=".csv or .parquet")
+    cohort.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    return parser

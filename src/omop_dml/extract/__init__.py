@@ -1,0 +1,1 @@
+"""Running the queries: concept sets, cohorts, populations and covariates."""

@@ -1,0 +1,219 @@
+"""Checking the concepts that a user listed, and resolving each set to ids."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from omop_dml.backends.base import Cdm
+from omop_dml.errors import ConceptError
+from omop_dml.extract.snomed import looks_like_snomed
+from omop_dml.queries import vocabulary
+from omop_dml.queries.records import Members
+from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet, Domain
+
+log = logging.getLogger(__name__)
+Concept = Any  # a row of CONCEPT, as a named tuple
+
+
+class Request(NamedTuple):
+    concept_set: ConceptSet
+    domains: tuple[Domain, ...] = DOMAINS  # what it may hold, unless it names its own
+
+
+class Listed(NamedTuple):
+    """What the user wrote, and a standard concept that it stands for."""
+
+    given: str
+    concept_id: int
+    concept_name: str
+    domain_id: str
+    excluded: bool
+
+
+@dataclass(frozen=True)
+class Resolved:
+    domains: tuple[Domain, ...]
+    ids: tuple[int, ...]
+    roots: tuple[int, ...]  # the ids that were included by name, before descendants
+    listed: tuple[Listed, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def members(self) -> Members:
+        return Members(self.domains, self.ids)
+
+
+def resolve(cdm: Cdm, requests: Mapping[str, Request]) -> dict[str, Resolved]:
+    """Keys say where each set stands in the user's file. All problems are reported at once."""
+    known = _Vocabulary(cdm, [request.concept_set for request in requests.values()])
+    checked = {place: _Check(known, place, request) for place, request in requests.items()}
+    if problems := [problem for check in checked.values() for problem in check.problems]:
+        raise ConceptError("\n".join(problems))
+    resolved = {place: check.resolved(cdm) for place, check in checked.items()}
+    for note in (note for found in resolved.values() for note in found.notes):
+        log.warning(note)
+    return resolved
+
+
+def with_descendants(cdm: Cdm, ids: Iterable[int]) -> set[int]:
+    ids = set(ids)
+    return ids | set(cdm.fetch(vocabulary.descendants(cdm.layout, ids)).iloc[:, 0].tolist())
+
+
+def describe(cdm: Cdm, ids: Iterable[int]) -> dict[int, Concept]:
+    return {c.concept_id: c for c in _rows(cdm, vocabulary.concepts(cdm.layout, ids))}
+
+
+def _rows(cdm: Cdm, query: vocabulary.Query) -> list[Concept]:
+    frame = cdm.fetch(query).drop_duplicates()
+    frame = frame.fillna(dict.fromkeys(frame.select_dtypes("str"), ""))
+    return sorted(frame.astype(object).itertuples(index=False))
+
+
+def _named(concept: Concept) -> str:
+    return f"{concept.concept_id} ({concept.concept_name})"
+
+
+def _as_code(concept: Concept) -> str:
+    return f'codes: ["{concept.vocabulary_id}:{concept.concept_code}"]'
+
+
+class _Vocabulary:
+    """Everything that the sets mention, fetched in three queries however many they are."""
+
+    def __init__(self, cdm: Cdm, sets: Sequence[ConceptSet]) -> None:
+        ids = {i for s in sets for i in (*s.concepts, *s.exclude, *(x.concept for x in s.items))}
+        self.by_id = describe(cdm, ids)
+        codes = {code.partition(":")[2] for s in sets for code in s.codes} | set(map(str, ids))
+        self.by_code: dict[str, list[Concept]] = defaultdict(list)
+        for concept in _rows(cdm, vocabulary.concepts_with_codes(cdm.layout, sorted(codes))):
+            self.by_code[concept.concept_code].append(concept)
+        found = [*self.by_id.values(), *(c for same in self.by_code.values() for c in same)]
+        self.maps_to: dict[int, list[Concept]] = defaultdict(list)
+        if sources := [c.concept_id for c in found if not _is_usable(c)]:
+            for concept in _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)):
+                self.maps_to[concept.source_id].append(concept)
+
+
+def _is_usable(concept: Concept) -> bool:
+    """Standard concepts are in the records, and classification concepts are above them."""
+    return concept.standard_concept in ("S", "C")
+
+
+class _Check:
+    def __init__(self, known: _Vocabulary, place: str, request: Request) -> None:
+        self.known, self.place, self.wanted = known, place, request.concept_set
+        self.allowed = self.wanted.domain or request.domains
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.listed: list[Listed] = []
+        self.items = list(self.wanted.items)
+        for concept_id in dict.fromkeys(self.wanted.concepts):
+            self._add_id(concept_id, excluded=False)
+        for code in dict.fromkeys(self.wanted.codes):
+            self._add_code(code)
+        for concept_id in dict.fromkeys(self.wanted.exclude):
+            self._add_id(concept_id, excluded=True)
+        for item in self.wanted.items:
+            if concept := known.by_id.get(item.concept):
+                self._list(str(item.concept), concept, item.excluded)
+            else:
+                self.notes.append(f"{place}: {item.concept} is not in this vocabulary.")
+
+    def resolved(self, cdm: Cdm) -> Resolved:
+        found = {entry.domain_id for entry in self.listed if not entry.excluded}
+        domains = tuple(d for d in DOMAINS if d in (self.wanted.domain or found))
+        ids = sorted(cdm.fetch(vocabulary.members(cdm.layout, self.items)).iloc[:, 0].tolist())
+        if not ids and not self.wanted.items:
+            raise ConceptError(f"{self.place}: exclude leaves nothing in the set. Exclude less.")
+        roots = tuple(item.concept for item in self.items if not item.excluded)
+        return Resolved(domains, tuple(ids), roots, tuple(self.listed), tuple(self.notes))
+
+    def _fail(self, problem: str) -> None:
+        self.problems.append(f"{self.place}: {problem}")
+
+    def _add_id(self, number: int, excluded: bool) -> None:
+        concept = self.known.by_id.get(number)
+        coded = [c for c in self.known.by_code[str(number)] if c.concept_id != number]
+        snomed = [c for c in coded if c.vocabulary_id == "SNOMED"]
+        if concept and snomed and not excluded:
+            self._fail(
+                f"{number} is both the concept id of {concept.concept_name} ({concept.domain_id}) "
+                f"and the SNOMED code of {snomed[0].concept_name}. Write {_as_code(concept)} for "
+                f"the first, or {_as_code(snomed[0])} for the second."
+            )
+        elif concept:
+            self._add(str(number), concept, excluded)
+        elif coded:
+            meant = (snomed or coded)[0]
+            standard = (self.known.maps_to[meant.concept_id] or [meant])[0]
+            self._fail(
+                f"{number} is not a concept id but the {meant.vocabulary_id} code of "
+                f"{meant.concept_name}. Use the concept id {standard.concept_id}, or write "
+                f"{_as_code(meant)}."
+            )
+        elif looks_like_snomed(number):
+            self._fail(
+                f"{number} is not a concept id in this vocabulary. It looks like a SNOMED code, "
+                "but one that the vocabulary lacks. Find its concept id at athena.ohdsi.org."
+            )
+        else:
+            self._fail(
+                f"{number} is not a concept id in this vocabulary. Check it at athena.ohdsi.org, "
+                "and that this database's vocabulary is complete."
+            )
+
+    def _add_code(self, given: str) -> None:
+        name, _, code = given.partition(":")
+        others = self.known.by_code[code]
+        matches = [c for c in others if c.vocabulary_id.lower() == name.lower()]
+        for concept in matches:
+            self._add(given, concept, excluded=False)
+        if not matches:
+            remedy = f"Did you mean {_as_code(others[0])}?" if others else "Check it, or remove it."
+            self._fail(f"the code {given} is not in this vocabulary. {remedy}")
+
+    def _add(self, given: str, concept: Concept, excluded: bool) -> None:
+        standards = [concept] if _is_usable(concept) else self.known.maps_to[concept.concept_id]
+        if not standards:
+            self._fail(
+                f"{_named(concept)} is not a standard concept and maps to none, so no record "
+                "holds it. Use a standard concept from athena.ohdsi.org."
+            )
+        for standard in standards:
+            if standard.domain_id not in self.allowed and not excluded:
+                self._fail(self._wrong_domain(given, standard))
+            if given != str(standard.concept_id):
+                source = (
+                    given
+                    if standard is concept
+                    else f"non-standard {given} ({concept.concept_name})"
+                )
+                self.notes.append(f"{self.place}: {source} was mapped to {_named(standard)}.")
+            self._list(given, standard, excluded)
+        self.items += [
+            ConceptItem(
+                concept=c.concept_id, descendants=self.wanted.descendants, excluded=excluded
+            )
+            for c in (concept, *standards)
+        ]
+
+    def _list(self, given: str, concept: Concept, excluded: bool) -> None:
+        entry = Listed(given, concept.concept_id, concept.concept_name, concept.domain_id, excluded)
+        self.listed.append(entry)
+
+    def _wrong_domain(self, given: str, concept: Concept) -> str:
+        subject = _named(concept)
+        if given != str(concept.concept_id):
+            subject = f"{given} stands for {subject}, which"
+        remedy = "Check the id"
+        if concept.domain_id in DOMAINS:
+            remedy += f", or add domain: {concept.domain_id} to the set if you do mean it"
+        if given.isdigit() and looks_like_snomed(int(given)):
+            remedy += (
+                f'. It also looks like a SNOMED code: for that, write codes: ["SNOMED:{given}"]'
+            )
+        wanted = " or ".join(self.allowed)
+        return f"{subject} is in the {concept.domain_id} domain, not {wanted}. {remedy}."

@@ -1,0 +1,125 @@
+"""Who is in a new-user study, and what happens to them. The steps are in docs/study-file.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.backends.base import Cdm
+from omop_dml.extract.batches import CohortRows
+from omop_dml.extract.concepts import Resolved
+from omop_dml.queries import study as queries
+from omop_dml.queries.records import Members
+from omop_dml.spec.concepts import DOMAINS
+from omop_dml.spec.study import FollowUp, Population
+
+Step = tuple[str, np.ndarray]  # a description, and how many are left in each arm
+
+
+@dataclass(frozen=True)
+class NewUsers:
+    """Those who pass the rules that all comparisons share, in order of person_id."""
+
+    rows: CohortRows
+    exposure: np.ndarray  # position among the study's exposures
+    observed_until: np.ndarray  # in days from the index, as is the next
+    death_day: np.ndarray  # infinite for the living
+    attrition: list[Step]
+
+    def last_day(self, horizon: int | None) -> np.ndarray:
+        """The last day on which an event would count."""
+        end = np.minimum(self.observed_until, self.death_day)
+        return end if horizon is None else np.minimum(end, horizon)
+
+
+def find_new_users(
+    cdm: Cdm, exposures: Sequence[Members], indication: Members | None, rules: Population
+) -> NewUsers:
+    frame = cdm.fetch(queries.first_exposures(cdm.layout, exposures, indication))
+    frame = frame.sort_values(["person_id", "exposure"], ignore_index=True)
+    exposure = frame.exposure.to_numpy(int)
+    left, attrition = np.ones(len(frame), bool), []
+    for description, passes in _rules(frame, rules).items():
+        left &= passes.to_numpy(bool, na_value=False)
+        attrition.append((description, np.bincount(exposure[left], minlength=len(exposures))))
+    frame = frame[left]
+    return NewUsers(
+        CohortRows(frame.person_id.to_numpy(np.int64), frame.index_date.to_numpy("datetime64[D]")),
+        exposure[left],
+        frame.days_after.to_numpy(float),
+        frame.death_day.to_numpy(float, na_value=np.inf),
+        attrition,
+    )
+
+
+def _rules(frame: pd.DataFrame, rules: Population) -> dict[str, pd.Series]:
+    is_first = frame.index_date == frame.groupby("person_id").index_date.transform("min")
+    prior = rules.prior_observation_days
+    steps = {
+        "Has a record of the exposure": frame.index_date.notna(),
+        "No earlier record of any study exposure": is_first,
+        "No other study exposure on the index day": (
+            is_first.groupby(frame.person_id).transform("sum") == 1
+        ),
+        f"Observed on the index day and for {prior} days before": frame.days_before >= prior,
+    }
+    if "indication_day" in frame:
+        steps["Indication on or before the index day"] = frame.indication_day <= 0
+    age = frame.index_date.dt.year - frame.year_of_birth
+    if rules.min_age is not None:
+        steps[f"Aged {rules.min_age} or more"] = age >= rules.min_age
+    if rules.max_age is not None:
+        steps[f"Aged {rules.max_age} or less"] = age <= rules.max_age
+    if first := rules.first_index_date:
+        steps[f"Index on or after {first}"] = frame.index_date >= np.datetime64(first)
+    if last := rules.last_index_date:
+        steps[f"Index on or before {last}"] = frame.index_date <= np.datetime64(last)
+    return steps
+
+
+def in_common_period(index_date: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+    arms = index_date[treatment], index_date[~treatment]
+    if not all(map(len, arms)):  # with one arm empty, let attrition show that the other is not
+        return np.ones(len(index_date), bool)
+    return (index_date >= max(map(np.min, arms))) & (index_date <= min(map(np.max, arms)))
+
+
+def first_outcome_days(cdm: Cdm, rows: CohortRows, outcomes: Sequence[Resolved]) -> np.ndarray:
+    """`[outcome, row]`: the day of the first record in all history, infinite if there is none."""
+    days = np.full((len(outcomes), len(rows)), np.inf, np.float32)
+    for domain in DOMAINS:
+        wanted = [
+            (k, c) for k, found in enumerate(outcomes) if domain in found.domains for c in found.ids
+        ]
+        if wanted:
+            table = queries.outcome_table(*np.transpose(wanted))
+            query = partial(queries.first_outcomes, cdm.layout, domain=domain, outcomes=table)
+            row, outcome, day = rows.scan(cdm, domain, query)
+            days[outcome, row] = np.minimum(days[outcome, row], day)
+    return days
+
+
+@dataclass(frozen=True)
+class Followed:
+    """One outcome's follow-up, for each person of a comparison."""
+
+    outcome_free: np.ndarray  # no record before follow-up starts
+    at_risk: np.ndarray  # and observed and alive on that day
+    event: np.ndarray
+    censored: np.ndarray  # left observation alive, event-free and before the horizon
+    day: np.ndarray  # the last day of follow-up, however it ended
+
+
+def follow(
+    users: NewUsers, rows: np.ndarray, first_outcome_day: np.ndarray, window: FollowUp
+) -> Followed:
+    first, last_day = first_outcome_day[rows], users.last_day(window.horizon_days)[rows]
+    outcome_free = first >= window.start_day
+    at_risk = outcome_free & (last_day >= window.start_day)
+    event = at_risk & (first <= last_day)
+    left_early = (last_day < (window.horizon_days or 0)) & (last_day < users.death_day[rows])
+    return Followed(
+        outcome_free, at_risk, event, at_risk & ~event & left_early, np.minimum(first, last_day)
+    )

@@ -1,0 +1,1 @@
+"""From definitions to SQLAlchemy statements, the same for every engine. No connections."""

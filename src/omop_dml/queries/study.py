@@ -1,0 +1,109 @@
+"""The statements of a new-user study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sqlalchemy as sa
+
+from omop_dml.cdm.constructs import ClientTable, days_between
+from omop_dml.cdm.layout import Layout
+from omop_dml.queries.records import (
+    Members,
+    domain_records,
+    merged,
+    observation_periods,
+    persons,
+    records,
+)
+from omop_dml.queries.vocabulary import Query
+from omop_dml.spec.concepts import Domain
+
+
+def first_exposures(
+    layout: Layout, exposures: Sequence[Members], indication: Members | None
+) -> Query:
+    """A row for each person and exposure: its first record, and the facts that judge it."""
+    firsts = []
+    for number, members in enumerate(exposures):
+        found = records(layout, members)
+        firsts.append(
+            sa.select(
+                found.c.person_id,
+                sa.literal_column(str(number), sa.Integer).label("exposure"),
+                sa.func.min(found.c.start_date).label("index_date"),
+            ).group_by(found.c.person_id)
+        )
+    first = sa.union_all(*firsts).cte("first_exposure")
+
+    recorded = observation_periods(layout)
+    exposed = recorded.c.person_id.in_(sa.select(first.c.person_id))
+    period = merged(sa.select(recorded).where(exposed).subquery()).cte("period")
+    person = persons(layout)
+    query = (
+        sa.select(
+            first,
+            person.c.year_of_birth,
+            days_between(period.c.start_date, first.c.index_date).label("days_before"),
+            days_between(first.c.index_date, period.c.end_date).label("days_after"),
+        )
+        .join_from(first, person, person.c.person_id == first.c.person_id)
+        .outerjoin(
+            period,
+            (period.c.person_id == first.c.person_id)
+            & first.c.index_date.between(period.c.start_date, period.c.end_date),
+        )
+    )
+
+    death = layout.table("death", "person_id", "death_date")
+    dates = {"death": (death.c.person_id, death.c.death_date)}
+    if indication is not None:
+        found = records(layout, indication)
+        dates["indication"] = found.c.person_id, found.c.start_date
+    for name, (person_id, date) in dates.items():
+        earliest = sa.select(person_id, sa.func.min(date).label("date")).group_by(person_id)
+        cte = earliest.cte(f"first_{name}")
+        query = query.outerjoin(cte, cte.c.person_id == first.c.person_id).add_columns(
+            days_between(first.c.index_date, cte.c.date).label(f"{name}_day")
+        )
+    return query
+
+
+def cohort_table(row_id: np.ndarray, person_id: np.ndarray, index_date: np.ndarray) -> ClientTable:
+    return ClientTable("client_cohort", row_id=row_id, person_id=person_id, index_date=index_date)
+
+
+def outcome_table(outcome: np.ndarray, concept_id: np.ndarray) -> ClientTable:
+    return ClientTable("client_outcomes", outcome=outcome, concept_id=concept_id)
+
+
+def first_outcomes(
+    layout: Layout, cohort: ClientTable, domain: Domain, outcomes: ClientTable
+) -> Query:
+    """The day of each person's first record of each outcome. One scan serves them all."""
+    found = domain_records(layout, domain).subquery()
+    day = sa.func.min(days_between(cohort.c.index_date, found.c.start_date))
+    return (
+        sa.select(cohort.c.row_id, outcomes.c.outcome, day.label("day"))
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .join(outcomes, outcomes.c.concept_id == found.c.concept_id)
+        .where(found.c.start_date.is_not(None))
+        .group_by(cohort.c.row_id, outcomes.c.outcome)
+    )
+
+
+def history(layout: Layout, cohort: ClientTable, domain: Domain) -> Query:
+    """Which concepts each cohort row has on record, up to and including its index day."""
+    found = domain_records(layout, domain).subquery()
+    return (
+        sa.select(cohort.c.row_id, found.c.concept_id)
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .where(found.c.start_date <= cohort.c.index_date, found.c.concept_id != 0)
+        .group_by(cohort.c.row_id, found.c.concept_id)
+    )
+
+
+def demographics(layout: Layout, cohort: ClientTable) -> Query:
+    person = persons(layout)
+    return sa.select(cohort.c.row_id, person.c.year_of_birth, person.c.gender_concept_id).join_from(
+        cohort, person, person.c.person_id == cohort.c.person_id
+    )

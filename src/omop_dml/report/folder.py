@@ -1,0 +1,96 @@
+"""Writing files whole or not at all, and never over someone else's."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from omop_dml.errors import OutputError
+
+MANIFEST = "manifest.json"
+FORMAT = "omop-dml results"
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """None unless the folder holds a manifest of ours."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
+
+
+def require_ours(folder: Path, names: Collection[str]) -> None:
+    """A file is ours if our manifest lists it, and nobody has changed it since."""
+    if folder.exists() and not folder.is_dir():
+        raise OutputError(f"{folder} is a file, and results need a folder. Choose another name.")
+    manifest = read_manifest(folder)
+    digests = manifest.get("files", {}) if manifest else {}
+    for name in names:
+        path = folder / name
+        if not os.path.lexists(path) or (name == MANIFEST and manifest):
+            continue
+        if not path.is_file() or digests.get(name) != digest(path):
+            raise OutputError(
+                f"{path} was not written by omop-dml, or has been changed since. It is left as "
+                "it is: move it, or choose another folder."
+            )
+
+
+@contextmanager
+def _scratch(parent: Path, target: Path) -> Iterator[Path]:
+    """A hidden folder on the target's own file system, where a rename is atomic."""
+    scratch = parent / f".omop-dml-{secrets.token_hex(6)}"
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+    except OSError as error:
+        raise OutputError(
+            f"{target} cannot be written: {error.strerror}. Check the path, your rights and the "
+            "free space."
+        ) from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def staged_folder(folder: Path, names: Collection[str]) -> Iterator[Path]:
+    """A folder in which to write `names`. They reach `folder` only if the block succeeds.
+
+    Entered before the work starts, it also finds out early whether `folder` can be written.
+    """
+    require_ours(folder, names)
+    with _scratch(folder if folder.is_dir() else folder.parent, folder) as stage:
+        yield stage
+        for name in names:
+            with (stage / name).open("r+b") as file:
+                os.fsync(file.fileno())
+        require_ours(folder, names)
+        if not folder.exists():
+            stage.rename(folder)
+            return
+        # Other files may share the folder. The manifest goes last, as it vouches for the rest.
+        for name in sorted(names, key=lambda name: name == MANIFEST):
+            (stage / name).replace(folder / name)
+
+
+@contextmanager
+def staged_private_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A file about persons, which only its owner may read."""
+    if os.path.lexists(path) and not overwrite:
+        raise OutputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    with _scratch(path.parent, path) as stage:
+        stage.chmod(0o700)
+        yield stage / path.name
+        (stage / path.name).chmod(0o600)
+        (stage / path.name).replace(path)

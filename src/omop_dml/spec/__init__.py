@@ -1,0 +1,1 @@
+"""Frozen models of what the user asks for. No input or output."""

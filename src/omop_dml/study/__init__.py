@@ -1,0 +1,1 @@
+"""Running and checking a whole study."""

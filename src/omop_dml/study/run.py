@@ -1,0 +1,72 @@
+"""The main job."""
+
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+
+import pandas as pd
+
+from omop_dml.backends.base import Cdm
+from omop_dml.extract.concepts import with_descendants
+from omop_dml.extract.covariates import Block, History
+from omop_dml.queries import vocabulary
+from omop_dml.spec.study import Study
+from omop_dml.stats.threads import threads
+from omop_dml.study.comparison import estimate_outcomes
+from omop_dml.study.results import ESTIMATE_COLUMNS, Results
+from omop_dml.study.selection import Selection
+
+Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
+
+
+def run_study(
+    cdm: Cdm, study: Study, *, n_jobs: int | None = -1, progress: Progress | None = None
+) -> Results:
+    """Estimate each exposure's effect on each outcome, against the reference. Only reads."""
+    report = progress or (lambda stage, done, total: None)
+    with threads(n_jobs) as apply:
+        report("Cohorts", 0, 1)
+        selection = Selection(cdm, study)
+        report("Cohorts", 1, 1)
+        report("Covariates", 0, 1)
+        covariates_without = _read_covariates(cdm, selection)
+        covariates = covariates_without([])
+        [vocabulary_version] = cdm.fetch(vocabulary.version(cdm.layout)).version
+        report("Covariates", 1, 1)
+
+        rows, done, total = [], 0, len(study.targets) * len(selection.outcomes)
+        report("Estimates", done, total)
+        for arms in selection.comparisons():
+            for found in estimate_outcomes(selection, arms, covariates, covariates_without, apply):
+                rows, done = rows + found, done + 1
+                report("Estimates", done, total)
+
+    if study.follow_up.horizon_days is None:
+        selection.note(
+            "With no horizon, an outcome is an event at any time while observed, and no censoring "
+            "weight can make up for unequal follow-up. Compare target_days and comparator_days."
+        )
+    return Results(
+        study,
+        pd.DataFrame(rows, columns=ESTIMATE_COLUMNS),
+        selection.attrition(),
+        selection.concepts(),
+        tuple(selection.notes),
+        version("omop-dml"),
+        None if pd.isna(vocabulary_version) else vocabulary_version,
+    )
+
+
+def _read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]], Block]:
+    """A function that builds the matrix without the exposures, and without any further ids."""
+    barred = [*selection.exposures.values(), selection.sets.get("covariates.exclude")]
+    always = with_descendants(
+        cdm, [c for found in barred if found for c in found.roots + found.ids]
+    )
+    domains = selection.study.covariates.domains
+    history = History(cdm, selection.users.rows, domains)
+    if empty := [domain for domain in history.empty_domains if domain in domains]:
+        selection.note(
+            f"No covariates came from {', '.join(empty)}: the table is missing, or has no record "
+            "for the cohort by its index day."
+        )
+    return lambda ids: history.covariates(always.union(ids))

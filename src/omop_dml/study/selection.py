@@ -1,0 +1,146 @@
+"""From a study to its people. `run`, `check` and `cohort` all start here."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.backends.base import Cdm
+from omop_dml.errors import ConceptError
+from omop_dml.extract.concepts import Listed, Request, Resolved, resolve
+from omop_dml.extract.covariates import exclusion_request
+from omop_dml.extract.population import (
+    Followed,
+    Step,
+    find_new_users,
+    first_outcome_days,
+    follow,
+    in_common_period,
+)
+from omop_dml.spec.concepts import CLINICAL_DOMAINS, EXPOSURE_DOMAINS
+from omop_dml.spec.study import Study
+
+log = logging.getLogger(__name__)
+
+
+def requests(study: Study) -> dict[str, Request]:
+    """The study's concept sets, by their place in its file."""
+    found = {
+        f"exposures.{name}": Request(s, EXPOSURE_DOMAINS) for name, s in study.exposures.items()
+    }
+    if study.indication:
+        found["indication"] = Request(study.indication, CLINICAL_DOMAINS)
+    for name, outcome in study.all_outcomes.items():
+        found[f"outcomes.{name}"] = Request(outcome, CLINICAL_DOMAINS)
+    return found | exclusion_request(study.covariates)
+
+
+@dataclass(frozen=True)
+class Arms:
+    """The new users of one target and of the reference."""
+
+    target: str
+    rows: np.ndarray  # positions among the new users
+    treatment: np.ndarray
+    attrition: list[Step]
+
+    def count(self, values: np.ndarray) -> np.ndarray:
+        """Sums for the target and for the comparator."""
+        return np.array([values[self.treatment].sum(), values[~self.treatment].sum()], np.int64)
+
+
+class Selection:
+    def __init__(self, cdm: Cdm, study: Study) -> None:
+        self.study = study
+        self.sets = resolve(cdm, requests(study))
+        self.exposures = {name: self.sets[f"exposures.{name}"] for name in study.exposures}
+        self.outcomes = {name: self.sets[f"outcomes.{name}"] for name in study.all_outcomes}
+        _require_distinct(self.exposures)
+        self.notes = [note for found in self.sets.values() for note in found.notes]
+        if not cdm.has_rows("concept_ancestor"):
+            self.note(
+                "CONCEPT_ANCESTOR is empty or missing, so concept sets have no descendants and "
+                "covariates are not rolled up. Load it from Athena."
+            )
+        if not cdm.has_rows("death"):
+            self.note("DEATH is empty or missing, so nobody is taken to have died.")
+
+        indication = self.sets["indication"].members if study.indication else None
+        exposures = [found.members for found in self.exposures.values()]
+        self.users = find_new_users(cdm, exposures, indication, study.population)
+        days = first_outcome_days(cdm, self.users.rows, list(self.outcomes.values()))
+        self._first_outcome_day = dict(zip(self.outcomes, days, strict=True))
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        log.warning(text)
+
+    def comparisons(self) -> Iterator[Arms]:
+        users, names = self.users, list(self.study.exposures)
+        for target in self.study.targets:
+            pair = [names.index(target), names.index(self.study.reference)]
+            rows = np.flatnonzero(np.isin(users.exposure, pair))
+            attrition = [(description, left[pair]) for description, left in users.attrition]
+            if self.study.population.common_period:
+                treatment = users.exposure[rows] == pair[0]
+                rows = rows[in_common_period(users.rows.index_date[rows], treatment)]
+                left = np.bincount(users.exposure[rows], minlength=len(names))[pair]
+                attrition.append(("Index in the period common to both arms", left))
+            yield Arms(target, rows, users.exposure[rows] == pair[0], attrition)
+
+    def followed(self, arms: Arms, outcome: str) -> Followed:
+        return follow(self.users, arms.rows, self._first_outcome_day[outcome], self.study.follow_up)
+
+    def attrition(self) -> pd.DataFrame:
+        """Every step for every comparison and outcome, so that each can be read on its own."""
+        start, rows = self.study.follow_up.start_day, []
+        for arms in self.comparisons():
+            for outcome in self.outcomes:
+                followed = self.followed(arms, outcome)
+                steps = [
+                    *arms.attrition,
+                    (
+                        f"No record of the outcome before day {start}",
+                        arms.count(followed.outcome_free),
+                    ),
+                    (f"Observed and alive on day {start}", arms.count(followed.at_risk)),
+                ]
+                rows += [
+                    (arms.target, self.study.reference, outcome, number, description, *left)
+                    for number, (description, left) in enumerate(steps, 1)
+                ]
+        columns = "target comparator outcome step description target_subjects comparator_subjects"
+        return pd.DataFrame(rows, columns=columns.split())
+
+    def concepts(self) -> pd.DataFrame:
+        rows = [(place, *entry) for place, found in self.sets.items() for entry in found.listed]
+        return pd.DataFrame(rows, columns=["concept_set", *Listed._fields])
+
+    def cohorts(self) -> dict[str, pd.DataFrame]:
+        """Each exposure's new users, from the index to the end of follow-up."""
+        users = self.users
+        length = np.maximum(users.last_day(self.study.follow_up.horizon_days), 0)
+        frame = pd.DataFrame(
+            {
+                "subject_id": users.rows.person_id,
+                "cohort_start_date": users.rows.index_date,
+                "cohort_end_date": users.rows.index_date + length.astype("timedelta64[D]"),
+            }
+        )
+        return {
+            name: frame[users.exposure == k].reset_index(drop=True)
+            for k, name in enumerate(self.exposures)
+        }
+
+
+def _require_distinct(exposures: dict[str, Resolved]) -> None:
+    """Sharing combination products is fine. Lying wholly inside another leaves an arm nobody."""
+    for (name, inner), (other, outer) in permutations(exposures.items(), 2):
+        if inner.ids and set(inner.ids) <= set(outer.ids):
+            raise ConceptError(
+                f"exposures.{name}: all its concepts are also in exposures.{other}, so nobody "
+                f"could start it alone. Check the ids, or add them to the exclude list of {other}."
+            )

@@ -1,0 +1,1 @@
+"""A synthetic hospital with known effects. Every record in it is invented."""
