@@ -73,10 +73,9 @@ class History:
         persons = persons.set_index("row_id").reindex(range(len(cohort)))
         ids = [ids for found in self._domains.values() for ids in (found.concepts, found.groups)]
         ids.append(persons.gender_concept_id.dropna().to_numpy(np.int64))
-        named = cdm.fetch(vocabulary.concepts(cdm.layout, np.concatenate(ids))).dropna(
-            subset="concept_name"
-        )
-        self._names = _GENDERS | named.groupby("concept_id").concept_name.min().to_dict()
+        named = cdm.fetch(vocabulary.concepts(cdm.layout, np.concatenate(ids)))
+        named = named[["concept_id", "concept_name"]].dropna().sort_values("concept_name")
+        self._names = _GENDERS | dict(named.to_numpy(object).tolist())
         self._demographics = self._read_demographics(persons, cohort.index_date)
 
     @property

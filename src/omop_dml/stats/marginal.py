@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 from omop_dml.stats.effect import Effect, Estimand, NotEstimable, Status
 from omop_dml.stats.nuisances import Nuisance, Nuisances, Sample
 from omop_dml.stats.overlap import require_overlap
-from omop_dml.stats.regression import balancing_correction, recalibrate
+from omop_dml.stats.regression import recalibrate
 
 ESTIMANDS = (Estimand.MARGINAL_LOG_OR, Estimand.RISK_DIFFERENCE, Estimand.LOG_RISK_RATIO)
 MAX_PREFERENCE_LOG_ODDS = logit(0.99)
@@ -24,53 +24,39 @@ def crude(sample: Sample, nuisances: Nuisances) -> list[Effect]:
 
 
 def iptw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
-    return _weighted_contrasts(sample, 1 / _fitted_chances(sample, nuisances))
+    return _weighted_contrasts(sample, 1 / _chances(sample, nuisances))
 
 
 def stabilized_iptw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
     treated = sample.treatment[sample.at_risk].mean()
     shares = np.array([[1 - treated], [treated]])
-    return _weighted_contrasts(sample, shares / _fitted_chances(sample, nuisances))
+    return _weighted_contrasts(sample, shares / _chances(sample, nuisances))
 
 
 def aipw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
-    t, y, weight, at_risk = sample.treatment, sample.outcome, sample.weight, sample.at_risk
-    outcome_model, raw_e = nuisances[Nuisance.OUTCOME], nuisances[Nuisance.PROPENSITY].out_of_fold
-    raw_r = outcome_model.out_of_fold
-
-    a = recalibrate(y, weight, np.where(t == 1, raw_r[1], raw_r[0]), raw_e, t)
-    b = recalibrate(t, at_risk, raw_e, raw_r[0])
-    logit_e = b[0] + b[1] * raw_e + b[2] * raw_r[0]
-    require_overlap(logit_e, t, at_risk)
-
-    risks = []
-    for arm, chance in enumerate(_chances(sample, logit_e)):
-        in_arm = weight * (t == arm)
-        recalibrated = expit(a[0] + a[1] * raw_r[arm] + a[2] * raw_e + a[3] * arm)
-        # Adjust the arm's weights until it resembles everyone, most where the risk is uncertain.
-        variance = recalibrated * (1 - recalibrated)
-        imbalance = variance * (at_risk - in_arm / chance)
-        correction = balancing_correction(sample.comparison.design, variance * in_arm, imbalance)
-        predicted = expit(outcome_model.averaged[arm])
-        terms = at_risk * predicted + in_arm * (1 / chance + correction) * (y - predicted)
+    at_risk, risks = sample.at_risk, []
+    for arm, chance in enumerate(_chances(sample, nuisances)):
+        predicted = expit(nuisances[Nuisance.OUTCOME].averaged[arm])
+        weight = sample.weight * (sample.treatment == arm) / chance
+        terms = at_risk * predicted + weight * (sample.outcome - predicted)
         risk = terms.sum() / at_risk.sum()
         risks.append(Risk(risk, (terms - risk * at_risk) / at_risk.sum()))
     return _contrasts(*risks)
 
 
-def _fitted_chances(sample: Sample, nuisances: Nuisances) -> np.ndarray:
-    model, t = nuisances[Nuisance.PROPENSITY], sample.treatment
-    intercept, slope = recalibrate(t, sample.at_risk, model.out_of_fold)
-    require_overlap(intercept + slope * model.out_of_fold, t, sample.at_risk)
-    intercept, slope = recalibrate(t, sample.at_risk, model.in_sample)
-    return _chances(sample, intercept + slope * model.in_sample)
+def _chances(sample: Sample, nuisances: Nuisances) -> np.ndarray:
+    """`[arm, row]`: the chance of each arm, with the lasso's shrinkage undone."""
+    model, t, at_risk = nuisances[Nuisance.PROPENSITY], sample.treatment, sample.at_risk
 
+    def recalibrated(log_odds: np.ndarray) -> np.ndarray:
+        intercept, slope = recalibrate(t, at_risk, log_odds)
+        return intercept + slope * log_odds
 
-def _chances(sample: Sample, log_odds: np.ndarray) -> np.ndarray:
-    """`[arm, row]`. The bound follows the arms' sizes, so a rare treatment is not cut short."""
-    level = logit(sample.treatment[sample.at_risk].mean())
-    bounded = np.clip(log_odds, level - MAX_PREFERENCE_LOG_ODDS, level + MAX_PREFERENCE_LOG_ODDS)
-    return expit(np.array([-bounded, bounded]))
+    require_overlap(recalibrated(model.out_of_fold), t, at_risk)
+    # The bound follows the arms' sizes, so that a rare treatment is not cut short.
+    level, reach = logit(t[at_risk].mean()), MAX_PREFERENCE_LOG_ODDS
+    log_odds = np.clip(recalibrated(model.in_sample), level - reach, level + reach)
+    return expit(np.array([-log_odds, log_odds]))
 
 
 def _weighted_contrasts(sample: Sample, arm_weights: np.ndarray) -> list[Effect]:

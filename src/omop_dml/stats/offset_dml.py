@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit
 from omop_dml.stats.effect import Effect, Estimand, NotEstimable, Status
 from omop_dml.stats.nuisances import Nuisance, Nuisances, Sample
 from omop_dml.stats.overlap import require_overlap
-from omop_dml.stats.regression import balancing_correction, recalibrate
+from omop_dml.stats.regression import recalibrate, ridge_residual
 
 WIDEST_LOG_OR = 12.0
 
@@ -39,8 +39,7 @@ def offset_dml(sample: Sample, nuisances: Nuisances) -> list[Effect]:
     d, risk = residuals(_solve(doubly_robust_score, a[3]))
 
     # Balance the covariates that the lasso left out, then solve again.
-    variance = weight * risk * (1 - risk)
-    z = weight * (d - balancing_correction(sample.comparison.design, variance, variance * d))
+    z = weight * ridge_residual(sample.comparison.design, weight * risk * (1 - risk), d)
     offset = outcome_model.averaged[0]
     offset = offset + _intercept(y, weight, offset, t)
     theta = _solve(lambda theta: z @ (y - expit(offset + theta * t)), a[3])

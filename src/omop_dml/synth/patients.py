@@ -55,7 +55,7 @@ def make_patients(vocabulary: Vocabulary, n: int, rng: np.random.Generator) -> P
     preference = np.column_stack(
         [
             pull * frailty + 0.4 * score(coefficients(60)) + by_sex * female
-            for pull, by_sex in [(0.0, 0.0), (0.5, -0.2), (0.6, 0.0), (-0.5, 0.4)]
+            for pull, by_sex in [(0.0, 0.0), (0.3, -0.2), (0.4, 0.0), (-0.3, 0.4)]
         ]
     )
     for _ in range(20):

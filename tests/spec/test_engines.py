@@ -1,0 +1,199 @@
+"""The engines against each other, and what is particular to each."""
+
+import zipfile
+
+import duckdb
+import pandas as pd
+import psycopg
+import pytest
+import sqlparse
+import support as s
+
+import omop_dml as od
+from omop_dml.cdm.tables import VOCABULARY_TABLES
+from omop_dml.queries import study as queries
+from omop_dml.study.review import review_sql
+from omop_dml.study.selection import Selection
+
+ADJUSTED = s.study(methods=["offset_dml", "iptw"])
+
+
+@pytest.fixture(scope="module")
+def trial(tmp_path_factory):
+    tables, path = s.trial(300).tables, tmp_path_factory.mktemp("trial") / "cdm.duckdb"
+    od.write_cdm(path, tables)
+    with od.connect(path) as cdm:
+        return tables, od.run_study(cdm, ADJUSTED).estimates
+
+
+def assert_same_estimates(trial, *address):
+    with od.connect(*address) as cdm:
+        pd.testing.assert_frame_equal(
+            od.run_study(cdm, ADJUSTED).estimates, trial[1], check_exact=True
+        )
+
+
+@pytest.mark.postgres
+def test_the_hospital_is_the_same_on_both_engines_in_any_order(postgres, tmp_path):
+    tables, study = od.make_hospital(5000, seed=3).tables, od.load_study(s.EXAMPLE_STUDY)
+    od.write_cdm(tmp_path / "cdm.duckdb", tables, "cdm")  # a schema that has the file's name
+    schema = postgres.load(
+        {name: rows.sample(frac=1, random_state=0) for name, rows in tables.items()}
+    )
+    with (
+        psycopg.connect(postgres.reader) as reader,
+        pytest.raises(psycopg.errors.InsufficientPrivilege),
+    ):
+        reader.execute("CREATE TEMP TABLE scratch (x int)")
+
+    found = []
+    for address in [tmp_path / "cdm.duckdb"], [postgres.reader, schema]:
+        with od.connect(*address) as cdm:
+            cohort = pd.concat(Selection(cdm, study).cohorts())
+            covariates, results = od.build_covariates(cdm, cohort), od.run_study(cdm, study)
+        found.append(
+            [covariates.matrix, cohort, covariates.covariates, results.attrition, results.estimates]
+        )
+    (duck_matrix, *duck), (postgres_matrix, *others) = found
+    assert (duck_matrix != postgres_matrix).nnz == 0
+    assert duck_matrix.shape[1] > 5000
+    for left, right in zip(duck, others, strict=True):
+        pd.testing.assert_frame_equal(left, right, check_exact=True)
+    assert (results.estimates.status == "ok").all()
+
+
+@pytest.mark.postgres
+def test_postgres_as_hospitals_keep_it(postgres, trial):
+    """Upper-case views without indexes, loose types, and the vocabulary elsewhere."""
+    source, statements = postgres.load(trial[0]), ['CREATE SCHEMA "My %s CDM"; CREATE SCHEMA words']
+    for name, rows in trial[0].items():
+        loose = {"_id": "::numeric", "_date": " + interval '9 hours'"}
+        changes = {c: next((v for k, v in loose.items() if c.endswith(k)), "") for c in rows}
+        changes |= {
+            c: ""
+            for c in ("domain_id", "vocabulary_id", "concept_class_id", "relationship_id")
+            if c in rows
+        }
+        columns = ", ".join(f'{c}{change} AS "{c.upper()}"' for c, change in changes.items())
+        schema = "words" if name in VOCABULARY_TABLES else '"My %s CDM"'
+        if len(rows):
+            statements.append(
+                f'CREATE VIEW {schema}."{name.upper()}" AS SELECT {columns} FROM {source}.{name}'
+            )
+    postgres.execute("; ".join(statements))
+    assert_same_estimates(trial, postgres.reader, "my %s cdm", "words")
+    with od.connect(postgres.reader, "My %s CDM", "words") as cdm:
+        assert "DRUG_EXPOSURE has no index on person_id" in "".join(
+            od.check_study(cdm, ADJUSTED).notes
+        )
+    with pytest.raises(od.DatabaseError, match=r"CONCEPT is needed.*--vocabulary-schema"):
+        od.connect(postgres.reader, "My %s CDM")
+    with pytest.raises(od.DatabaseError, match="Several schemas"):
+        od.connect(postgres.reader)
+
+
+@pytest.mark.postgres
+def test_a_table_that_may_not_be_read_is_not_taken_for_empty(postgres, trial):
+    schema = postgres.load(trial[0])
+    postgres.execute(f"REVOKE SELECT ON {schema}.death FROM reader")
+    with pytest.raises(od.DatabaseError, match="permission denied for table death"):
+        assert_same_estimates(trial, postgres.reader, schema)
+
+
+@pytest.mark.postgres
+def test_even_an_owner_only_reads(postgres, trial):
+    with od.connect(postgres.owner, postgres.load(trial[0])) as cdm:
+        assert cdm._rows("SHOW transaction_read_only", None) == [("on",)]
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "semicolons", "athena", "gzip", "zip"])
+def test_files(trial, tmp_path, form):
+    folder = tmp_path / "site [2]" / "year=2020"
+    folder.mkdir(parents=True)
+    for name, rows in trial[0].items():
+        if not len(rows):
+            continue
+        path = folder / f"{name}.csv"
+        if form == "parquet":
+            duckdb.from_df(rows.rename(columns=str.upper)).write_parquet(
+                str(folder / f"{name.upper()}.parquet")
+            )
+        elif form == "semicolons":
+            rows.to_csv(
+                path, index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n", na_rep="NA"
+            )
+        elif form == "athena":
+            rows = rows.replace({"Splint": '"Splint 3 inch'})
+            rows.to_csv(path, index=False, sep="\t", quoting=3, date_format="%Y%m%d")
+        else:
+            rows.to_csv(f"{path}.gz" if form == "gzip" else path, index=False)
+    if form == "zip":
+        with zipfile.ZipFile(tmp_path / "cdm.zip", "w") as archive:
+            for path in folder.iterdir():
+                archive.write(path, f"export/{path.name}")
+        folder = tmp_path / "cdm.zip"
+    assert_same_estimates(trial, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "death.csv",
+            "person_id,death_date\n1,01/02/03\n",
+            "death_date holds 01/02/03.*2020-12-31",
+        ),
+        ("death.csv", "person_id,death_date\n9.0072E+15,2020-01-01\n", "whole number in full"),
+        ("death.csv", "person_id,died\n1,2020-01-01\n", "DEATH lacks the column death_date"),
+        ("death.csv", "1,2020-01-01\n", "column names"),
+        ("person.csv", "person_id\n", "PERSON is empty"),
+        ("measurement_2.csv", "person_id\n", "further or partial file for MEASUREMENT"),
+        ("person.parquet", "", "further or partial file for PERSON"),
+    ],
+)
+def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
+    for table, rows in trial[0].items():
+        if len(rows):
+            rows.to_csv(tmp_path / f"{table}.csv", index=False)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(od.DatabaseError, match=message):
+        assert_same_estimates(trial, tmp_path)
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgresql"])
+def test_the_sql_folder_is_current(dialect):
+    """To refresh: omop-dml sql src/omop_dml/synth/study.yaml --dialect NAME > sql/NAME.sql"""
+    expected = review_sql(od.load_study(s.EXAMPLE_STUDY), dialect)
+    assert (s.ROOT / f"sql/{dialect}.sql").read_text() == expected
+
+
+def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, request, tmp_path):
+    exposures = {
+        "a\n; DROP TABLE person": {"codes": "SNOMED:387381009"},
+        "beta": {"concepts": s.BETA, "codes": "X:o'\\%"},
+    }
+    study = s.study(
+        name="*/ x\rDROP TABLE person;", exposures=exposures, indication={"concepts": s.COUGH}
+    )
+    if engine == "postgres":
+        server = request.getfixturevalue("postgres")
+        address = server.reader, server.load(trial[0])
+        connection, dialect = psycopg.connect(server.reader), "postgresql"
+    else:
+        address = tmp_path / "review.duckdb", "cdm"
+        od.write_cdm(address[0], trial[0], "cdm")
+        connection, dialect = duckdb.connect(address[0], read_only=True), "duckdb"
+    with connection:
+        statements = sqlparse.split(review_sql(study, dialect, address[1]))
+        answers = {statement: connection.execute(statement).fetchall() for statement in statements}
+    [reviewed] = [rows for statement, rows in answers.items() if "first_exposure AS" in statement]
+    with od.connect(*address) as cdm:
+        sets = [
+            found.members
+            for found in Selection(cdm, s.study(indication=study.indication)).sets.values()
+        ]
+        ran = cdm.fetch(queries.first_exposures(cdm.layout, sets[:2], sets[2]))
+    assert sorted(row[:2] for row in reviewed) == sorted(
+        zip(ran.person_id, ran.exposure, strict=True)
+    )
+    assert len(reviewed) == 300

@@ -1,0 +1,112 @@
+"""Small databases written in days from one index date, and simulated arrays."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.special import expit
+
+import omop_dml as od
+from omop_dml.cdm.tables import EVENT_TABLES
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "fixtures"
+EXAMPLE_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
+DAY_0 = np.datetime64("2015-06-15")
+
+CLASS, ALPHA, BETA, GAMMA, BYSTANDER, VITAMIN = 10, 11, 12, 13, 14, 15
+ALPHA_TABLET, ALPHA_BETA_TABLET, ALPHA_VITAMIN_TABLET, BYSTANDER_TABLET = 111, 112, 113, 141
+DISORDER, ARTHRITIS, SEVERE_ARTHRITIS, BLEED, GASTRIC_BLEED, RASH, COUGH = (
+    20,
+    21,
+    211,
+    22,
+    221,
+    23,
+    24,
+)
+BLEED_REPORT, SURGERY, HIP_SURGERY, BLOOD_TEST, SMOKER, SPLINT = 222, 30, 31, 41, 51, 61
+
+VOCABULARY = {path.stem: pd.read_csv(path) for path in (FIXTURES / "vocabulary").glob("*.csv")}
+DOMAIN_OF = dict(VOCABULARY["concept"][["concept_id", "domain_id"]].to_numpy())
+
+
+def day_of(date):
+    return int((np.datetime64(date, "D") - DAY_0).astype(int))
+
+
+class People:
+    def __init__(self):
+        self.rows = defaultdict(list)
+
+    def add(self, person, *records, observed=((-1000, 1000),), born=1960, gender=8532, died=()):
+        """A record is (concept, day), or (concept, day, end day)."""
+        self.rows["person"].append(
+            {"person_id": person, "year_of_birth": born, "gender_concept_id": gender}
+        )
+        for start, end in observed:
+            self.rows["observation_period"].append(
+                {
+                    "person_id": person,
+                    "observation_period_start_date": DAY_0 + start,
+                    "observation_period_end_date": DAY_0 + end,
+                }
+            )
+        for day in died:
+            self.rows["death"].append({"person_id": person, "death_date": DAY_0 + day})
+        for concept, day, *end in records:
+            table = EVENT_TABLES[DOMAIN_OF.get(concept, "Condition")]
+            row = {"person_id": person, table.concept: concept, table.start: DAY_0 + day}
+            row[f"{table.name}_id"] = len(self.rows[table.name])
+            self.rows[table.name].append(row | ({table.end: DAY_0 + end[0]} if end else {}))
+        return self
+
+    @property
+    def tables(self):
+        empty = pd.DataFrame({"person_id": np.empty(0, int)})
+        tables = {name: empty for name in ["death", *(t.name for t in EVENT_TABLES.values())]}
+        tables |= {name: pd.DataFrame(rows) for name, rows in self.rows.items()}
+        tables["person"] = tables["person"].astype({"year_of_birth": "Int64"})
+        return tables | VOCABULARY
+
+
+def study(**changes):
+    """Alpha against beta, for bleeds."""
+    settings = {
+        "name": "Test",
+        "exposures": {"alpha": {"concepts": [ALPHA]}, "beta": {"concepts": [BETA]}},
+        "reference": "beta",
+        "outcomes": {"bleed": {"concepts": [BLEED]}},
+        "population": {"common_period": False},
+        "methods": ["crude"],
+    }
+    return od.Study(**settings | changes)
+
+
+def trial(n=600, seed=0, drugs=(ALPHA, BETA), also=lambda drug, rng: ()):
+    """Smokers are likelier to take the first drug, and to bleed. No drug has any effect."""
+    rng, people = np.random.default_rng(seed), People()
+    for person in range(n):
+        smoker = rng.random() < 0.4
+        drug = drugs[0] if rng.random() < 0.25 + 0.3 * smoker else rng.choice(drugs[1:])
+        records = [(drug, 0), *also(drug, rng)] + [(SMOKER, -50)] * smoker
+        records += [(c, -9) for c in (COUGH, BLOOD_TEST, SPLINT) if rng.random() < 0.3]
+        for outcome in BLEED, RASH:
+            if rng.random() < 0.1 + 0.3 * smoker:
+                records.append((outcome, int(rng.integers(1, 366))))
+        people.add(person, *records, born=int(rng.integers(1940, 1990)))
+    return people
+
+
+def claims(n, p, seed, theta=0.5):
+    """Sparse codes, some of them near copies, and age. Twenty codes confound."""
+    rng = np.random.default_rng(seed)
+    codes = rng.random((n, p)) < np.geomspace(0.3, 0.005, p) * rng.gamma(4, 0.25, (n, 1))
+    codes[:, 1::7] = codes[:, 0::7][:, : len(range(1, p, 7))] & (rng.random((n, 1)) < 0.93)
+    age = rng.normal(55, 12, n)
+    shared = (codes[:, :20] - codes[:, :20].mean(0)) @ np.tile([0.5, 0.4, -0.3, 0.5], 5)
+    treatment = rng.random(n) < expit(-0.5 + 0.8 * shared + (age - 55) / 40)
+    outcome = rng.random(n) < expit(-1.8 + shared + (age - 55) / 30 + theta * treatment)
+    return sp.csr_array(np.column_stack([codes, age])), treatment * 1.0, outcome * 1.0
