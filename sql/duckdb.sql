@@ -227,8 +227,8 @@ WHERE concept_2.concept_id IN
 SELECT client_cohort.row_id, client_outcomes.outcome,
        min((anon_1.start_date - client_cohort.index_date)) AS day
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_concept_id AS concept_id,
           condition_occurrence_1.condition_start_date AS start_date
@@ -242,8 +242,8 @@ GROUP BY client_cohort.row_id, client_outcomes.outcome;
 -- Condition covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_concept_id AS concept_id,
           condition_occurrence_1.condition_start_date AS start_date
@@ -267,8 +267,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Drug covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_concept_id AS concept_id,
           drug_exposure_1.drug_exposure_start_date AS start_date
@@ -296,8 +296,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Procedure covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_concept_id AS concept_id,
           procedure_occurrence_1.procedure_date AS start_date
@@ -321,8 +321,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Measurement covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_concept_id AS concept_id,
           measurement_1.measurement_date AS start_date
@@ -346,8 +346,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Observation covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT observation_1.person_id AS person_id, observation_1.observation_concept_id AS concept_id,
           observation_1.observation_date AS start_date
@@ -371,8 +371,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Device covariates.
 SELECT client_cohort.row_id, anon_1.concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_concept_id AS concept_id,
           device_exposure_1.device_exposure_start_date AS start_date
@@ -396,8 +396,8 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 -- Age and sex.
 SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id
 FROM (
-      VALUES (1, 1, '2020-01-01')) AS client_cohort (row_id,
-                                         person_id, index_date)
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
 JOIN
   (SELECT person_1.person_id AS person_id, min(person_1.year_of_birth) AS year_of_birth,
           max(person_1.gender_concept_id) AS gender_concept_id

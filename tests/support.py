@@ -29,7 +29,10 @@ DISORDER, ARTHRITIS, SEVERE_ARTHRITIS, BLEED, GASTRIC_BLEED, RASH, COUGH = (
 )
 BLEED_REPORT, SURGERY, HIP_SURGERY, BLOOD_TEST, SMOKER, SPLINT = 222, 30, 31, 41, 51, 61
 
-VOCABULARY = {path.stem: pd.read_csv(path) for path in (FIXTURES / "vocabulary").glob("*.csv")}
+VOCABULARY = {
+    path.stem: pd.read_csv(path, keep_default_na=False, na_values="")
+    for path in (FIXTURES / "vocabulary").glob("*.csv")
+}
 DOMAIN_OF = dict(VOCABULARY["concept"][["concept_id", "domain_id"]].to_numpy())
 
 
@@ -66,7 +69,7 @@ class People:
     @property
     def tables(self):
         empty = pd.DataFrame({"person_id": np.empty(0, int)})
-        tables = {name: empty for name in ["death", *(t.name for t in EVENT_TABLES.values())]}
+        tables = dict.fromkeys(["death", *(t.name for t in EVENT_TABLES.values())], empty)
         tables |= {name: pd.DataFrame(rows) for name, rows in self.rows.items()}
         tables["person"] = tables["person"].astype({"year_of_birth": "Int64"})
         return tables | VOCABULARY

@@ -158,7 +158,7 @@ def test_passwords_stay_out_of_everything(cli, postgres):
         (["--db", postgres.url("reader:%zzsesame")], "malformed"),
         (["--db", postgres.url("reader:x@sesame")], "malformed"),
         (["--db", postgres.url("reader:sesame/x")], "malformed"),
-        (["--db", postgres.url("reader:sesame?x")], "malformed"),
+        (["--db", postgres.url("reader:sesame?x")], "authentication failed"),
         (["--db", postgres.url("reader:sesame").replace("postgresql", "mysql")], "mysql://"),
         (["--db", postgres.url("reader:sesame").replace("//", "/")], "does not exist"),
         (["--db", "user=reader password='open sesame'"], "does not exist"),

@@ -93,7 +93,7 @@ def test_iptw(shared, name, treatment, outcome):
     X = data.drop(columns=[treatment, outcome, "wt82_71", "fold"], errors="ignore")
     if name == "nhefs":
         X = pd.get_dummies(X, columns=["education", "exercise", "active"], drop_first=True)
-        X = X.join(X[["age", "smokeintensity", "smokeyrs", "wt71"]] ** 2, rsuffix="_squared")
+        X = X.join(X[["age", "smokeintensity", "smokeyrs", "wt71"]].pow(2).add_suffix("_squared"))
     learner = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
     effects = od.IPTW(treatment_learner=learner).fit(X, data[treatment], data[outcome]).effects_
     expected = key(shared, "iptw_expected.json")[name]["computed"]
@@ -118,12 +118,8 @@ def test_feature_extraction(shared, database, key_tables):
     analyses = [1, 2, 3, 6, 101, 301, 501, 601, 701, 801]
     entries, ids = found.matrix.tocoo(), found.covariates.covariate_id.to_numpy()
     ours = zip(cohort.row_id.to_numpy()[entries.row], ids[entries.col], entries.data, strict=True)
-    expected = expected[
-        (expected.covariate_id % 1000).isin(analyses) & (expected.covariate_value != 0)
-    ]
-    theirs = expected[["row_id", "covariate_id", "covariate_value"]].itertuples(
-        index=False, name=None
-    )
+    expected = expected[(expected.covariate_id % 1000).isin(analyses) & (expected.value != 0)]
+    theirs = expected[["row_id", "covariate_id", "value"]].itertuples(index=False, name=None)
     assert {entry for entry in ours if entry[1] % 1000 in analyses} == set(theirs)
 
     names = read(folder / "covariate_ref.parquet").merge(found.covariates, on="covariate_id")
@@ -183,7 +179,7 @@ class Atlas:
         ]
         self.refuse(
             domain not in self.DOMAINS,
-            any(v not in (False, None, []) or v is not False and v == 0 for v in others),
+            any(v not in (False, None, []) or (v is not False and v == 0) for v in others),
         )
         items = [
             {

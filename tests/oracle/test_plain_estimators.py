@@ -48,14 +48,16 @@ def test_offset_dml(fitted):
     offset = offset + logistic(y, [t], c, offset).params[0]
     theta = brentq(lambda theta: z @ (y - expit(offset + theta * t)), -3, 3)
     mu = expit(offset + theta * t)
-    se = np.linalg.norm(z * (y - mu)) / ((z * t) @ (mu * (1 - mu)))
+    scores = np.array([c * (1 - t), z])  # of the intercept, and of theta
+    bread = np.linalg.inv(scores * mu * (1 - mu) @ np.column_stack([np.ones(len(y)), t]))
+    se = np.linalg.norm(bread[1] @ scores * (y - mu))
 
     [effect] = estimate(sample, ["offset_dml"], nuisances)["offset_dml"]
     assert effect.estimate == pytest.approx(theta, abs=0.01 * se)
-    assert effect.se == pytest.approx(se, rel=2e-3)
+    assert se * 0.998 < effect.se < se * 1.02  # with this many events, its floor is the same
 
 
-@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+@pytest.mark.filterwarnings("ignore:.*link function does not respect")
 @pytest.mark.parametrize("method", ["crude", "iptw", "stabilized_iptw"])
 def test_weighting_is_a_weighted_regression_with_a_sandwich(fitted, method):
     _, sample, nuisances = fitted

@@ -19,7 +19,7 @@ CONCEPTS += [s.ARTHRITIS, s.BLEED, s.GASTRIC_BLEED, s.BYSTANDER_TABLET, s.HIP_SU
 def random_people(rng):
     """Days are drawn from a short range, so that every kind of tie happens."""
     people = {}
-    for k in range(600):
+    for k in range(1500):
         people[2**53 + k if k % 2 else -k] = {
             "records": [(rng.choice(CONCEPTS), rng.integers(-8, 9)) for _ in range(rng.poisson(5))],
             "observed": [sorted(rng.integers(-20, 21, 2)) for _ in range(rng.integers(4))],

@@ -31,7 +31,8 @@ def test_mapping_is_visible(cdm, caplog):
     exposures = {"alpha": {"codes": "SNOMED:387381009"}, "beta": {"concepts": s.BETA}}
     results = od.run_study(cdm, s.study(exposures=exposures, outcomes={"bleed": {"concepts": 29}}))
     for note in (
-        "exposures.alpha: non-standard SNOMED:387381009 (Alpha substance) was mapped to 11 (Alpha).",
+        "exposures.alpha: non-standard SNOMED:387381009 (Alpha substance) "
+        "was mapped to 11 (Alpha).",
         "outcomes.bleed: non-standard 29 (Bleed as billed) was mapped to 22 (Bleed).",
     ):
         assert note in results.notes

@@ -21,7 +21,7 @@ def test_adjustment_removes_the_confounding(database):
 
 def test_a_give_away_fails_only_its_own_comparison(database):
     def vitamin(drug, rng):
-        return [(VITAMIN, 0)] * (drug == GAMMA and rng.random() < 0.6)
+        return [(VITAMIN, 0)] if drug == GAMMA and rng.random() < 0.6 else []
 
     people = s.trial(900, drugs=(ALPHA, BETA, BETA, BETA, BETA, BETA, GAMMA), also=vitamin)
     cdm, study = database(people), s.study(exposures=THREE, methods=METHOD_NAMES)

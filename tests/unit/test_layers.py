@@ -10,9 +10,8 @@ from omop_dml.spec.study import METHOD_NAMES
 from omop_dml.stats.methods import METHODS
 
 PACKAGE = ROOT / "src/omop_dml"
-LAYERS = (
-    "errors spec definitions stats cdm queries backends extract study report synth demo cli".split()
-)  # noqa: SIM905
+LAYERS = ["errors", "spec", "definitions", "stats", "cdm", "queries", "backends", "extract"]
+LAYERS += ["study", "report", "synth", "demo", "cli"]
 MODULES = sorted(p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if p.stem[0] != "_")
 
 

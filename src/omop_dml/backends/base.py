@@ -23,7 +23,7 @@ class CatalogRow(NamedTuple):
     table: str
     column: str
     type: str
-    leads_an_index: bool
+    leads_an_index: bool = False
 
 
 class Cdm(ABC):

@@ -52,7 +52,7 @@ class DuckDBCdm(Cdm):
                     self._connection.execute("SET temp_directory = ?", [self._scratch.name])
                     create_views(self._connection, path, Path(self._scratch.name))
                 catalog = [
-                    CatalogRow(schema, f"{_quoted(database)}.{_quoted(schema)}", *column, False)
+                    CatalogRow(schema, f"{_quoted(database)}.{_quoted(schema)}", *column)
                     for database, schema, *column in self._connection.execute(_CATALOG).fetchall()
                 ]
             self.find_tables(catalog, "main", cdm_schema, vocabulary_schema)

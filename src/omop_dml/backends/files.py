@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import duckdb
 
@@ -67,7 +68,7 @@ def _read_csv(
 ) -> duckdb.DuckDBPyRelation:
     """Every column as text, so that no type is guessed from the first rows."""
     name = glob.escape(str(path))
-    options = {"header": True, "all_varchar": True, "hive_partitioning": False}
+    options: dict[str, Any] = {"header": True, "all_varchar": True, "hive_partitioning": False}
     [header] = connection.read_csv(name, sep="\x01", quotechar="", skiprows=0, **options).columns
     separator = max(",\t;|", key=header.count)
     # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.

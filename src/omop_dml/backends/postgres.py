@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,10 @@ def _explained(action: str, remedy: str) -> Iterator[None]:
 def _open(url: str) -> psycopg.Connection[Any]:
     # libpq quotes a malformed address in its errors, and takes what follows a bare @ or / in a
     # password for the host. Neither may reach a message.
-    credentials = url.partition("://")[2].partition("?")[0].rpartition("@")[0]
     try:
         settings = conninfo_to_dict(url)
-        clear = (
-            not set(credentials) & set("@/")
-            and str(settings.get("port", "")).strip("0123456789,") == ""
-        )
+        address = " ".join(str(settings.get(key, "")) for key in ("host", "dbname"))
+        clear = "@" not in address and not str(settings.get("port", "")).strip("0123456789,")
     except (psycopg.Error, UnicodeError):
         clear = False
     if not clear:
@@ -89,9 +87,7 @@ class PostgresCdm(Cdm):
         """The server packs the rows into a few byte strings, which numpy reads in one go."""
         found = query.subquery()
         cells = [sa.func.int8send(sa.cast(column, sa.BigInteger)) for column in found.c]
-        row = cells[0]
-        for cell in cells[1:]:
-            row = row.op("||")(cell)
+        row = reduce(lambda left, right: sa.func.byteacat(left, right), cells)
         packets = sa.select(sa.func.string_agg(row, sa.literal_column("''::bytea"))).group_by(
             found.c[0].op("/")(sa.literal_column(str(_ROWS_PER_PACKET)))
         )

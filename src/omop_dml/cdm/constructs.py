@@ -1,6 +1,7 @@
 """The few expressions that each engine spells in its own way."""
 
 from collections.abc import Iterable
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -24,14 +25,14 @@ class days_between(FunctionElement[int]):
     inherit_cache = True
 
 
-def year_of(date: Expression) -> Expression:
-    return sa.cast(sa.extract("year", date), sa.Integer)
+def year_of(day: Expression) -> Expression:
+    return sa.cast(sa.extract("year", day), sa.Integer)
 
 
 @compiles(add_days)
 def _add_days(element: add_days, compiler: SQLCompiler, **options: Any) -> str:
-    date, days = (compiler.process(part, **options) for part in element.clauses)
-    return f"({date} + CAST({days} AS INTEGER))"
+    day, days = (compiler.process(part, **options) for part in element.clauses)
+    return f"({day} + CAST({days} AS INTEGER))"
 
 
 @compiles(days_between)
@@ -50,7 +51,7 @@ class ClientTable(sa.TableClause):
             key: values.astype("datetime64[D]" if values.dtype.kind == "M" else np.int64)
             for key, values in arrays.items()
         }
-        kinds = {"M": sa.Date(), "i": sa.BigInteger()}
+        kinds: dict[str, sa.types.TypeEngine[Any]] = {"M": sa.Date(), "i": sa.BigInteger()}
         super().__init__(name, *(sa.column(k, kinds[v.dtype.kind]) for k, v in self.arrays.items()))
 
 
@@ -59,7 +60,7 @@ def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
     named = f"{table.name} ({', '.join(table.arrays)})"
     if options.get("literal_binds"):
         rows = zip(*(values.tolist() for values in table.arrays.values()), strict=True)
-        cells = ([compiler.process(sa.literal(v), **options) for v in row] for row in rows)
+        cells = ([f"DATE '{v}'" if isinstance(v, date) else str(v) for v in row] for row in rows)
         return f"(VALUES {', '.join('(' + ', '.join(row) + ')' for row in cells)}) AS {named}"
     if compiler.dialect.name == "duckdb":
         compiler.client_tables[table.name] = table  # the backend registers these

@@ -10,15 +10,10 @@ import pandas as pd
 from omop_dml.errors import OutputError
 from omop_dml.report.folder import FORMAT, MANIFEST, digest, read_manifest, staged_folder
 from omop_dml.spec.study import Study
-from omop_dml.study.results import Results
+from omop_dml.study.results import COLUMNS, Results
 
 FORMAT_VERSION = 1
-_TABLES = ("estimates", "attrition", "concepts")
-RESULT_FILES = (*(f"{table}.csv" for table in _TABLES), MANIFEST)
-_TEXT_COLUMNS = """
-    target comparator outcome method estimand status detail description
-    concept_set given concept_name domain_id
-""".split()  # noqa: SIM905
+RESULT_FILES = (*(f"{table}.csv" for table in COLUMNS), MANIFEST)
 
 
 def save_results(results: Results, folder: str | os.PathLike[str]) -> None:
@@ -29,7 +24,7 @@ def save_results(results: Results, folder: str | os.PathLike[str]) -> None:
 
 def write_results(results: Results, stage: Path) -> None:
     """The manifest covers whatever else is in the folder already."""
-    for table in _TABLES:
+    for table in COLUMNS:
         write_csv(getattr(results, table), stage / f"{table}.csv")
     manifest = {
         "format": FORMAT,
@@ -53,11 +48,11 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     if manifest["format_version"] > FORMAT_VERSION:
         raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
     tables = {}
-    for table in _TABLES:
+    for table in COLUMNS:
         path = folder / f"{table}.csv"
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
-        tables[table] = _read_csv(path)
+        tables[table] = _read_csv(path, COLUMNS[table])
     return Results(
         study=Study.model_validate(manifest["study"]),
         notes=tuple(manifest["notes"]),
@@ -76,12 +71,16 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n")
 
 
-def _read_csv(path: Path) -> pd.DataFrame:
-    def unguarded(text: str) -> str:
-        return text.removeprefix("'")
-
-    converters = dict.fromkeys(_TEXT_COLUMNS, unguarded)
-    return pd.read_csv(path, converters=converters, float_precision="round_trip")
+def _read_csv(path: Path, columns: dict[str, type]) -> pd.DataFrame:
+    """As text first, or an outcome named NA or 007 would not come back as it went."""
+    frame = pd.read_csv(path, dtype="str", na_filter=False)
+    parsers = {
+        str: lambda text: text.str.removeprefix("'"),
+        bool: lambda text: text == "True",
+        int: lambda text: text.astype("int64"),
+        float: lambda text: text.replace("", "nan").astype(float),
+    }
+    return frame.assign(**{name: parsers[kind](frame[name]) for name, kind in columns.items()})
 
 
 def write_cohorts(cohorts: Sequence[tuple[str, pd.DataFrame]], path: Path) -> None:

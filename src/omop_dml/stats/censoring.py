@@ -27,7 +27,7 @@ def censoring_weights(day: np.ndarray, censored: np.ndarray, treatment: np.ndarr
             raise NotEstimable(
                 Status.HORIZON_NOT_REACHED,
                 f"only {staying[-1]:.1%} of an arm stay observed to the horizon, and half have "
-                f"left by day {half}; shorten follow_up.horizon_days",
+                f"left by day {half:g}; shorten follow_up.horizon_days",
             )
         weight[rows] = ~left / np.r_[1, staying[:-1]][rank]
     return weight

@@ -52,11 +52,11 @@ class Effect:
     detail: str = ""
 
     @classmethod
-    def wald(cls, estimand: Estimand, estimate: float, se: float, *risks: float) -> "Effect":
+    def wald(cls, estimand: Estimand, estimate: float, se: float) -> "Effect":
         estimate, se = float(estimate), float(se)
         if not (math.isfinite(estimate) and 0 < se < math.inf):
             detail = "the data are too thin to give a standard error"
             return NotEstimable(Status.NO_SOLUTION, detail).effect(estimand)
         p = math.erfc(abs(estimate) / se / math.sqrt(2))
         lower, upper = estimate - Z_95 * se, estimate + Z_95 * se
-        return cls(estimand.value, estimate, se, lower, upper, p, *map(float, risks))
+        return cls(estimand.value, estimate, se, lower, upper, p)

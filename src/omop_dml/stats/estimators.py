@@ -55,6 +55,7 @@ class EffectEstimator(BaseEstimator):
             weight = _vector(censoring_weight, "censoring_weight", n_rows)
             if weight.min(initial=0) < 0 or not weight.any():
                 raise DataError("censoring_weight must be zero or more, and not all zero.")
+            y = y * (weight > 0)
             weight = weight / weight.mean()  # those who stayed stand in for everyone, no more
         try:
             require_both_arms(t)

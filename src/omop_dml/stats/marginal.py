@@ -1,5 +1,6 @@
 """Estimators of each arm's risk, had everyone taken that arm's drug. See docs/methods.md."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def aipw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
         weight = sample.weight * (sample.treatment == arm) / chance
         terms = at_risk * predicted + weight * (sample.outcome - predicted)
         risk = terms.sum() / at_risk.sum()
-        risks.append(Risk(risk, (terms - risk * at_risk) / at_risk.sum()))
+        risks.append(Risk(float(risk), (terms - risk * at_risk) / at_risk.sum()))
     return _contrasts(*risks)
 
 
@@ -65,7 +66,7 @@ def _weighted_contrasts(sample: Sample, arm_weights: np.ndarray) -> list[Effect]
     for arm in 0, 1:
         weight = sample.weight * arm_weights[arm] * (sample.treatment == arm)
         risk = weight @ sample.outcome / weight.sum()
-        risks.append(Risk(risk, weight * (sample.outcome - risk) / weight.sum()))
+        risks.append(Risk(float(risk), weight * (sample.outcome - risk) / weight.sum()))
     return _contrasts(*risks)
 
 
@@ -81,5 +82,6 @@ def _contrasts(comparator: Risk, target: Risk) -> list[Effect]:
     effects = []
     for estimand, (values, slopes) in zip(ESTIMANDS, scales, strict=True):
         se = np.linalg.norm(slopes[0] * target.influence - slopes[1] * comparator.influence)
-        effects.append(Effect.wald(estimand, values[0] - values[1], float(se), *risks))
+        effect = Effect.wald(estimand, values[0] - values[1], float(se))
+        effects.append(replace(effect, target_risk=target.value, comparator_risk=comparator.value))
     return effects

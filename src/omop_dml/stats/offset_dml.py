@@ -44,9 +44,23 @@ def offset_dml(sample: Sample, nuisances: Nuisances) -> list[Effect]:
     offset = offset + _intercept(y, weight, offset, t)
     theta = _solve(lambda theta: z @ (y - expit(offset + theta * t)), a[3])
 
-    risk = expit(offset + theta * t)
-    se = np.linalg.norm(z * (y - risk)) / abs((z * t) @ (risk * (1 - risk)))
+    se = _standard_error(sample, z, expit(offset + theta * t))
     return [Effect.wald(Estimand.CONDITIONAL_LOG_OR, theta, se)]
+
+
+def _standard_error(sample: Sample, z: np.ndarray, risk: np.ndarray) -> float:
+    """The score's sandwich, but no less than the model expects, since few events can mislead it."""
+    t, y, weight = sample.treatment, sample.outcome, sample.weight
+    variance, untreated = risk * (1 - risk), weight * (1 - t)
+    z = z - untreated * (z @ variance) / (untreated @ variance)  # the intercept was estimated too
+    observed = (z * (y - risk)) ** 2
+
+    # Censoring weights differ by arm, and are lower for events, which end follow-up sooner.
+    cell = (2 * t + y).astype(int)
+    typical = (np.bincount(cell, weight**2) / np.bincount(cell, weight)).reshape(2, 2)[cell // 2]
+    inflation = risk * typical[:, 0] + (1 - risk) * typical[:, 1]
+    expected = z**2 / np.where(weight, weight, 1) * variance * inflation
+    return float(np.sqrt(max(observed.sum(), expected.sum())) / abs((z * t) @ variance))
 
 
 def _intercept(y: np.ndarray, weight: np.ndarray, offset: np.ndarray, t: np.ndarray) -> float:

@@ -78,7 +78,7 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     yield "What non-standard ones map to.", vocabulary.standard_equivalents(layout, listed)
 
     exposures = [_members(layout, wanted, "Drug") for wanted in study.exposures.values()]
-    indication = study.indication and _members(layout, study.indication, "Condition")
+    indication = _members(layout, study.indication, "Condition") if study.indication else None
     numbers = ", ".join(f"{k} is {name}" for k, name in enumerate(study.exposures))
     yield (
         f"Each person's first record of each exposure ({numbers}). The client applies the "
@@ -92,7 +92,7 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
 
     one = np.array([1])
     rows = queries.cohort_table(one, one, np.array(["2020-01-01"], "datetime64[D]"))
-    searched = set()
+    searched: set[Domain] = set()
     for name, wanted in study.all_outcomes.items():
         members = _members(layout, wanted, "Condition")
         searched.update(members.domains)

@@ -11,8 +11,8 @@ from omop_dml.extract.covariates import Block, History
 from omop_dml.queries import vocabulary
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import threads
-from omop_dml.study.comparison import estimate_outcomes
-from omop_dml.study.results import ESTIMATE_COLUMNS, Results
+from omop_dml.study.comparison import Row, estimate_outcomes
+from omop_dml.study.results import COLUMNS, Results
 from omop_dml.study.selection import Selection
 
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
@@ -33,7 +33,8 @@ def run_study(
         [vocabulary_version] = cdm.fetch(vocabulary.version(cdm.layout)).version
         report("Covariates", 1, 1)
 
-        rows, done, total = [], 0, len(study.targets) * len(selection.outcomes)
+        rows: list[Row] = []
+        done, total = 0, len(study.targets) * len(selection.outcomes)
         report("Estimates", done, total)
         for arms in selection.comparisons():
             for found in estimate_outcomes(selection, arms, covariates, covariates_without, apply):
@@ -47,7 +48,7 @@ def run_study(
         )
     return Results(
         study,
-        pd.DataFrame(rows, columns=ESTIMATE_COLUMNS),
+        pd.DataFrame(rows, columns=list(COLUMNS["estimates"])),
         selection.attrition(),
         selection.concepts(),
         tuple(selection.notes),

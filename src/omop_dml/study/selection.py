@@ -10,7 +10,7 @@ import pandas as pd
 
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError
-from omop_dml.extract.concepts import Listed, Request, Resolved, resolve
+from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.extract.covariates import exclusion_request
 from omop_dml.extract.population import (
     Followed,
@@ -22,6 +22,7 @@ from omop_dml.extract.population import (
 )
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, EXPOSURE_DOMAINS
 from omop_dml.spec.study import Study
+from omop_dml.study.results import COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -112,12 +113,11 @@ class Selection:
                     (arms.target, self.study.reference, outcome, number, description, *left)
                     for number, (description, left) in enumerate(steps, 1)
                 ]
-        columns = "target comparator outcome step description target_subjects comparator_subjects"
-        return pd.DataFrame(rows, columns=columns.split())
+        return pd.DataFrame(rows, columns=list(COLUMNS["attrition"]))
 
     def concepts(self) -> pd.DataFrame:
         rows = [(place, *entry) for place, found in self.sets.items() for entry in found.listed]
-        return pd.DataFrame(rows, columns=["concept_set", *Listed._fields])
+        return pd.DataFrame(rows, columns=list(COLUMNS["concepts"]))
 
     def cohorts(self) -> dict[str, pd.DataFrame]:
         """Each exposure's new users, from the index to the end of follow-up."""
