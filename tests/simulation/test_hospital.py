@@ -1,4 +1,4 @@
-"""Quick checks of bias and coverage. benchmarks/coverage.py measures them closely."""
+"""Quick checks of bias and coverage. benchmarks/intervals.py measures them closely."""
 
 import numpy as np
 import pandas as pd

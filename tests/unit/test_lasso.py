@@ -183,3 +183,11 @@ def test_a_processor_without_wide_vectors(tmp_path):
     )
     expected = od.OffsetDML().fit(*claims(2000, 99, 0)).effect_.estimate
     assert float(plain) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("columns", [30, 1500])
+def test_the_path_passes_its_minimum(columns):
+    X, _, y = claims(6000, columns, 8)
+    model = od.LogisticLassoCV().fit(X, y)
+    assert 0 < model.deviances_.argmin() < len(model.alphas_) - 1
+    assert model.alphas_[-1] < model.alpha_ < model.alphas_[0]

@@ -58,12 +58,17 @@ def _transposed_times(columns: Columns, vector: np.ndarray, out: np.ndarray) -> 
 
 @kernel
 def _moments(columns: Columns, weight: np.ndarray, group: np.ndarray, out: np.ndarray) -> None:
-    for j in range(len(out)):
+    for j in range(out.shape[1]):
         rows, values = column(columns, j)
-        for k, i in enumerate(rows):
-            x = np.float64(entry(values, k))
-            out[j, group[i], 0] += weight[i] * x
-            out[j, group[i], 1] += weight[i] * x * x
+        sums, squares = out[0, j], out[1, j]
+        for k in range(len(rows)):
+            weighted = weight[rows[k]] * entry(values, k)
+            sums[group[rows[k]]] += weighted
+            if len(values):
+                squares[group[rows[k]]] += weighted * values[k]
+        if len(values) == 0:
+            for g in range(len(sums)):
+                squares[g] = sums[g]
 
 
 @dataclass(frozen=True)
@@ -132,9 +137,9 @@ class Design:
         self, weight: np.ndarray, group: np.ndarray, n_groups: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Weighted sums of x and of x squared, each `[column, group]`."""
-        out = np.zeros((self.n_columns, n_groups, 2))
+        out = np.zeros((2, self.n_columns, n_groups))
         _moments(self.columns, weight, group.astype(np.uint32, copy=False), out)
-        return out[..., 0], out[..., 1]
+        return out[0], out[1]
 
 
 def valued_columns(matrix: sp.csc_array) -> np.ndarray:

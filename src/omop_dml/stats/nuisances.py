@@ -14,7 +14,7 @@ from omop_dml.stats.lasso.path import LassoFit, fit_lasso
 from omop_dml.stats.lasso.problem import Plan, Problem
 
 PENALTY_POWER = 0.5
-TOLERANCE = 1e-5
+TOLERANCE = 1e-4  # a tighter fit predicts no better
 
 
 class Nuisance(Enum):
@@ -62,7 +62,7 @@ class Comparison:
     def fit_treatment(self, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
         if learner := self.settings.treatment_learner:
             return _combine(fold, *learner.cross_fit(self.treatment, weight, fold))
-        *by_fold, whole = self._lassos(self.design, self.treatment, weight, fold)
+        *by_fold, whole = self.lassos(self.design, self.treatment, weight, fold)
         return _combine(fold, [fit.predictor for fit in by_fold], whole.predictor)
 
     def fit_outcome(self, outcome: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
@@ -72,14 +72,14 @@ class Comparison:
         change_of_arm = np.array([[0], [1]]) - self.treatment
         *by_fold, whole = (
             fit.predictor + fit.coefficients[last] * change_of_arm
-            for fit in self._lassos(design, outcome, weight, fold, unpenalised=(last,))
+            for fit in self.lassos(design, outcome, weight, fold, unpenalised=(last,))
         )
         return _combine(fold, by_fold, whole)
 
     def folds(self, strata: np.ndarray) -> np.ndarray:
         return stratified_folds(strata, self.settings.n_folds, self.settings.seed)
 
-    def _lassos(
+    def lassos(
         self,
         design: Design,
         y: np.ndarray,

@@ -60,8 +60,9 @@ def ridge_residual(design: Design, weight: np.ndarray, d: np.ndarray) -> np.ndar
     d = d - weight @ d / total
     if design.n_columns == 0:
         return d
-    sums, squares = design.moments(weight, np.zeros(design.n_rows, np.uint32), 1)
-    diagonal = (squares - sums**2 / total).ravel() + RIDGE_STRENGTH
+    # Any eight groups would do: they keep one addition from waiting for the last.
+    sums, squares = np.sum(design.moments(weight, np.arange(design.n_rows) % 8, 8), axis=2)
+    diagonal = squares - sums**2 / total + RIDGE_STRENGTH
     shape = (design.n_columns,) * 2
     coefficients, _ = cg(
         LinearOperator(shape, normal, dtype=float),

@@ -1,8 +1,7 @@
 """The compiled loops of the solver. Every lane of a vector belongs to a different fit.
 
-Each Newton step replaces the logistic loss by a weighted least-squares problem. Its state is the
-table `newton`: row `2 * i` holds person i's working residual and row `2 * i + 1` the weight, side
-by side because a sweep reads both. A held-out person has weight zero but is still updated, which
+Each Newton step replaces the logistic loss by a weighted least-squares problem, whose state is
+each person's `working` residual and `weights`. A held-out person has weight zero but is still updated, which
 gives validation losses and out-of-fold predictions without another pass over the matrix.
 
 Columns are centred against the intercept without touching the data: the intercept's pending
@@ -73,7 +72,8 @@ def linearise(
     training: Table,
     n_cells: int,
     predictor: Table,
-    newton: Table,
+    working: Table,
+    weights: Table,
     target: Table,
     residual: Table,
     losses: Table,
@@ -91,10 +91,9 @@ def linearise(
             loss, slope, curvature = _logistic(y[i], predictor[i])
             curvature = maximum(curvature, absolute(slope) * (1 / MAX_WORKING_RESIDUAL))
             counted = training[cell[i]] * weight[i]
-            working = slope / curvature
-            newton[2 * i] = working
-            newton[2 * i + 1] = curvature * counted
-            target[i] = predictor[i] + working
+            working[i] = slope / curvature
+            weights[i] = curvature * counted
+            target[i] = predictor[i] + working[i]
             residual[i] = slope * counted
             losses[block * n_cells + cell[i]] += loss * weight[i]
             residual_sum += slope * counted
@@ -127,17 +126,17 @@ def exceeding(table: Table, penalty: Table, factor: Table, out: np.ndarray) -> N
 
 @inlined
 def _along(
-    rows: np.ndarray, values: np.ndarray, newton: Table, totals: Table
+    rows: np.ndarray, values: np.ndarray, working: Table, weights: Table, totals: Table
 ) -> tuple[Vector, Vector, Vector]:
     """The slope and curvature along a centred column, and its weighted mean."""
-    slope = total = square = zeros(newton)
+    slope = total = square = zeros(working)
     for start in range(0, len(rows), BLOCK):
         block_rows, block_values = rows[start : start + BLOCK], values[start : start + BLOCK]
-        block_slope = block_total = block_square = zeros(newton)
+        block_slope = block_total = block_square = zeros(working)
         for k in range(len(block_rows)):
             x = entry(block_values, k)
-            weighted = newton[2 * block_rows[k] + 1] * x
-            block_slope += weighted * newton[2 * block_rows[k]]
+            weighted = weights[block_rows[k]] * x
+            block_slope += weighted * working[block_rows[k]]
             block_total += weighted
             block_square += weighted * x
         slope += block_slope
@@ -155,12 +154,13 @@ def _move(
     step: Vector,
     curvature: Vector,
     mean: Vector,
-    newton: Table,
+    working: Table,
     totals: Table,
 ) -> None:
     if any_positive(absolute(step)):
-        for k in range(len(rows) - 1, -1, -1):  # backwards: the last rows read are still cached
-            newton[2 * rows[k]] -= step * entry(values, k)
+        for k in range(len(rows)):
+            last = np.uintp(len(rows) - 1 - k)  # backwards: the last rows read are still cached
+            working[rows[last]] -= step * entry(values, last)
         totals[SHIFT] -= step * mean
         totals[GAIN] += curvature * step * step
 
@@ -177,7 +177,8 @@ def sweep(
     penalty: Table,
     strength: Table,
     coefficients: Table,
-    newton: Table,
+    working: Table,
+    weights: Table,
     totals: Table,
 ) -> None:
     """One pass of coordinate descent: the intercept, then each chosen column."""
@@ -185,12 +186,12 @@ def sweep(
     totals[GAIN] = totals[SHIFT] * totals[RESIDUAL]
     for j in chosen:
         rows, values = column(columns, j)
-        slope, curvature, mean = _along(rows, values, newton, totals)
+        slope, curvature, mean = _along(rows, values, working, weights, totals)
         pull = slope + curvature * coefficients[j]
         soft_thresholded = (pull - _clip(pull, penalty[j] * strength[0])) / curvature
         step = _clip(soft_thresholded - coefficients[j], MAX_STEP)
         coefficients[j] += step
-        _move(rows, values, step, curvature, mean, newton, totals)
+        _move(rows, values, step, curvature, mean, working, totals)
 
 
 @kernel
@@ -200,7 +201,8 @@ def exchange(
     penalty: Table,
     strength: Table,
     coefficients: Table,
-    newton: Table,
+    working: Table,
+    weights: Table,
     totals: Table,
 ) -> None:
     """For each near-duplicate pair, the best step that adds to a what it takes from b."""
@@ -209,7 +211,7 @@ def exchange(
         if not any_positive(absolute(coefficients[a]) + absolute(coefficients[b])):
             continue
         rows, signs = column(differences, k)
-        slope, curvature, mean = _along(rows, signs, newton, totals)
+        slope, curvature, mean = _along(rows, signs, working, weights, totals)
         # The penalty has a kink where either coefficient reaches zero. The minimum is at a kink,
         # or in one of the three smooth pieces that the kinks divide the line into.
         kink_a, kink_b = 0.0 - coefficients[a], coefficients[b]
@@ -221,14 +223,14 @@ def exchange(
         step = _clip(maximum(maximum(below, between), above), MAX_STEP)
         coefficients[a] += step
         coefficients[b] -= step
-        _move(rows, signs, step, curvature, mean, newton, totals)
+        _move(rows, signs, step, curvature, mean, working, totals)
 
 
 @kernel
-def predict(n_rows: int, target: Table, newton: Table, totals: Table, out: Table) -> None:
+def predict(n_rows: int, target: Table, working: Table, totals: Table, out: Table) -> None:
     """The linear predictor after a sweep."""
     for i in range(n_rows):
-        out[i] = target[i] - newton[2 * i] + totals[SHIFT]
+        out[i] = target[i] - working[i] + totals[SHIFT]
 
 
 @kernel

@@ -26,9 +26,9 @@ def find_near_duplicates(design: Design) -> NearDuplicates:
     counts = np.diff(design.columns.starts)
     by_count = np.argsort(counts, kind="stable")
     candidates = []
-    for probe in np.arange(PROBES) * design.n_rows // PROBES:
-        signature = np.zeros(len(counts), np.int64)
-        _sign(design.columns, probe, signature)
+    signatures = np.zeros((PROBES, len(counts)), np.int64)
+    _sign(design.columns, design.n_rows, signatures)
+    for signature in signatures:
         order = by_count[signature[by_count] > 0]
         # Equal signatures end up side by side, and among them columns of like length.
         order = order[np.sort(signature[order] << 24 | np.arange(len(order))) & 0xFFFFFF]
@@ -47,17 +47,17 @@ def find_near_duplicates(design: Design) -> NearDuplicates:
 
 
 @kernel
-def _sign(columns: Columns, probe: int, signatures: np.ndarray) -> None:
-    """A 39-bit hash for each indicator column that has enough rows from `probe` on."""
-    for j in range(len(signatures)):
+def _sign(columns: Columns, n_rows: int, signatures: np.ndarray) -> None:
+    """A 39-bit hash for each probe and each indicator column that has enough rows after it."""
+    for j in range(signatures.shape[1]):
         rows, values = column(columns, j)
-        low, high = 0, len(rows)
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if rows[middle] < probe else (low, middle)
-        if len(values) == 0 and low + SIGNATURE_ROWS <= len(rows):
-            for row in rows[low : low + SIGNATURE_ROWS]:
-                signatures[j] = (signatures[j] * 1_000_003 + row + 1) & (2**39 - 1)
+        k = 0
+        for probe in range(PROBES):
+            while k < len(rows) and rows[k] < probe * n_rows // PROBES:
+                k += 1
+            if len(values) == 0 and k + SIGNATURE_ROWS <= len(rows):
+                for row in rows[k : k + SIGNATURE_ROWS]:
+                    signatures[probe, j] = (signatures[probe, j] * 1_000_003 + row + 1) % 2**39
 
 
 @kernel

@@ -50,10 +50,11 @@ class Pack:
 
         self._state, self._before_step = State(self.design, width), State(self.design, width)
         self._before_move = State(self.design, width)
-        self._newton, self._target = LaneTable(2 * n_rows, width), LaneTable(n_rows, width)
+        self._working, self._weights, self._target = (LaneTable(n_rows, width) for _ in range(3))
         self._residual, self._gradient = LaneTable(n_rows, width), LaneTable(n_columns, width)
         self._losses = LaneTable(-(-n_rows // kernels.BLOCK) * self.n_cells, width)
         self._totals = LaneTable(kernels.TOTALS, width)
+        self._moved = True  # since the gradient was last worked out
         self._strength, self._vector = LaneTable(1, width), LaneTable(1, width)
 
     @property
@@ -80,6 +81,7 @@ class Pack:
         self._copy(self._state, self._before_move)
         penalty = self._penalty.values
         self._update_gradient(np.arange(self.design.n_columns))
+        self._moved = False
         entry = np.abs(self._gradient.values) / np.where(penalty > 0, penalty, np.float32(np.inf))
         return float((entry.max(axis=0, initial=0) / self._size).max())
 
@@ -99,7 +101,9 @@ class Pack:
     def solve(self, tolerance: float) -> int:
         """Screen every column once, then descend. Returns the number of sweeps."""
         active = self.active()
-        self._update_gradient(np.flatnonzero(~active))
+        if self._moved:
+            self._update_gradient(np.flatnonzero(~active))
+        self._moved = True
         entering = self._exceeding(self._gradient, self._strength)
         return self._descend(np.flatnonzero(active | entering), tolerance)
 
@@ -146,11 +150,18 @@ class Pack:
         coefficients = self._state.coefficients
         coefficients.values[:] = self._before_step.coefficients.values
 
-        shared = self._penalty, self._strength, coefficients, self._newton, self._totals
+        shared = (
+            self._penalty,
+            self._strength,
+            coefficients,
+            self._working,
+            self._weights,
+            self._totals,
+        )
         kernels.sweep(self.design.columns, chosen, *shared)
         kernels.exchange(*self.problem.near_duplicates, *shared)
         kernels.predict(
-            self.design.n_rows, self._target, self._newton, self._totals, self._state.predictor
+            self.design.n_rows, self._target, self._working, self._totals, self._state.predictor
         )
         coefficients.values[-1] += self._totals.values[kernels.SHIFT]
         gain = float((self._totals.values[kernels.GAIN] / self._null_loss).max())
@@ -180,7 +191,8 @@ class Pack:
             self._training,
             self.n_cells,
             self._state.predictor,
-            self._newton,
+            self._working,
+            self._weights,
             self._target,
             self._residual,
             self._losses,

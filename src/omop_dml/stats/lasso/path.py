@@ -11,8 +11,8 @@ from omop_dml.stats.threads import Map
 FINE_STEP, COARSE_STEP = 0.8, 0.5
 NOISE_Z = 4.0  # steps are coarse while a column of noise would need this z-score to enter
 DEPTH = 1e-4  # the path's lowest alpha, as a share of its highest
-SLIGHT_RISE, CLEAR_RISE = 2e-4, 0.1
-FEW_COLUMNS = 64  # below this many, steps are cheap enough to look past a slight rise
+CLEAR_RISE = 0.1
+FEW_COLUMNS = 64  # below this many, steps are cheap enough to go on until a clear rise
 PATH_TOLERANCE_PER_COLUMN = 1e-5
 MAX_SCREENS = 50
 
@@ -80,15 +80,16 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
     def advance(pack: Pack) -> None:
         before, last, alpha = [top, *alphas][-3:]
         pack.move_to(alpha, (last - alpha) / (before - last) if last < top else 0.0)
-        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(n_active + 1, 500))
+        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(problem.design.n_columns + 1, 500))
 
     while True:
         losses = np.hstack([pack.losses for pack in packs])
         deviances.append(2 * (plan.validation * losses).sum(axis=(1, 2)) / tested_weight)
         coefficients.append(np.hstack([pack.coefficients for pack in packs])[:, plan.models])
         n_active = max(pack.active().sum() for pack in packs)
-        rise = SLIGHT_RISE if n_active >= FEW_COLUMNS else CLEAR_RISE
-        past_minimum = (deviances[-1] >= np.min(deviances, axis=0) * (1 + rise)).all()
+        curve = np.mean(deviances, axis=1)
+        rise = 0 if n_active >= FEW_COLUMNS else CLEAR_RISE
+        past_minimum = curve[-1] > curve[:-1].min(initial=np.inf) * (1 + rise)
         if past_minimum or alphas[-1] < top * DEPTH:
             return np.array(alphas), np.transpose(deviances), np.array(coefficients)
         alphas.append(min(alphas[-1] * FINE_STEP, max(alphas[-1] * COARSE_STEP, noise_level)))
