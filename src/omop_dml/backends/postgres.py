@@ -15,7 +15,7 @@ from psycopg.sql import Identifier
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, first_line
 from omop_dml.backends.ddl import create_table
 from omop_dml.cdm.dialects import dialect
-from omop_dml.cdm.tables import TABLES
+from omop_dml.cdm.tables import EVENT_TABLES, TABLES
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
@@ -32,6 +32,7 @@ _CATALOG = """
 """
 _ROWS_PER_PACKET = 2000
 _INDEXED_COLUMNS = {"person_id", "concept_id", "ancestor_concept_id", "descendant_concept_id"}
+_INDEXED_COLUMNS |= {table.concept for table in EVENT_TABLES.values()}
 
 
 @contextmanager

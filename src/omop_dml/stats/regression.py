@@ -1,13 +1,13 @@
 """The two small regressions that estimators run on top of their nuisance models."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from omop_dml.stats.columns import Design
 
 RIDGE_STRENGTH = 4.0
-RIDGE_TOLERANCE = 1e-2  # solving more tightly moves an estimate by under 5% of its standard error
+RIDGE_TOLERANCE = 5e-5  # going on would move an estimate by a few percent of its standard error
+MAX_RIDGE_STEPS = 200
 
 
 def recalibrate(
@@ -45,30 +45,28 @@ def recalibrate(
 def ridge_residual(design: Design, weight: np.ndarray, d: np.ndarray) -> np.ndarray:
     """What a weighted ridge regression on all the covariates, with a free intercept, leaves of d.
 
-    Conjugate gradients solve it without forming X' W X.
+    By preconditioned conjugate gradients, which stop when the residual itself has settled.
+    SciPy's would wait for the coefficients of collinear columns, for twice as many steps.
     """
     total = weight.sum()
-
-    def centred_times(coefficients: np.ndarray) -> np.ndarray:
-        fitted = design.times(coefficients)
-        return fitted - weight @ fitted / total
-
-    def normal(coefficients: np.ndarray) -> np.ndarray:
-        products = design.transposed_times(weight * centred_times(coefficients))
-        return products + RIDGE_STRENGTH * coefficients
-
-    d = d - weight @ d / total
-    if design.n_columns == 0:
-        return d
     # Any eight groups would do: they keep one addition from waiting for the last.
     sums, squares = np.sum(design.moments(weight, np.arange(design.n_rows) % 8, 8), axis=2)
     diagonal = squares - sums**2 / total + RIDGE_STRENGTH
-    shape = (design.n_columns,) * 2
-    coefficients, _ = cg(
-        LinearOperator(shape, normal, dtype=float),
-        design.transposed_times(weight * d),
-        rtol=RIDGE_TOLERANCE,
-        maxiter=200,
-        M=LinearOperator(shape, lambda v: v / diagonal, dtype=float),
-    )
-    return d - centred_times(coefficients)
+
+    residual = d - weight @ d / total
+    slope = design.transposed_times(weight * residual)
+    direction = slope / diagonal
+    size = slope @ direction
+    for _ in range(MAX_RIDGE_STEPS):
+        if size == 0:
+            break
+        change = design.times(direction)
+        change -= weight @ change / total
+        step = size / (weight @ change**2 + RIDGE_STRENGTH * direction @ direction)
+        residual -= step * change
+        if step * size < RIDGE_TOLERANCE * (weight @ residual**2):
+            break
+        slope -= step * (design.transposed_times(weight * change) + RIDGE_STRENGTH * direction)
+        size, previous = slope @ (slope / diagonal), size
+        direction = slope / diagonal + size / previous * direction
+    return residual

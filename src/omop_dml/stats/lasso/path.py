@@ -14,7 +14,7 @@ DEPTH = 1e-4  # the path's lowest alpha, as a share of its highest
 CLEAR_RISE = 0.1
 FEW_COLUMNS = 64  # below this many, steps are cheap enough to go on until a clear rise
 PATH_TOLERANCE_PER_COLUMN = 1e-5
-MAX_SCREENS = 50
+MAX_SCREENS = 20
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,10 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
 
     def refit(models: np.ndarray) -> list[LassoFit]:
         pack = Pack(problem, plan.models[models])
-        starts = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
-        pack.start_at(np.column_stack(starts), chosen[models])
+        rough = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
+        pack.start_at(np.column_stack(rough), chosen[models])
+        pack.solve(tolerance)
+        pack.start_at(pack.coefficients, chosen[models])  # clears the rounding error so far
         converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
         fits = []
         for lane, m in enumerate(models):
