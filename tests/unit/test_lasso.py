@@ -85,6 +85,18 @@ def test_separable(column):
     assert assert_model_optimal(X, y).score(X, y) > 0.99
 
 
+def test_an_indicator_that_nearly_everyone_has():
+    rows = np.arange(1200)
+    assert_model_optimal((rows >= 3)[:, None] * 1.0, (rows >= 3) & (rows % 2 == 0))
+
+
+def test_a_polynomial():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(30, 80, 20_000)
+    y = rng.random(len(age)) < expit(((age - 55) / 15) ** 2 - 2)
+    assert_model_optimal(age[:, None] ** [1, 2, 3], y)
+
+
 def test_outliers():
     rng = np.random.default_rng(0)
     X = rng.standard_cauchy((2000, 10))

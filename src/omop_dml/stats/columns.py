@@ -73,7 +73,7 @@ def _moments(columns: Columns, weight: np.ndarray, group: np.ndarray, out: np.nd
 
 @dataclass(frozen=True)
 class Design:
-    """Indicators as they are; any other column as `(x - centre) / scale`, to resemble one."""
+    """Each column as `(x - centre) / scale`: a mostly-zero indicator, or on the scale of one."""
 
     n_rows: int
     columns: Columns
@@ -88,18 +88,20 @@ class Design:
         counts, value_counts = np.diff(matrix.indptr), np.zeros(n_columns, int)
         centre, scale = np.zeros(n_columns), np.ones(n_columns)
         rows, values, copied = [], [np.empty(0, np.float32)], 0
-        for j in valued_columns(matrix):
+        for j in np.union1d(valued_columns(matrix), np.flatnonzero(2 * counts > n_rows)):
             start, stop = matrix.indptr[j : j + 2]
-            x = matrix.data[start:stop].astype(float)
-            if 2 * len(x) > n_rows:  # centring fills in the column, so only where it is half full
-                x = np.bincount(matrix.indices[start:stop], x, n_rows)
+            own_rows, x = matrix.indices[start:stop], matrix.data[start:stop].astype(float)
+            if (x == 1).all():  # the rows without it are fewer, and lose less to rounding
+                centre[j], scale[j] = 1, -1
+                own_rows, x = np.flatnonzero(np.bincount(own_rows, minlength=n_rows) == 0), x[:0]
+            elif 2 * len(x) > n_rows:  # centring fills in the column, so only where it is half full
+                own_rows, x = np.arange(n_rows), np.bincount(own_rows, x, n_rows)
                 centre[j], scale[j] = (x.mean(), 2 * x.std()) if np.ptp(x) else (x[0], 1)
-                rows += [matrix.indices[copied:start], np.arange(n_rows)]
-                copied = stop
             else:
                 scale[j] = np.sqrt(np.mean(x**2))
-            counts[j] = value_counts[j] = len(x)
+            rows += [matrix.indices[copied:start], own_rows]
             values.append(((x - centre[j]) / scale[j]).astype(np.float32))
+            counts[j], value_counts[j], copied = len(own_rows), len(x), stop
         columns = Columns(
             np.r_[0, np.cumsum(counts, dtype=np.int64)],
             np.concatenate([*rows, matrix.indices[copied:]], dtype=np.uint32, casting="unsafe"),

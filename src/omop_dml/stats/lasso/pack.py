@@ -5,6 +5,7 @@ from scipy.special import entr, logit
 
 from omop_dml.stats.columns import Design
 from omop_dml.stats.lasso import kernels
+from omop_dml.stats.lasso.collinear import joint_step
 from omop_dml.stats.lasso.lanes import LaneTable
 from omop_dml.stats.lasso.problem import Problem
 
@@ -13,7 +14,8 @@ BARRED = 1e15  # the penalty of a column that is constant in a lane's rows
 ROUNDING = 2e-6  # a relative rise of the objective that float32 cannot tell from none
 MAX_HALVINGS = 20
 MAX_SWEEPS = 1000
-ANDERSON_STEPS = 5
+SWEEPS_PER_JOINT_STEP = 8
+MAX_JOINT_COLUMNS = 64
 
 
 class State:
@@ -122,26 +124,29 @@ class Pack:
 
     def _descend(self, chosen: np.ndarray, tolerance: float) -> int:
         """Step until no lane gains more than `tolerance`, as a share of its null loss."""
-        sweeps, recent = 1, []
+        sweeps = 1
         while self._newton_step(chosen) > tolerance and sweeps < MAX_SWEEPS:
-            recent.append(self._state.coefficients.values.copy())
-            if len(recent) > ANDERSON_STEPS:
-                self._leap(np.array(recent, float))
-                recent = []
             chosen = np.flatnonzero(self.active())
             sweeps += 1
+            if sweeps % SWEEPS_PER_JOINT_STEP == 0:
+                self._joint_step(chosen)
         return sweeps
 
-    def _leap(self, recent: np.ndarray) -> None:
-        """Anderson acceleration: jump to where the slow zigzag of collinear columns is heading."""
-        steps = np.diff(recent, axis=0).transpose(2, 0, 1)  # [lane, step, column]
-        products = steps @ steps.transpose(0, 2, 1)
-        jitter = 1e-10 * np.trace(products, axis1=1, axis2=2) + 1e-30
-        mix = np.linalg.inv(products + jitter[:, None, None] * np.eye(ANDERSON_STEPS)).sum(axis=2)
-        objective = self._objective()
+    def _joint_step(self, chosen: np.ndarray) -> None:
+        if len(chosen) > MAX_JOINT_COLUMNS:  # then only measurements, such as age and its square
+            dense = np.diff(self.design.columns.starts)[chosen] == self.design.n_rows
+            chosen = chosen[dense][:MAX_JOINT_COLUMNS]
+        steps = joint_step(
+            self.design,
+            chosen,
+            self.coefficients,
+            self._penalty.values * self._strength.values,
+            self._weights.values,
+            self._residual.values,
+        )
+        objective, moved = self._objective(), self.coefficients + steps
         self._state, self._before_step = self._before_step, self._state
-        leap = np.einsum("ls,scl->cl", mix / mix.sum(axis=1, keepdims=True), recent[1:])
-        self._set_coefficients(leap * (recent[-1] != 0))
+        self._set_coefficients(moved[:, self._padded])
         self._back_off_until(objective)
 
     def _newton_step(self, chosen: np.ndarray) -> float:
