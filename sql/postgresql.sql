@@ -31,7 +31,7 @@ FROM
   (SELECT concept_relationship_1.concept_id_1 AS concept_id_1, concept_relationship_1.concept_id_2 AS concept_id_2
    FROM concept_relationship AS concept_relationship_1
    WHERE concept_relationship_1.relationship_id = 'Maps to'
-     AND coalesce(concept_relationship_1.invalid_reason, '') = '') AS anon_1
+     AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
 JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
 WHERE (anon_1.concept_id_1 IN (81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
                                2000900001, 2000900002))
@@ -56,7 +56,7 @@ WITH first_exposure AS
                (SELECT concept_ancestor_1.descendant_concept_id
                 FROM concept_ancestor AS concept_ancestor_1
                 WHERE (concept_ancestor_1.ancestor_concept_id IN (1305058)))
-             AND coalesce(concept_2.invalid_reason, '') = '')
+             AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U')))
         AND drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2
    GROUP BY anon_2.person_id
    UNION ALL SELECT anon_3.person_id AS person_id, 1 AS exposure, min(anon_3.start_date) AS index_date
@@ -74,7 +74,7 @@ WITH first_exposure AS
                (SELECT concept_ancestor_2.descendant_concept_id
                 FROM concept_ancestor AS concept_ancestor_2
                 WHERE (concept_ancestor_2.ancestor_concept_id IN (964339)))
-             AND coalesce(concept_4.invalid_reason, '') = '')
+             AND (coalesce(concept_4.invalid_reason, '') NOT IN ('D', 'U')))
         AND drug_exposure_2.drug_exposure_start_date IS NOT NULL) AS anon_3
    GROUP BY anon_3.person_id
    UNION ALL SELECT anon_4.person_id AS person_id, 2 AS exposure, min(anon_4.start_date) AS index_date
@@ -92,7 +92,7 @@ WITH first_exposure AS
                (SELECT concept_ancestor_3.descendant_concept_id
                 FROM concept_ancestor AS concept_ancestor_3
                 WHERE (concept_ancestor_3.ancestor_concept_id IN (1101898)))
-             AND coalesce(concept_6.invalid_reason, '') = '')
+             AND (coalesce(concept_6.invalid_reason, '') NOT IN ('D', 'U')))
         AND drug_exposure_3.drug_exposure_start_date IS NOT NULL) AS anon_4
    GROUP BY anon_4.person_id
    UNION ALL SELECT anon_5.person_id AS person_id, 3 AS exposure, min(anon_5.start_date) AS index_date
@@ -110,7 +110,7 @@ WITH first_exposure AS
                (SELECT concept_ancestor_4.descendant_concept_id
                 FROM concept_ancestor AS concept_ancestor_4
                 WHERE (concept_ancestor_4.ancestor_concept_id IN (1777087)))
-             AND coalesce(concept_8.invalid_reason, '') = '')
+             AND (coalesce(concept_8.invalid_reason, '') NOT IN ('D', 'U')))
         AND drug_exposure_4.drug_exposure_start_date IS NOT NULL) AS anon_5
    GROUP BY anon_5.person_id),
      period AS
@@ -162,7 +162,7 @@ WITH first_exposure AS
                (SELECT concept_ancestor_5.descendant_concept_id
                 FROM concept_ancestor AS concept_ancestor_5
                 WHERE (concept_ancestor_5.ancestor_concept_id IN (81931, 40319772)))
-             AND coalesce(concept_10.invalid_reason, '') = '')
+             AND (coalesce(concept_10.invalid_reason, '') NOT IN ('D', 'U')))
         AND condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_11
    GROUP BY anon_11.person_id)
 SELECT first_exposure.person_id, first_exposure.exposure, first_exposure.index_date, anon_1.year_of_birth,
@@ -195,7 +195,7 @@ WHERE concept_2.concept_id IN
     (SELECT concept_ancestor_1.descendant_concept_id
      FROM concept_ancestor AS concept_ancestor_1
      WHERE (concept_ancestor_1.ancestor_concept_id IN (192671)))
-  AND coalesce(concept_2.invalid_reason, '') = '';
+  AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U'));
 
 -- The concepts of the outcome null_outcome_1.
 SELECT concept_1.concept_id
@@ -208,7 +208,7 @@ WHERE concept_2.concept_id IN
     (SELECT concept_ancestor_1.descendant_concept_id
      FROM concept_ancestor AS concept_ancestor_1
      WHERE (concept_ancestor_1.ancestor_concept_id IN (2000900001)))
-  AND coalesce(concept_2.invalid_reason, '') = '';
+  AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U'));
 
 -- The concepts of the outcome null_outcome_2.
 SELECT concept_1.concept_id
@@ -221,7 +221,7 @@ WHERE concept_2.concept_id IN
     (SELECT concept_ancestor_1.descendant_concept_id
      FROM concept_ancestor AS concept_ancestor_1
      WHERE (concept_ancestor_1.ancestor_concept_id IN (2000900002)))
-  AND coalesce(concept_2.invalid_reason, '') = '';
+  AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U'));
 
 -- The first record of each outcome in the Condition domain.
 SELECT client_cohort.row_id, client_outcomes.outcome,

@@ -94,7 +94,9 @@ def trial(n=600, seed=0, drugs=(ALPHA, BETA), also=lambda drug, rng: ()):
     for person in range(n):
         smoker = rng.random() < 0.4
         drug = drugs[0] if rng.random() < 0.25 + 0.3 * smoker else rng.choice(drugs[1:])
-        records = [(drug, 0), *also(drug, rng)] + [(SMOKER, -50)] * smoker
+        records = [(ALPHA_TABLET if drug == ALPHA else drug, 0), *also(drug, rng)] + [
+            (SMOKER, -50)
+        ] * smoker
         records += [(c, -9) for c in (COUGH, BLOOD_TEST, SPLINT) if rng.random() < 0.3]
         for outcome in BLEED, RASH:
             if rng.random() < 0.1 + 0.3 * smoker:

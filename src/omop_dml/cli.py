@@ -22,8 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(notes)
     try:
         arguments.command(arguments)
-    except OmopDmlError as error:
-        print(f"omop-dml: {error}", file=sys.stderr)
+    except BrokenPipeError:  # as when piped into head
+        return 1
+    except (OmopDmlError, OSError) as error:
+        print(f"omop-dml: {without_passwords(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("omop-dml: interrupted.", file=sys.stderr)
@@ -36,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _demo(arguments: Arguments) -> None:
-    with _progress_bars() as progress:
+    with _progress_bars(always=True) as progress:
         from omop_dml.demo import run_demo
         from omop_dml.report.terminal import estimate_tables
 
@@ -113,7 +115,7 @@ def _synth(arguments: Arguments) -> None:
     print(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
 
 
-def _connect(arguments: Arguments) -> Any:
+def _connect(arguments: Arguments) -> "od.Cdm":
     return od.connect(arguments.db, arguments.cdm_schema, arguments.vocabulary_schema)
 
 
@@ -126,13 +128,13 @@ def _show(tables: Iterable[Any]) -> None:
 
 
 @contextmanager
-def _progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+def _progress_bars(always: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     console, tasks = Console(stderr=True), {}
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bars:
+    with Progress(*columns, console=console, disable=not (always or console.is_terminal)) as bars:
 
         def update(stage: str, done: int, total: int) -> None:
             if stage not in tasks:
@@ -158,15 +160,9 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {without_passwords(message)}. See {self.prog} --help.\n")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *ignored: Any) -> None:
-        print(f"omop-dml {od.__version__}")
-        parser.exit()
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="omop-dml", description="Comparative studies on OMOP CDM databases.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=f"omop-dml {od.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(function: Callable[[Arguments], None], purpose: str) -> argparse.ArgumentParser:

@@ -58,6 +58,16 @@ def test_exclusion_comes_before_the_roll_up(database):
     assert events == [set(), {14301, 14409, 10409}]
 
 
+def test_anything_on_record_can_be_excluded(database):
+    """An id that the vocabulary lacks, a withdrawn concept, and one that must be mapped first."""
+    cdm = database(s.People().add(1, (777, 0), (212, 0), (s.GASTRIC_BLEED, 0), (s.COUGH, 0)))
+    settings = od.CovariateSettings(exclude=[777, 212, 29])
+    found = od.build_covariates(cdm, cohort((1, 0)), settings).covariates
+    assert set(found.concept_id[found.analysis_id > 100]) == {s.COUGH}
+    notes = od.check_study(cdm, s.study(covariates=settings)).notes
+    assert "covariates.exclude: 777 is not in this vocabulary. Check the id." in notes
+
+
 @pytest.mark.parametrize(
     "rows",
     [
@@ -76,7 +86,7 @@ def test_nothing_forbidden_reaches_a_fit(database, monkeypatch):
     """Adding records that must be kept out leaves the fitted matrix exactly as it was."""
 
     def people(with_forbidden):
-        built = s.trial(200)
+        built = s.trial(200, also=lambda drug, rng: [(drug, 0)])
         for person in range(1000, 1100):
             drug, extra = (s.ALPHA, [(s.ALPHA_VITAMIN_TABLET, -3)]) if person % 2 else (s.BETA, [])
             extra += [(s.HIP_SURGERY, 1), (s.GASTRIC_BLEED, 0)] * (person % 3 == 0)

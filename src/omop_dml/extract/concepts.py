@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from omop_dml.backends.base import Cdm
+from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import ConceptError
 from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
@@ -20,6 +21,8 @@ Concept = Any  # a row of CONCEPT, as a named tuple
 class Request(NamedTuple):
     concept_set: ConceptSet
     domains: tuple[Domain, ...] = DOMAINS  # what it may hold, unless it names its own
+    # A list to keep out of the covariates may name whatever is in the records, fit or not.
+    lenient: bool = False
 
 
 class Listed(NamedTuple):
@@ -105,7 +108,7 @@ def _is_usable(concept: Concept) -> bool:
 class _Check:
     def __init__(self, known: _Vocabulary, place: str, request: Request) -> None:
         self.known, self.place, self.wanted = known, place, request.concept_set
-        self.allowed = self.wanted.domain or request.domains
+        self.allowed, self.lenient = self.wanted.domain or request.domains, request.lenient
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.listed: list[Listed] = []
@@ -126,7 +129,9 @@ class _Check:
         found = {entry.domain_id for entry in self.listed if not entry.excluded}
         domains = tuple(d for d in DOMAINS if d in (self.wanted.domain or found))
         ids = sorted(cdm.fetch(vocabulary.members(cdm.layout, self.items)).iloc[:, 0].tolist())
-        if not ids and not self.wanted.items:
+        if self.lenient:
+            domains = tuple(d for d in DOMAINS if EVENT_TABLES[d].name in cdm.layout)
+        elif not ids and not self.wanted.items:
             raise ConceptError(f"{self.place}: exclude leaves nothing in the set. Exclude less.")
         roots = tuple(item.concept for item in self.items if not item.excluded)
         return Resolved(domains, tuple(ids), roots, tuple(self.listed), tuple(self.notes))
@@ -138,7 +143,7 @@ class _Check:
         concept = self.known.by_id.get(number)
         coded = [c for c in self.known.by_code[str(number)] if c.concept_id != number]
         snomed = [c for c in coded if c.vocabulary_id == "SNOMED"]
-        if concept and snomed and not excluded:
+        if concept and snomed and not (excluded or self.lenient):
             self._fail(
                 f"{number} is both the concept id of {concept.concept_name} ({concept.domain_id}) "
                 f"and the SNOMED code of {snomed[0].concept_name}. Write {_as_code(concept)} for "
@@ -154,6 +159,9 @@ class _Check:
                 f"{meant.concept_name}. Use the concept id {standard.concept_id}, or write "
                 f"{_as_code(meant)}."
             )
+        elif self.lenient:
+            self.notes.append(f"{self.place}: {number} is not in this vocabulary. Check the id.")
+            self.items.append(ConceptItem(concept=number))
         elif looks_like_snomed(number):
             self._fail(
                 f"{number} is not a concept id in this vocabulary. It looks like a SNOMED code, "
@@ -177,13 +185,13 @@ class _Check:
 
     def _add(self, given: str, concept: Concept, excluded: bool) -> None:
         standards = [concept] if _is_usable(concept) else self.known.maps_to[concept.concept_id]
-        if not standards:
+        if not standards and not self.lenient:
             self._fail(
                 f"{_named(concept)} is not a standard concept and maps to none, so no record "
                 "holds it. Use a standard concept from athena.ohdsi.org."
             )
         for standard in standards:
-            if standard.domain_id not in self.allowed and not excluded:
+            if standard.domain_id not in self.allowed and not (excluded or self.lenient):
                 self._fail(self._wrong_domain(given, standard))
             if given != str(standard.concept_id):
                 source = (

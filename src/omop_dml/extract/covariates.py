@@ -167,7 +167,7 @@ def _read_domain(cdm: Cdm, cohort: CohortRows, domain: Domain) -> _DomainHistory
 def exclusion_request(settings: CovariateSettings) -> dict[str, Request]:
     if not settings.exclude:
         return {}
-    return {"covariates.exclude": Request(ConceptSet(concepts=settings.exclude))}
+    return {"covariates.exclude": Request(ConceptSet(concepts=settings.exclude), lenient=True)}
 
 
 def build_covariates(

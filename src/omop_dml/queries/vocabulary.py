@@ -126,4 +126,5 @@ def _maps_to(layout: Layout) -> sa.Subquery:
 
 
 def _is_valid(table: sa.FromClause) -> Expression:
-    return sa.func.coalesce(table.c.invalid_reason, "") == ""
+    """Not deleted or upgraded. Exports spell "valid" as NULL, as an empty string and as NA."""
+    return sa.func.coalesce(table.c.invalid_reason, "").not_in(["D", "U"])

@@ -1,18 +1,23 @@
 """Weights that let the persons whose outcome is known stand in for those who left."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from omop_dml.errors import DataError
 from omop_dml.stats.effect import NotEstimable, Status
 
 MIN_CHANCE_OF_STAYING = 0.05
 
 
-def censoring_weights(day: np.ndarray, censored: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+def censoring_weights(day: ArrayLike, censored: ArrayLike, treatment: ArrayLike) -> np.ndarray:
     """One over the Kaplan-Meier chance, within the arm, of staying observed until `day`.
 
     `day` is each person's last day of follow-up: that of the event, of death, of the horizon or,
     where `censored`, of leaving. The censored get weight zero.
     """
+    day, censored, treatment = np.asarray(day), np.asarray(censored, bool), np.asarray(treatment)
+    if not (day.shape == censored.shape == treatment.shape and np.isfinite(day + treatment).all()):
+        raise DataError("day, censored and treatment each need a value for every person.")
     weight = np.zeros(len(day))
     for arm in np.unique(treatment):
         rows = np.flatnonzero(treatment == arm)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from omop_dml.errors import DataError
+
 Z_95 = 1.959963984540054
 
 
@@ -25,8 +27,8 @@ class Status(StrEnum):
     NO_SOLUTION = "no_solution"
 
 
-class NotEstimable(Exception):
-    """The data hold no answer. Callers turn this into an effect with a status."""
+class NotEstimable(DataError):
+    """The data hold no answer. Estimators turn this into an effect with a status."""
 
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)

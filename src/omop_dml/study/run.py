@@ -1,10 +1,10 @@
 """The main job."""
 
 from collections.abc import Callable, Iterable
-from importlib.metadata import version
 
 import pandas as pd
 
+from omop_dml import __version__
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.concepts import with_descendants
 from omop_dml.extract.covariates import Block, History
@@ -52,7 +52,7 @@ def run_study(
         selection.attrition(),
         selection.concepts(),
         tuple(selection.notes),
-        version("omop-dml"),
+        __version__,
         None if pd.isna(vocabulary_version) else vocabulary_version,
     )
 

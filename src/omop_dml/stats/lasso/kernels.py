@@ -1,8 +1,8 @@
 """The compiled loops of the solver. Every lane of a vector belongs to a different fit.
 
 Each Newton step replaces the logistic loss by a weighted least-squares problem, whose state is
-each person's `working` residual and `weights`. A held-out person has weight zero but is still updated, which
-gives validation losses and out-of-fold predictions without another pass over the matrix.
+each person's `working` residual and `weights`. A held-out person has weight zero but is still
+updated, which gives validation losses and out-of-fold predictions without reading X again.
 
 Columns are centred against the intercept without touching the data: the intercept's pending
 change, `shift`, stands for a constant taken off every working residual.

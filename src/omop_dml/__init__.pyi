@@ -1,0 +1,34 @@
+from .backends.address import connect as connect
+from .backends.address import write_cdm as write_cdm
+from .backends.base import Cdm as Cdm
+from .definitions import load_cohort as load_cohort
+from .definitions import load_study as load_study
+from .errors import ConceptError as ConceptError
+from .errors import DatabaseError as DatabaseError
+from .errors import DataError as DataError
+from .errors import DefinitionError as DefinitionError
+from .errors import OmopDmlError as OmopDmlError
+from .errors import OutputError as OutputError
+from .extract.cohort import build_cohort as build_cohort
+from .extract.covariates import Covariates as Covariates
+from .extract.covariates import build_covariates as build_covariates
+from .report.files import load_results as load_results
+from .report.files import save_results as save_results
+from .spec.cohort import CohortDefinition as CohortDefinition
+from .spec.concepts import ConceptSet as ConceptSet
+from .spec.covariates import CovariateSettings as CovariateSettings
+from .spec.study import FollowUp as FollowUp
+from .spec.study import Population as Population
+from .spec.study import Study as Study
+from .stats.censoring import censoring_weights as censoring_weights
+from .stats.effect import Effect as Effect
+from .stats.estimators import AIPW as AIPW
+from .stats.estimators import IPTW as IPTW
+from .stats.estimators import OffsetDML as OffsetDML
+from .stats.lasso.classifier import LogisticLassoCV as LogisticLassoCV
+from .study.check import check_study as check_study
+from .study.results import Results as Results
+from .study.run import run_study as run_study
+from .synth.hospital import make_hospital as make_hospital
+
+__version__: str

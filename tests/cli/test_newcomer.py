@@ -1,0 +1,76 @@
+"""What a new user does: install, run the demo, and follow the docs."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import ROOT
+
+import omop_dml as od
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_examples_in_the_docs(cli):
+    """`sh` blocks are run, and `yaml` blocks are saved under the name that precedes them."""
+    namespace, n_run = {}, 0
+    for page in "tutorial", "study-file", "cohorts", "python":
+        text = (ROOT / f"docs/{page}.md").read_text()
+        for block in re.finditer(r"```(sh|yaml|python)\n(.*?)```", text, re.DOTALL):
+            language, code = block.groups()
+            n_run += 1
+            if language == "python":
+                exec(code, namespace)
+            elif language == "yaml":
+                name = ["example.yaml", *re.findall(r"`(\w+\.yaml)`", text[: block.start()])][-1]
+                Path(name).write_text(code)
+            else:
+                for line in code.splitlines():
+                    exit_code, _, error = cli(*shlex.split(line.partition(" > ")[0])[1:])
+                    assert exit_code == 0, error
+    assert n_run >= 14
+    assert od.load_study("example.yaml").targets == ["sulfasalazine"]
+    assert (od.load_results("results").estimates.status == "ok").all()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_ci_runs_the_readmes_test_command():
+    [command] = [line for line in PAGES[0].read_text().splitlines() if line.endswith("pytest")]
+    assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+def test_the_demo_runs_from_a_wheel(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("*.whl")
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+        line = [sys.executable, *arguments]
+        return subprocess.run(line, cwd=tmp_path, env=environment, text=True, capture_output=True)
+
+    assert str(tmp_path) in python("-c", "import omop_dml; print(omop_dml.__file__)").stdout
+    for _ in range(2):  # the second run replaces the first one's files
+        demo = python("-m", "omop_dml", "demo", "--out", "demo", "--persons", "4000")
+        assert demo.returncode == 0, demo.stderr
+    assert "invented" in demo.stdout
+    assert re.search(r"offset_dml +conditional +\d\.\d\d \(.*\) +1\.22", demo.stdout)
+    assert "Estimates" in demo.stderr
+    truth = pd.read_csv(tmp_path / "demo/truth.csv")
+    assert len(od.load_results(tmp_path / "demo").estimates.merge(truth)) == 90
