@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,8 @@ INVENTED = "These data are invented. They say nothing about the real drugs."
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     notes = _Notes()
     logger = logging.getLogger("omop_dml")
     logger.addHandler(notes)

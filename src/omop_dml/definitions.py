@@ -66,7 +66,7 @@ class _Document:
             ) from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None
-            remedy = "Indent with spaces, close brackets, and quote text that holds a colon."
+            remedy = "Use plain spaces (no tabs), close brackets, and quote text with a colon."
             raise self._error(f"not valid YAML: {error.problem}. {remedy}", line) from None
         if not isinstance(self.content, dict):
             raise self._error("it holds no keys. Start with a line such as 'name: My study'.")

@@ -146,6 +146,7 @@ def test_files(trial, tmp_path, form):
         ("death.csv", "person_id,death_date\n9.0072E+15,2020-01-01\n", "whole number in full"),
         ("death.csv", "person_id,died\n1,2020-01-01\n", "DEATH lacks the column death_date"),
         ("death.csv", "1,2020-01-01\n", "column names"),
+        ("death.csv", "person_id,death_date\n1\n2,2020-01-01,3\n", "not a plain table"),
         ("person.csv", "person_id\n", "PERSON is empty"),
         ("measurement_2.csv", "person_id\n", "further or partial file for MEASUREMENT"),
         ("person.parquet", "", "further or partial file for PERSON"),

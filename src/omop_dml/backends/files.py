@@ -30,7 +30,13 @@ def create_views(connection: duckdb.DuckDBPyConnection, source: Path, scratch: P
         if path.suffix.lower() == ".parquet":
             relation = connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
         else:
-            relation = _read_csv(connection, table, path)
+            try:
+                relation = _read_csv(connection, table, path)
+            except duckdb.InvalidInputException:
+                raise DatabaseError(
+                    f"{path.name} is not a plain table. Save it as UTF-8, with the column names on "
+                    "line 1, as many fields on every line, and one kind of line ending."
+                ) from None
         relation.create_view(table)
 
 
@@ -96,7 +102,7 @@ def _typed(text: str, column: str, file: str) -> str:
             pattern, wanted = r"-?\d+(\.0*)?|\d(\.\d)?e\+\d\d", "a whole number in full"
             converted = f"CAST({value} AS BIGINT)"
         case _:
-            return text
+            return f"trim({text})"
     problem = f"'{file}: {column} holds ' || {text} || ', where it needs {wanted}'"
     return (
         f"CASE WHEN NOT regexp_full_match({value}, '{pattern}') THEN error({problem}) "
