@@ -60,7 +60,8 @@ def make_hospital(persons: int = 20_000, seed: int = 0) -> Hospital:
             f"persons must be from 1 to {MAX_PERSONS:,} and seed 0 or more; "
             f"got {persons} and {seed}."
         )
-    rng, vocabulary = np.random.default_rng(seed), make_vocabulary()
+    # Spawned, so that no seed repeats the fixed streams of the vocabulary and the models.
+    [rng], vocabulary = np.random.default_rng(seed).spawn(1), make_vocabulary()
     patients = make_patients(vocabulary, persons, rng)
     lives = _Lives(vocabulary, patients, rng)
     source = pd.DataFrame({"cdm_source_name": ["Synthetic hospital: every record is invented"]})
