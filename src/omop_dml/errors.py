@@ -2,7 +2,7 @@
 
 import re
 
-_URL_PASSWORD = re.compile(r"(:/+[^:/\s]*:).*@")
+_URL_PASSWORD = re.compile(r"(:)(?!//|\s).*@")
 _KEYWORD_PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
 
 

@@ -162,6 +162,7 @@ def test_passwords_stay_out_of_everything(cli, postgres):
         (["--db", postgres.url("reader:sesame").replace("postgresql", "mysql")], "mysql://"),
         (["--db", postgres.url("reader:sesame").replace("//", "/")], "does not exist"),
         (["--db", "user=reader password='open sesame'"], "does not exist"),
+        (["--db", "reader:open-sesame@host/omop"], "does not exist"),
         ([postgres.reader], "unrecognized arguments"),
     ]:
         result = cli("check", study, *arguments)

@@ -40,7 +40,7 @@ def test_offset_dml(fitted):
         return t - m * expit(r + theta) / (m * expit(r + theta) + (1 - m) * expit(r))
 
     theta = brentq(lambda theta: (c * d(theta)) @ (y - expit(r + theta * t)), -3, 3)
-    w = c * expit(r + theta * t) * (1 - expit(r + theta * t))
+    w = expit(r + theta * t) * (1 - expit(r + theta * t))
     A = np.column_stack([np.ones(len(y)), X[:, :-1], X[:, -1] / (2 * X[:, -1].std())])
     ridge = 4 * np.diag(np.arange(A.shape[1]) > 0)
     z = c * (d(theta) - A @ np.linalg.solve(A.T * w @ A + ridge, A.T @ (w * d(theta))))

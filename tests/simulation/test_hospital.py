@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import support as s
+from sklearn.linear_model import LogisticRegression
 
 import omop_dml as od
 from omop_dml.demo import beside_truth
@@ -49,19 +51,36 @@ def test_intervals_cover_the_planted_effects(tmp_path):
     assert (coverage["crude"] < 0.8).all(), coverage
 
 
-def test_offset_dml_is_unbiased_under_dropout():
-    errors, naive, standard_errors = [], [], []
-    for seed in range(60):
-        X, t, y = s.claims(4000, 60, seed, theta=0.5)
+def test_dropout_in_one_arm_does_not_move_offset_dml():
+    """Many columns matter here: with few, the ridge step cannot leak the outcome into z."""
+    shifts, naive_shifts, errors = [], [], []
+    for seed in range(80):
+        X, t, y = s.claims(3000, 600, seed, theta=0.5)
         rng = np.random.default_rng(seed + 1000)
         day = np.where(y == 1, rng.integers(1, 366, len(y)), 365)
-        leaves = rng.geometric(np.where(t == 1, 0.002, 0.0002))
+        leaves = rng.geometric(np.where(t == 1, 0.003, 0.0002))
         censored = leaves < day
         weight = od.censoring_weights(np.minimum(day, leaves), censored, t)
-        effect = od.OffsetDML().fit(X, t, y * ~censored, weight).effect_
-        errors.append(effect.estimate - 0.5)
-        standard_errors.append(effect.se)
-        naive.append(od.OffsetDML().fit(X, t, y * ~censored).effect_.estimate - 0.5)
-    assert abs(np.mean(errors)) < 3 * np.std(errors) / np.sqrt(60)
-    assert np.mean(standard_errors) == pytest.approx(np.std(errors), rel=0.25)
-    assert np.mean(naive) < -0.3
+        weighted, naive = (
+            od.OffsetDML().fit(X, t, y * ~censored, w).effect_ for w in (weight, None)
+        )
+        stayers = leaves >= 365  # a random subsample, with about the same information
+        subsample = od.OffsetDML().fit(X[stayers], t[stayers], y[stayers]).effect_
+        shifts.append(weighted.estimate - subsample.estimate)
+        naive_shifts.append(naive.estimate - subsample.estimate)
+        errors.append((weighted.estimate - 0.5) / weighted.se)
+    assert abs(np.mean(shifts)) < 0.05
+    assert np.std(errors) == pytest.approx(1, abs=0.25)
+    assert np.mean(naive_shifts) < -0.3
+
+
+@pytest.mark.parametrize("estimator", [od.OffsetDML, od.AIPW])
+def test_an_overfitting_outcome_learner_does_little_harm(estimator):
+    fits = []
+    for seed in range(25):
+        X, t, y = s.claims(2000, 1000, seed)
+        X = X @ sp.diags_array(np.r_[np.ones(1000), 0.02])  # or the learner would not converge
+        learners = None, LogisticRegression(max_iter=500)
+        fits.append([estimator(outcome_learner=given).fit(X, t, y).effect_ for given in learners])
+    assert abs(np.mean([other.estimate - lasso.estimate for lasso, other in fits])) < 0.1
+    assert np.mean([other.se / lasso.se for lasso, other in fits]) > 0.9

@@ -70,7 +70,16 @@ def test_all_problems_are_reported_together(cdm):
     with pytest.raises(od.ConceptError) as error:
         od.check_study(cdm, s.study(exposures=exposures, negative_controls=[999]))
     places = [line.partition(":")[0] for line in str(error.value).splitlines()]
-    assert places == ["exposures.alpha", "exposures.beta", "outcomes.negative_control_999"]
+    assert places == ["exposures.alpha", "exposures.beta", "negative_controls.999"]
+
+
+def test_codes_are_offered_only_where_they_can_be_written(cdm):
+    excluding = {"y": {"concepts": s.DISORDER, "exclude": 156370009}}
+    for settings in {"outcomes": excluding}, {"negative_controls": 156370009}:
+        with pytest.raises(od.ConceptError, match=r"Use the concept id 21\.$"):
+            od.check_study(cdm, s.study(**settings))
+    notes = od.check_study(cdm, s.study(negative_controls=33339001)).notes
+    assert "SNOMED code of Cough. It was taken for the concept id." in notes[0]
 
 
 def test_an_exposure_inside_another(cdm):

@@ -1,6 +1,10 @@
 """The engines against each other, and what is particular to each."""
 
+import os
+import subprocess
+import sys
 import zipfile
+from contextlib import nullcontext
 
 import duckdb
 import pandas as pd
@@ -106,6 +110,57 @@ def test_even_an_owner_only_reads(postgres, trial):
         assert cdm._rows("SHOW transaction_read_only", None) == [("on",)]
 
 
+def retyped(engine, request, tmp_path, people, change):
+    """Opens the people's database after an ALTER TABLE."""
+    if engine == "postgres":
+        server = request.getfixturevalue("postgres")
+        schema = server.load(people.tables)
+        server.execute(f"ALTER TABLE {schema}.{change}")
+        return od.connect(server.reader, schema)
+    od.write_cdm(tmp_path / "cdm.duckdb", people.tables)
+    with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
+        connection.execute(f"ALTER TABLE {change}")
+    return od.connect(tmp_path / "cdm.duckdb")
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "last_day"),
+    [
+        ("death_date", "2015-06-25 14:00:00", 10),
+        ("death_date", " 20150625", 10),
+        ("death_date", "NA", 365),
+        ("death_date", "25-06-15", None),
+        ("person_id", "1.23e+08", 10),
+        ("person_id", "123000000.0", 10),
+        ("person_id", "1.23E+08", None),
+    ],
+)
+def test_dates_and_ids_stored_as_text(engine, request, tmp_path, column, text, last_day):
+    people = s.People().add(123_000_000, (s.ALPHA, 0), died=[10])
+    change = f"death ALTER {column} TYPE text USING '{text}'"
+    refusal = pytest.raises(od.DatabaseError, match=f"DEATH.{column} needs .* but holds")
+    with (
+        nullcontext() if last_day else refusal,
+        retyped(engine, request, tmp_path, people, change) as cdm,
+    ):
+        [end] = Selection(cdm, s.study()).cohorts()["alpha"].cohort_end_date
+        assert s.day_of(end) == last_day
+
+
+def test_this_machines_time_zone_moves_no_record(tmp_path):
+    for name, rows in s.People().add(1, (s.ALPHA, 0), (s.BLEED, 1)).tables.items():
+        if "condition_start_date" in rows:
+            rows["condition_start_date"] = rows.condition_start_date.dt.tz_localize("UTC")
+        if len(rows):
+            duckdb.from_df(rows).write_parquet(str(tmp_path / f"{name}.parquet"))
+    (tmp_path / "study.json").write_text(s.study().model_dump_json())
+    command = [sys.executable, "-m", "omop_dml", "run", "study.json", "--db", ".", "--out", "out"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"TZ": "America/New_York"}, check=True)
+    results = od.load_results(tmp_path / "out")
+    assert results.estimates.target_outcomes[0] == 1
+    assert "given their day in UTC" in "".join(results.notes)
+
+
 @pytest.mark.parametrize("form", ["parquet", "csv", "semicolons", "athena", "gzip", "zip"])
 def test_files(trial, tmp_path, form):
     folder = tmp_path / "site [2]" / "year=2020"
@@ -141,16 +196,22 @@ def test_files(trial, tmp_path, form):
         (
             "death.csv",
             "person_id,death_date\n1,01/02/03\n",
-            "death_date holds 01/02/03.*2020-12-31",
+            "like 2020-12-31, but holds 01/02/03",
         ),
         ("death.csv", "person_id,death_date\n9.0072E+15,2020-01-01\n", "whole number in full"),
         ("death.csv", "person_id,died\n1,2020-01-01\n", "DEATH lacks the column death_date"),
         ("death.csv", "1,2020-01-01\n", "column names"),
         ("death.csv", "person_id,death_date\n1\n2,2020-01-01,3\n", "not a plain table"),
+        (
+            "death.csv",
+            "person_id,death_date\n" + "1,\n" * 50_000 + "2,,x\n",
+            "50002 of .*death.csv",
+        ),
         ("person.csv", "person_id\n", "PERSON is empty"),
         ("measurement_2.csv", "person_id\n", "further or partial file for MEASUREMENT"),
         ("person.parquet", "", "further or partial file for PERSON"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
     for table, rows in trial[0].items():

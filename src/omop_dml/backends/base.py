@@ -1,5 +1,6 @@
 """What an engine must provide, and the open database that the rest of the package sees."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
@@ -30,6 +31,7 @@ class Cdm(ABC):
     """An OMOP database, open for reading. `connect` makes one."""
 
     layout: Layout
+    time_zone = "UTC"  # in which a time with a zone is given its day
     # Cohort rows to send at once where a table is indexed by person; None sends them all.
     batch_rows: int | None = None
 
@@ -98,7 +100,9 @@ def dtypes(query: Query) -> dict[str, str]:
 
 def first_line(error: Exception) -> str:
     """Drivers go on to quote the statement, or the row, that failed."""
-    return str(error).strip().partition("\n")[0].rstrip(".")
+    line = str(error).strip().partition("\n")[0].rstrip(".")
+    file = re.search(r"^ *file = (.+)", str(error), re.MULTILINE)
+    return f"{line} of {file[1]}" if file else line
 
 
 def _named_schema(name: str, schemas: Collection[str]) -> str:

@@ -48,6 +48,7 @@ class DuckDBCdm(Cdm):
         try:
             with _explained(f"read {path}", "Mend or export that table again."):
                 self._connection.execute("SET enable_progress_bar = false")
+                self._connection.execute("SET SESSION TimeZone = 'UTC'")  # not this machine's
                 if files:
                     self._connection.execute("SET temp_directory = ?", [self._scratch.name])
                     create_views(self._connection, path, Path(self._scratch.name))
@@ -70,7 +71,7 @@ class DuckDBCdm(Cdm):
     def _run(self, query: Query, collect: Callable[[Any], Any]) -> Any:
         compiled: Any = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
         values = compiled.params
-        with _explained("run a query", "Check that the tables have the CDM's column types."):
+        with _explained("run a query", "Mend that value, line or column."):
             for name, table in compiled.client_tables.items():
                 self._connection.register(name, pd.DataFrame(table.arrays))
             parameters = [values[name] for name in compiled.positiontup]

@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from omop_dml.cdm.tables import TABLES, column_type
+from omop_dml.cdm.tables import TABLES
 from omop_dml.errors import DatabaseError
 
 _FILE_NAME = re.compile(
@@ -83,28 +83,7 @@ def _read_csv(
         name, sep=separator, quotechar=quote, escapechar=quote, comment="", skiprows=0, **options
     )
     columns = {c.strip().lower(): '"' + c.replace('"', '""') + '"' for c in relation.columns}
-    typed = [f"{_typed(columns[c], c, path.name)} AS {c}" for c in TABLES[table] if c in columns]
-    if not typed:
+    known = [f"trim({columns[c]}) AS {c}" for c in TABLES[table] if c in columns]
+    if not known:
         raise DatabaseError(f"{path.name} does not start with the CDM's column names. Add them.")
-    return relation.project(", ".join(typed))
-
-
-def _typed(text: str, column: str, file: str) -> str:
-    """Left to itself, DuckDB would read 01/02/03 as a day in year 1, and round 1.2E+18."""
-    value = f"nullif(nullif(nullif(trim({text}), ''), 'NA'), 'NULL')"  # R writes NA; SQL tools NULL
-    match str(column_type(column)):
-        case "DATE":
-            pattern, wanted = r"\d{4}[-/]?\d\d[-/]?\d\d([ T].*)?", "a date like 2020-12-31"
-            digits = f"left(replace(replace({value}, '-', ''), '/', ''), 8)"
-            converted = f"CAST(strptime({digits}, '%Y%m%d') AS DATE)"
-        case "BIGINT":
-            # R writes 100000 as 1e+05, which is exact.
-            pattern, wanted = r"-?\d+(\.0*)?|\d(\.\d)?e\+\d\d", "a whole number in full"
-            converted = f"CAST({value} AS BIGINT)"
-        case _:
-            return f"trim({text})"
-    problem = f"'{file}: {column} holds ' || {text} || ', where it needs {wanted}'"
-    return (
-        f"CASE WHEN NOT regexp_full_match({value}, '{pattern}') THEN error({problem}) "
-        f"ELSE {converted} END"
-    )
+    return relation.project(", ".join(known))

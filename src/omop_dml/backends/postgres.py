@@ -74,7 +74,8 @@ class PostgresCdm(Cdm):
                 CatalogRow(schema, quoted(schema), *column)
                 for schema, *column in self._rows(_CATALOG, [list(TABLES)])
             ]
-            [(default_schema,)] = self._rows("SELECT current_schema()", [])
+            settings = "SELECT current_schema(), current_setting('TimeZone')"
+            [(default_schema, self.time_zone)] = self._rows(settings, None)
             self.find_tables(catalog, default_schema, cdm_schema, vocabulary_schema)
         except BaseException:
             self.close()
@@ -100,7 +101,7 @@ class PostgresCdm(Cdm):
         return self._rows(compiled.string, compiled.params)
 
     def _rows(self, statement: Any, parameters: Any) -> list[Any]:
-        remedy = "Check this user's SELECT rights and the tables' column types."
+        remedy = "Check this user's SELECT rights, or mend that value or column."
         # One transaction each: a snapshot held through the fitting would hold back vacuum.
         with _explained("run a query", remedy), self._connection.transaction():
             # Compiling these plans takes longer than it saves.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from omop_dml.cdm.constructs import Expression
 from omop_dml.cdm.tables import TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
 
@@ -24,6 +25,8 @@ _AS_GOOD_AS: dict[type, set[str]] = {
     sa.Date: {"date"},
     sa.Text: {"text", "varchar", "character varying"},
 }
+_DATE = r"^(\d{4})[-/]?(\d\d)[-/]?(\d\d)([ T].*)?$"
+_ID = r"^(-?\d+(\.0*)?|\d(\.\d{1,3})?e\+\d\d)$"  # R writes 100000 as 1e+05, which is exact
 
 
 class StoredColumn(NamedTuple):
@@ -53,6 +56,15 @@ class Layout:
             tables[name] = StoredTable(schema, name, stored)
         return cls(tables)
 
+    @property
+    def dates_with_zones(self) -> list[str]:
+        return [
+            f"{table.upper()}.{name}"
+            for table, stored in self.tables.items()
+            for name, column in stored.columns.items()
+            if name.endswith("_date") and "with time zone" in column.type.lower()
+        ]
+
     def __contains__(self, table: str) -> bool:
         return table in self.tables
 
@@ -78,19 +90,39 @@ class Layout:
             *(sa.column(found[c].name, column_type(c)) for c in found),
             schema=stored.schema and sa.quoted_name(stored.schema, quote=False),
         )
-        standard = [_standardised(source, c, found.get(c)) for c in columns]
+        standard = [_standardised(source, name, c, found.get(c)) for c in columns]
         if all(isinstance(column, sa.ColumnClause) for column in standard):
             return source.alias()
         return sa.select(*standard).select_from(source).subquery()
 
 
 def _standardised(
-    source: sa.TableClause, name: str, stored: StoredColumn | None
+    source: sa.TableClause, table: str, name: str, stored: StoredColumn | None
 ) -> sa.ColumnElement[Any]:
     wanted = column_type(name)
     if stored is None:
         return sa.cast(sa.null(), wanted).label(name)
     column = source.c[stored.name]
     if stored.type.lower() not in _AS_GOOD_AS.get(type(wanted), ()):
-        return sa.cast(column, wanted).label(name)
+        is_text = stored.type.lower() in _AS_GOOD_AS[sa.Text]
+        value = _checked_text(column, f"{table.upper()}.{name}", wanted) if is_text else column
+        return sa.cast(value, wanted).label(name)
     return column if stored.name == name else column.label(name)
+
+
+def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[Any]) -> Expression:
+    """Left to themselves, the engines would take 01/02/03 for some day, and round 1.2E+18.
+
+    Other text is turned into a message, which then fails the cast and reaches the user.
+    """
+    value: Expression = sa.func.trim(column, type_=sa.Text)
+    for blank in "", "NA", "NULL":  # as R and SQL tools write it
+        value = sa.func.nullif(value, blank, type_=sa.Text)
+    is_date = isinstance(wanted, sa.Date)
+    pattern, form = (
+        (_DATE, "a date like 2020-12-31") if is_date else (_ID, "a whole number in full")
+    )
+    clean = sa.func.regexp_replace(value, _DATE, r"\1-\2-\3") if is_date else value
+    problem = f"{place} needs {form}, but holds " + value
+    checked = sa.case((value.regexp_match(pattern), clean), else_=problem)
+    return checked if is_date else sa.cast(checked, sa.Numeric(38, 0))

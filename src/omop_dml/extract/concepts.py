@@ -21,6 +21,7 @@ Concept = Any  # a row of CONCEPT, as a named tuple
 class Request(NamedTuple):
     concept_set: ConceptSet
     domains: tuple[Domain, ...] = DOMAINS  # what it may hold, unless it names its own
+    bare_ids: bool = False  # the user's file has only ids here, and no place for `codes`
     # A list to keep out of the covariates may name whatever is in the records, fit or not.
     lenient: bool = False
 
@@ -109,6 +110,7 @@ class _Check:
     def __init__(self, known: _Vocabulary, place: str, request: Request) -> None:
         self.known, self.place, self.wanted = known, place, request.concept_set
         self.allowed, self.lenient = self.wanted.domain or request.domains, request.lenient
+        self.bare_ids = request.bare_ids
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.listed: list[Listed] = []
@@ -143,21 +145,27 @@ class _Check:
         concept = self.known.by_id.get(number)
         coded = [c for c in self.known.by_code[str(number)] if c.concept_id != number]
         snomed = [c for c in coded if c.vocabulary_id == "SNOMED"]
-        if concept and snomed and not (excluded or self.lenient):
-            self._fail(
+        takes_codes = not (excluded or self.bare_ids)
+        if concept and snomed:
+            doubt = (
                 f"{number} is both the concept id of {concept.concept_name} ({concept.domain_id}) "
-                f"and the SNOMED code of {snomed[0].concept_name}. Write {_as_code(concept)} for "
-                f"the first, or {_as_code(snomed[0])} for the second."
+                f"and the SNOMED code of {snomed[0].concept_name}."
             )
-        elif concept:
+            if takes_codes:
+                first, second = _as_code(concept), _as_code(snomed[0])
+                return self._fail(
+                    f"{doubt} Write {first} for the first, or {second} for the second."
+                )
+            self.notes.append(f"{self.place}: {doubt} It was taken for the concept id.")
+        if concept:
             self._add(str(number), concept, excluded)
         elif coded:
             meant = (snomed or coded)[0]
             standard = (self.known.maps_to[meant.concept_id] or [meant])[0]
             self._fail(
                 f"{number} is not a concept id but the {meant.vocabulary_id} code of "
-                f"{meant.concept_name}. Use the concept id {standard.concept_id}, or write "
-                f"{_as_code(meant)}."
+                f"{meant.concept_name}. Use the concept id {standard.concept_id}"
+                + (f", or write {_as_code(meant)}." if takes_codes else ".")
             )
         elif self.lenient:
             self.notes.append(f"{self.place}: {number} is not in this vocabulary. Check the id.")
@@ -217,11 +225,9 @@ class _Check:
         if given != str(concept.concept_id):
             subject = f"{given} stands for {subject}, which"
         remedy = "Check the id"
-        if concept.domain_id in DOMAINS:
+        if concept.domain_id in DOMAINS and not self.bare_ids:
             remedy += f", or add domain: {concept.domain_id} to the set if you do mean it"
         if given.isdigit() and looks_like_snomed(int(given)):
-            remedy += (
-                f'. It also looks like a SNOMED code: for that, write codes: ["SNOMED:{given}"]'
-            )
+            remedy += ". It also looks like a SNOMED code, which is not a concept id"
         wanted = " or ".join(self.allowed)
         return f"{subject} is in the {concept.domain_id} domain, not {wanted}. {remedy}."

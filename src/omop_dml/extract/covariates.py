@@ -167,7 +167,8 @@ def _read_domain(cdm: Cdm, cohort: CohortRows, domain: Domain) -> _DomainHistory
 def exclusion_request(settings: CovariateSettings) -> dict[str, Request]:
     if not settings.exclude:
         return {}
-    return {"covariates.exclude": Request(ConceptSet(concepts=settings.exclude), lenient=True)}
+    excluded = ConceptSet(concepts=settings.exclude)
+    return {"covariates.exclude": Request(excluded, bare_ids=True, lenient=True)}
 
 
 def build_covariates(

@@ -13,6 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from omop_dml.errors import DataError
 
 SMALLEST_PROBABILITY = 1e-4  # trees predict 0 and 1, whose log odds are infinite
+EVENTS_PER_COEFFICIENT = 10
 
 
 @dataclass(frozen=True)
@@ -34,25 +35,28 @@ class Learner:
         weight: np.ndarray,
         fold: np.ndarray,
         treatment: np.ndarray | None = None,
-    ) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """Log odds from a model without each fold and, if it is linear, from one on all rows.
+    ) -> list[np.ndarray]:
+        """Every row's log odds from a model without each fold.
 
         With `treatment` as a further covariate, each model predicts for both arms.
         """
         observed = self._with_column(treatment)
-        arms = [] if treatment is None else [self._with_column(np.full(len(y), a)) for a in (0, 1)]
+        models = (self._fit(observed, y, weight * (fold != k)) for k in range(fold.max() + 1))
+        if treatment is None:
+            return [_log_odds(model, observed) for model in models]
+        arms = [self._with_column(np.full(len(y), arm)) for arm in (0, 1)]
+        return [np.array([_log_odds(model, arm) for arm in arms]) for model in models]
 
-        def log_odds(model: Any) -> np.ndarray:
-            risks = [model.predict_proba(covariates)[:, 1] for covariates in arms or [observed]]
-            bounded = np.clip(risks, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)
-            return logit(bounded if arms else bounded[0])
-
-        by_fold = []
-        for k in range(fold.max() + 1):
-            model = self._fit(observed, y, weight * (fold != k))
-            by_fold.append(log_odds(model))
-        linear = hasattr(_last_step(model), "coef_")
-        return by_fold, log_odds(self._fit(observed, y, weight)) if linear else None
+    def in_sample(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
+        """Log odds from a model on all rows, if it is a classical regression with few terms."""
+        most_terms = min(weight @ y, weight @ (1 - y)) / EVENTS_PER_COEFFICIENT
+        if self.covariates.shape[1] > most_terms:
+            return None
+        model = self._fit(self.covariates, y, weight)
+        coefficients = getattr(_last_step(model), "coef_", None)
+        if coefficients is None or coefficients.size > most_terms:
+            return None
+        return _log_odds(model, self.covariates)
 
     def _with_column(self, values: np.ndarray | None) -> sp.csr_array | np.ndarray:
         if values is None:
@@ -80,6 +84,11 @@ class Learner:
         prefix = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
         weights = {f"{prefix}sample_weight": weight[rows]}
         return model.fit(covariates[rows], y[rows].astype(int), **weights)
+
+
+def _log_odds(model: Any, covariates: Any) -> np.ndarray:
+    risk = model.predict_proba(covariates)[:, 1]
+    return logit(np.clip(risk, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
 
 
 def _last_step(model: Any) -> Any:

@@ -36,13 +36,23 @@ def stabilized_iptw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
 
 def aipw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
     at_risk, risks = sample.at_risk, []
-    for arm, chance in enumerate(_chances(sample, nuisances)):
-        predicted = expit(nuisances[Nuisance.OUTCOME].averaged[arm])
+    by_arm = zip(_chances(sample, nuisances), _predictions(sample, nuisances), strict=True)
+    for arm, (chance, predicted) in enumerate(by_arm):
         weight = sample.weight * (sample.treatment == arm) / chance
         terms = at_risk * predicted + weight * (sample.outcome - predicted)
         risk = terms.sum() / at_risk.sum()
         risks.append(Risk(float(risk), (terms - risk * at_risk) / at_risk.sum()))
     return _contrasts(*risks)
+
+
+def _predictions(sample: Sample, nuisances: Nuisances) -> np.ndarray:
+    """`[arm, row]`: the risk on each arm."""
+    model, t = nuisances[Nuisance.OUTCOME], sample.treatment
+    if model.averaged is not None:
+        return expit(model.averaged)
+    own_arm = np.where(t == 1, model.out_of_fold[1], model.out_of_fold[0])
+    intercept, slope, theta = recalibrate(sample.outcome, sample.weight, own_arm, t)
+    return expit(intercept + slope * model.out_of_fold + theta * np.array([[0], [1]]))
 
 
 def _chances(sample: Sample, nuisances: Nuisances) -> np.ndarray:
@@ -56,7 +66,8 @@ def _chances(sample: Sample, nuisances: Nuisances) -> np.ndarray:
     require_overlap(recalibrated(model.out_of_fold), t, at_risk)
     # The bound follows the arms' sizes, so that a rare treatment is not cut short.
     level, reach = logit(t[at_risk].mean()), MAX_PREFERENCE_LOG_ODDS
-    log_odds = np.clip(recalibrated(model.in_sample), level - reach, level + reach)
+    log_odds = recalibrated(model.out_of_fold if model.in_sample is None else model.in_sample)
+    log_odds = np.clip(log_odds, level - reach, level + reach)
     return expit(np.array([-log_odds, log_odds]))
 
 

@@ -27,13 +27,14 @@ class Nuisance(Enum):
 class CrossFit:
     """A model's log odds. Those of the outcome model are `[arm, row]`, the others `[row]`.
 
-    `averaged` and `in_sample` have seen the row that they predict. That is safe only for a
-    model that is linear in X, so for any other both are the out-of-fold values.
+    `averaged` and `in_sample` have seen the row that they predict, so they are given only by
+    models that cannot overfit it much.
     """
 
+    fold: np.ndarray
     out_of_fold: np.ndarray
-    averaged: np.ndarray
-    in_sample: np.ndarray
+    averaged: np.ndarray | None = None  # the mean of the folds' outcome models
+    in_sample: np.ndarray | None = None  # the treatment model on all rows
 
 
 Nuisances = dict[Nuisance, CrossFit]
@@ -61,20 +62,23 @@ class Comparison:
 
     def fit_treatment(self, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
         if learner := self.settings.treatment_learner:
-            return _combine(fold, *learner.cross_fit(self.treatment, weight, fold))
-        *by_fold, whole = self.lassos(self.design, self.treatment, weight, fold)
-        return _combine(fold, [fit.predictor for fit in by_fold], whole.predictor)
+            by_fold = _levelled(learner.cross_fit(self.treatment, weight, fold))
+            return _held_out(by_fold, fold, in_sample=learner.in_sample(self.treatment, weight))
+        *fits, whole = self.lassos(self.design, self.treatment, weight, fold)
+        by_fold = _levelled([fit.predictor for fit in fits])
+        return _held_out(by_fold, fold, in_sample=whole.predictor)
 
     def fit_outcome(self, outcome: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
         if learner := self.settings.outcome_learner:
-            return _combine(fold, *learner.cross_fit(outcome, weight, fold, self.treatment))
+            by_fold = _levelled(learner.cross_fit(outcome, weight, fold, self.treatment))
+            return _held_out(by_fold, fold)
         design, last = self.design.with_indicator(self.treatment), self.design.n_columns
         change_of_arm = np.array([[0], [1]]) - self.treatment
-        *by_fold, whole = (
-            fit.predictor + fit.coefficients[last] * change_of_arm
-            for fit in self.lassos(design, outcome, weight, fold, unpenalised=(last,))
+        fits = self.lassos(design, outcome, weight, fold, unpenalised=(last,))[:-1]
+        by_fold = _levelled(
+            [fit.predictor + fit.coefficients[last] * change_of_arm for fit in fits]
         )
-        return _combine(fold, by_fold, whole)
+        return _held_out(by_fold, fold, averaged=by_fold.mean(axis=0))
 
     def folds(self, strata: np.ndarray) -> np.ndarray:
         return stratified_folds(strata, self.settings.n_folds, self.settings.seed)
@@ -118,14 +122,15 @@ class Sample:
         return self.comparison.fit_treatment(self.weight * (1 - self.outcome), fold)
 
 
-def _combine(fold: np.ndarray, by_fold: list[np.ndarray], whole: np.ndarray | None) -> CrossFit:
-    """`whole` is the model on all rows, given only for a linear learner."""
-    predictions = np.array(by_fold)
-    # A model that lost an arm's only event to its held-out fold runs off to minus infinity.
-    # Moving all models to the median level undoes that, and otherwise changes next to nothing.
-    levels = predictions.mean(axis=-1, keepdims=True)
-    predictions += np.median(levels, axis=0) - levels
-    out_of_fold = predictions[fold, ..., np.arange(len(fold))].T
-    if whole is None:
-        return CrossFit(out_of_fold, out_of_fold, out_of_fold)
-    return CrossFit(out_of_fold, predictions.mean(axis=0), whole)
+def _levelled(by_fold: list[np.ndarray]) -> np.ndarray:
+    """Move the folds' models to their median level.
+
+    One that lost an arm's only event to its held-out fold has run off to minus infinity. This
+    undoes that, and otherwise changes next to nothing.
+    """
+    levels = np.mean(by_fold, axis=-1, keepdims=True)
+    return by_fold + (np.median(levels, axis=0) - levels)
+
+
+def _held_out(by_fold: np.ndarray, fold: np.ndarray, **more: np.ndarray | None) -> CrossFit:
+    return CrossFit(fold, by_fold[fold, ..., np.arange(len(fold))].T, **more)

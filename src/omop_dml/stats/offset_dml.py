@@ -38,9 +38,16 @@ def offset_dml(sample: Sample, nuisances: Nuisances) -> list[Effect]:
 
     d, risk = residuals(_solve(doubly_robust_score, a[3]))
 
-    # Balance the covariates that the lasso left out, then solve again.
-    z = weight * ridge_residual(sample.comparison.design, weight * risk * (1 - risk), d)
-    offset = outcome_model.averaged[0]
+    # Balance the covariates that the models left out, then solve again. That cancels the error of
+    # one outcome model, so where the folds' models cannot be averaged it is done in each fold.
+    if outcome_model.averaged is None:
+        offset, group = r, outcome_model.fold
+    else:
+        offset, group = outcome_model.averaged[0], np.zeros(len(y), int)
+    # Censoring weights stay out: they are lower for events, and z must not depend on the outcome.
+    z, variance = np.empty(len(y)), sample.at_risk * risk * (1 - risk)
+    for rows in group == np.unique(group)[:, None]:
+        z[rows] = (weight * ridge_residual(sample.comparison.design, variance * rows, d))[rows]
     offset = offset + _intercept(y, weight, offset, t)
     theta = _solve(lambda theta: z @ (y - expit(offset + theta * t)), a[3])
 

@@ -65,7 +65,8 @@ def _read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]]
     )
     domains = selection.study.covariates.domains
     history = History(cdm, selection.users.rows, domains)
-    if empty := [domain for domain in history.empty_domains if domain in domains]:
+    empty = [domain for domain in history.empty_domains if domain in domains]
+    if empty and len(selection.users.rows):
         selection.note(
             f"No covariates came from {', '.join(empty)}: the table is missing, or has no record "
             "for the cohort by its index day."

@@ -34,8 +34,11 @@ def requests(study: Study) -> dict[str, Request]:
     }
     if study.indication:
         found["indication"] = Request(study.indication, CLINICAL_DOMAINS)
-    for name, outcome in study.all_outcomes.items():
+    for name, outcome in study.outcomes.items():
         found[f"outcomes.{name}"] = Request(outcome, CLINICAL_DOMAINS)
+    for control in study.control_outcomes.values():
+        place = f"negative_controls.{control.concepts[0]}"
+        found[place] = Request(control, CLINICAL_DOMAINS, bare_ids=True)
     return found | exclusion_request(study.covariates)
 
 
@@ -58,7 +61,10 @@ class Selection:
         self.study = study
         self.sets = resolve(cdm, requests(study))
         self.exposures = {name: self.sets[f"exposures.{name}"] for name in study.exposures}
-        self.outcomes = {name: self.sets[f"outcomes.{name}"] for name in study.all_outcomes}
+        places = [p for p in self.sets if p.startswith(("outcomes.", "negative_controls."))]
+        self.outcomes = dict(
+            zip(study.all_outcomes, map(self.sets.__getitem__, places), strict=True)
+        )
         _require_distinct(self.exposures)
         self.notes = [note for found in self.sets.values() for note in found.notes]
         if not cdm.has_rows("concept_ancestor"):
@@ -68,6 +74,11 @@ class Selection:
             )
         if not cdm.has_rows("death"):
             self.note("DEATH is empty or missing, so nobody is taken to have died.")
+        if zoned := cdm.layout.dates_with_zones:
+            self.note(
+                f"{', '.join(zoned)}: times with a zone were given their day in {cdm.time_zone}. "
+                "If they were recorded in another zone, store them as dates."
+            )
 
         indication = self.sets["indication"].members if study.indication else None
         exposures = [found.members for found in self.exposures.values()]
