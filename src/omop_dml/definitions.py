@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from omop_dml.errors import DefinitionError
 from omop_dml.spec.base import Spec
-from omop_dml.spec.cohort import CohortDefinition
+from omop_dml.spec.cohort import CohortDefinition, Records
 from omop_dml.spec.study import Study
 
 MAX_BYTES = 5_000_000
@@ -34,10 +34,12 @@ def load_cohort(path: str | os.PathLike[str]) -> CohortDefinition:
 
 
 def load_definition(path: Path) -> Study | CohortDefinition:
-    """Read whichever of the two the file holds."""
+    """Read whichever of the two the file holds. A concept set alone is a cohort's entry."""
     document = _Document(path)
     if document.content.keys() & {"exposures", "reference", "outcomes"}:
         return document.validated(Study)
+    if document.content.keys() & {"concepts", "codes"}:
+        return CohortDefinition(name=path.stem, entry=(document.validated(Records),))
     document.content.setdefault("name", path.stem)
     return document.validated(CohortDefinition)
 

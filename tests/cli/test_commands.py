@@ -181,7 +181,8 @@ def test_check(cli, db):
 @pytest.mark.parametrize("name", ["cohorts.csv", "cohorts.parquet"])
 def test_cohort(cli, db, name):
     Path("smokers.yaml").write_text(f"entry: {{concepts: [{s.SMOKER}]}}\nexit: {{days: 50}}")
-    command = "cohort", write(s.study()), "smokers.yaml", "--db", db, "--out", name
+    Path("coughs.yaml").write_text(f"concepts: [{s.COUGH}]")
+    command = "cohort", write(s.study()), "smokers.yaml", "coughs.yaml", "--db", db, "--out", name
     assert cli(*command)[0] == 0
     assert stat.S_IMODE(Path(name).stat().st_mode) == 0o600
     spans = duckdb.sql(
@@ -192,6 +193,7 @@ def test_cohort(cli, db, name):
         (1, "alpha", "2015-06-15", "2016-06-14"),
         (2, "beta", "2015-06-15", "2016-06-14"),
         (3, "smokers", "2015-04-26", "2015-06-15"),
+        (4, "coughs", "2015-06-06", "2018-03-11"),
     ]
     assert_refused(cli(*command), "--overwrite")
     assert cli(*command, "--overwrite")[0] == 0
