@@ -1,8 +1,8 @@
-"""Estimating every outcome of one comparison."""
+"""Estimating every outcome of every comparison."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
-from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ Row = dict[str, Any]
 class _Prepared:
     """A tidied matrix that is ready to fit, or the reason why it is not."""
 
+    arms: Arms
     n_covariates: int
     comparison: Comparison | NotEstimable
     fitted: Nuisances
@@ -35,22 +36,24 @@ class _Prepared:
 
 def estimate_outcomes(
     selection: Selection,
-    arms: Arms,
     covariates: Block,
     covariates_without: Callable[[Iterable[int]], Block],
     apply: Map,
-) -> Iterator[list[Row]]:
-    """The rows of estimates.csv, outcome by outcome. No outcome's result depends on another's."""
-    study, shared = selection.study, _prepare(selection.study, arms, covariates)
+) -> Iterable[list[Row]]:
+    """The rows of estimates.csv, by comparison and outcome. None depends on another outcome."""
+    study = selection.study
+    shared = apply(lambda arms: _prepare(study, arms, covariates), selection.comparisons())
+    tasks = list(product(shared, selection.outcomes))
 
-    def one(outcome: str, apply: Map = map) -> list[Row]:
-        followed, prepared = selection.followed(arms, outcome), shared
+    def one(task: tuple[_Prepared, str]) -> list[Row]:
+        prepared, outcome = task
+        arms, followed = prepared.arms, selection.followed(prepared.arms, outcome)
         if (followed.event & (followed.day <= 0)).any():
             # Events on the index day are counted, and would be in the lookback too.
             prepared = _prepare(study, arms, covariates_without(selection.outcomes[outcome].ids))
         try:
-            sample = _sample(arms, followed, prepared)
-            effects = estimate(sample, study.methods, prepared.fitted, apply)
+            sample = _sample(prepared, followed)
+            effects = estimate(sample, study.methods, prepared.fitted, within_task)
         except NotEstimable as reason:
             effects = {name: METHODS[name].failed(reason) for name in study.methods}
         common = {
@@ -63,9 +66,9 @@ def estimate_outcomes(
         }
         return [common | {"method": name} | asdict(e) for name in effects for e in effects[name]]
 
-    if len(selection.outcomes) == 1:  # then the threads are better spent on its nuisance models
-        return map(partial(one, apply=apply), selection.outcomes)
-    return iter(apply(one, selection.outcomes))
+    # For a lone task, the threads are better spent on its nuisance models.
+    between_tasks, within_task = (apply, map) if len(tasks) > 1 else (map, apply)
+    return between_tasks(one, tasks)
 
 
 def _prepare(study: Study, arms: Arms, covariates: Block) -> _Prepared:
@@ -75,18 +78,22 @@ def _prepare(study: Study, arms: Arms, covariates: Block) -> _Prepared:
     try:
         require_both_arms(arms.treatment)
     except NotEstimable as reason:
-        return _Prepared(len(keep), reason, {})
+        return _Prepared(arms, len(keep), reason, {})
     if found := find_give_aways(matrix, arms.treatment):
         detail = _explain(found, covariates.covariates.iloc[keep], arms, study.reference)
-        return _Prepared(len(keep), NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, detail), {})
+        return _Prepared(
+            arms, len(keep), NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, detail), {}
+        )
     comparison = Comparison(matrix, arms.treatment, FitSettings(study.seed))
     if any(Nuisance.PROPENSITY in METHODS[name].needs for name in study.methods):
-        return _Prepared(len(keep), comparison, {Nuisance.PROPENSITY: comparison.fit_propensity()})
-    return _Prepared(len(keep), comparison, {})
+        return _Prepared(
+            arms, len(keep), comparison, {Nuisance.PROPENSITY: comparison.fit_propensity()}
+        )
+    return _Prepared(arms, len(keep), comparison, {})
 
 
-def _sample(arms: Arms, followed: Followed, prepared: _Prepared) -> Sample:
-    at_risk, treatment = followed.at_risk, arms.treatment
+def _sample(prepared: _Prepared, followed: Followed) -> Sample:
+    at_risk, treatment = followed.at_risk, prepared.arms.treatment
     require_both_arms(treatment[at_risk])
     if isinstance(prepared.comparison, NotEstimable):
         raise prepared.comparison

@@ -34,12 +34,12 @@ def run_study(
         report("Covariates", 1, 1)
 
         rows: list[Row] = []
-        done, total = 0, len(study.targets) * len(selection.outcomes)
-        report("Estimates", done, total)
-        for arms in selection.comparisons():
-            for found in estimate_outcomes(selection, arms, covariates, covariates_without, apply):
-                rows, done = rows + found, done + 1
-                report("Estimates", done, total)
+        total = len(study.targets) * len(selection.outcomes)
+        report("Estimates", 0, total)
+        finished = estimate_outcomes(selection, covariates, covariates_without, apply)
+        for done, found in enumerate(finished, 1):
+            rows += found
+            report("Estimates", done, total)
 
     if study.follow_up.horizon_days is None:
         selection.note(
