@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logit
 from statsmodels.duration.survfunc import CumIncidenceRight
 from support import claims
 
@@ -85,3 +85,16 @@ def test_censoring_weights_give_the_aalen_johansen_risk(seed):
         expected = CumIncidenceRight(day[rows], cause[rows]).cinc[0][-1]
         assert np.average(cause[rows] == 1, weights=weight[rows]) == pytest.approx(expected)
         assert weight[rows].mean() == pytest.approx(1)
+
+
+def test_aipw(fitted):
+    _, sample, nuisances = fitted
+    t, y, c = sample.treatment, sample.outcome, sample.weight
+    e = logistic(t, [nuisances[Nuisance.PROPENSITY].in_sample], None).fittedvalues
+    mu0, mu1 = expit(nuisances[Nuisance.OUTCOME].averaged)
+    w1, w0 = c * t / e, c * (1 - t) / (1 - e)
+    treated, untreated = mu1 + w1 / w1.mean() * (y - mu1), mu0 + w0 / w0.mean() * (y - mu0)
+    ratio, difference, _ = estimate(sample, ["aipw"], nuisances)["aipw"]
+    assert ratio.estimate == pytest.approx(logit(treated.mean()) - logit(untreated.mean()), 1e-3)
+    assert difference.estimate == pytest.approx(np.mean(treated - untreated), 1e-3)
+    assert difference.se == pytest.approx(np.std(treated - untreated) / np.sqrt(len(y)), 0.02)

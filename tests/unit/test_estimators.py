@@ -82,6 +82,14 @@ def test_one_event_in_an_arm_gives_a_wide_interval(estimator, arm):
     assert effect.status == "no_solution" or (effect.se > 0.5 and (effect.estimate > 0) != arm)
 
 
+def test_a_lasso_that_fits_noise_does_not_narrow_aipw():
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        X, t, y = rng.random((50, 300)) < 0.3, np.arange(50) < 25, np.arange(50) % 5 < 2
+        effect = od.AIPW().fit(X, t, y).effect_
+        assert effect.se > 0.7 * np.sqrt(2 / 10 + 2 / 15), seed  # that of the two-by-two table
+
+
 @every_estimator
 def test_the_outcomes_of_the_censored_play_no_part(estimator):
     weight = (np.arange(len(Y)) % 4 > 0) * 1.0

@@ -35,24 +35,23 @@ def stabilized_iptw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
 
 
 def aipw(sample: Sample, nuisances: Nuisances) -> list[Effect]:
-    at_risk, risks = sample.at_risk, []
-    by_arm = zip(_chances(sample, nuisances), _predictions(sample, nuisances), strict=True)
-    for arm, (chance, predicted) in enumerate(by_arm):
-        weight = sample.weight * (sample.treatment == arm) / chance
-        terms = at_risk * predicted + weight * (sample.outcome - predicted)
-        risk = terms.sum() / at_risk.sum()
-        risks.append(Risk(float(risk), (terms - risk * at_risk) / at_risk.sum()))
-    return _contrasts(*risks)
+    model, t, y = nuisances[Nuisance.OUTCOME], sample.treatment, sample.outcome
+    at_risk, arms = sample.at_risk, np.array([[0], [1]])
+    weights = sample.weight * (t == arms) / _chances(sample, nuisances)
+    # Each arm stands for everyone. A score that has fitted noise would let it stand for fewer.
+    weights *= at_risk.sum() / weights.sum(axis=1, keepdims=True)
 
+    def terms(log_odds: np.ndarray) -> np.ndarray:
+        """`[arm, row]`, each arm's summing to its risk."""
+        return (at_risk * expit(log_odds) + weights * (y - expit(log_odds))) / at_risk.sum()
 
-def _predictions(sample: Sample, nuisances: Nuisances) -> np.ndarray:
-    """`[arm, row]`: the risk on each arm."""
-    model, t = nuisances[Nuisance.OUTCOME], sample.treatment
-    if model.averaged is not None:
-        return expit(model.averaged)
     own_arm = np.where(t == 1, model.out_of_fold[1], model.out_of_fold[0])
-    intercept, slope, theta = recalibrate(sample.outcome, sample.weight, own_arm, t)
-    return expit(intercept + slope * model.out_of_fold + theta * np.array([[0], [1]]))
+    intercept, slope, theta = recalibrate(y, sample.weight, own_arm, t)
+    held_out = terms(intercept + slope * model.out_of_fold + theta * arms)
+    risks = (held_out if model.averaged is None else terms(model.averaged)).sum(axis=1)
+    # The error is always out of fold, since a model's own residuals are too small.
+    influence = held_out - np.outer(held_out.sum(axis=1), at_risk) / at_risk.sum()
+    return _contrasts(*map(Risk, risks.tolist(), influence))
 
 
 def _chances(sample: Sample, nuisances: Nuisances) -> np.ndarray:
