@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from omop_dml.queries.vocabulary import Query
 
 
 class CatalogRow(NamedTuple):
-    """One readable column of a table that has a CDM table's name."""
+    """One column of a table in the database."""
 
     schema: str
     quoted_schema: str
@@ -98,11 +99,16 @@ def dtypes(query: Query) -> dict[str, str]:
     }
 
 
-def first_line(error: Exception) -> str:
-    """Drivers go on to quote the statement, or the row, that failed."""
-    line = str(error).strip().partition("\n")[0].rstrip(".")
-    file = re.search(r"^ *file = (.+)", str(error), re.MULTILINE)
-    return f"{line} of {file[1]}" if file else line
+@contextmanager
+def explained(engine: str, failure: type[Exception], action: str, remedy: str) -> Iterator[None]:
+    """A driver's error as ours. Only its first line: the rest quotes the statement, or the row."""
+    try:
+        yield
+    except failure as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        if file := re.search(r"^ *file = (.+)", str(error), re.MULTILINE):
+            cause += f" of {file[1]}"
+        raise DatabaseError(f"{engine} could not {action}: {cause}. {remedy}") from None
 
 
 def _named_schema(name: str, schemas: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """DuckDB: a database file, or views on a folder of files."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 
-from omop_dml.backends.base import CatalogRow, Cdm, dtypes, first_line
+from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
 from omop_dml.backends.ddl import create_table
 from omop_dml.backends.files import create_views
 from omop_dml.cdm.dialects import dialect
@@ -23,14 +23,7 @@ _CATALOG = """
     SELECT table_catalog, table_schema, table_name, column_name, data_type
     FROM information_schema.columns WHERE table_catalog = current_database()
 """
-
-
-@contextmanager
-def _explained(action: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        raise DatabaseError(f"DuckDB could not {action}: {first_line(error)}. {remedy}") from None
+_explained = partial(explained, "DuckDB", duckdb.Error)
 
 
 def _open(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
@@ -41,7 +34,7 @@ def _open(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
 
 class DuckDBCdm(Cdm):
     def __init__(self, path: Path, cdm_schema: str | None, vocabulary_schema: str | None) -> None:
-        # Readable by this user alone: it takes unzipped tables, and what DuckDB spills to disk.
+        # Readable by this user alone: for unzipped tables, and what queries on files spill.
         self._scratch = TemporaryDirectory(prefix="omop-dml-")
         files = path.is_dir() or path.suffix.lower() == ".zip"
         self._connection = duckdb.connect() if files else _open(path, read_only=True)

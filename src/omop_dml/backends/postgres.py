@@ -1,8 +1,7 @@
 """Postgres, through psycopg. Every statement of a study runs in a read-only transaction."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import reduce
+from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import Identifier
 
-from omop_dml.backends.base import CatalogRow, Cdm, dtypes, first_line
+from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
 from omop_dml.backends.ddl import create_table
 from omop_dml.cdm.dialects import dialect
 from omop_dml.cdm.tables import EVENT_TABLES, TABLES
@@ -33,14 +32,7 @@ _CATALOG = """
 _ROWS_PER_PACKET = 2000
 _INDEXED_COLUMNS = {"person_id", "concept_id", "ancestor_concept_id", "descendant_concept_id"}
 _INDEXED_COLUMNS |= {table.concept for table in EVENT_TABLES.values()}
-
-
-@contextmanager
-def _explained(action: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        raise DatabaseError(f"Postgres could not {action}: {first_line(error)}. {remedy}") from None
+_explained = partial(explained, "Postgres", psycopg.Error)
 
 
 def _open(url: str) -> psycopg.Connection[Any]:

@@ -15,7 +15,7 @@ from omop_dml.errors import DataError
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Request, resolve, with_descendants
 from omop_dml.queries import study, vocabulary
-from omop_dml.spec.concepts import DOMAINS, ConceptSet, Domain
+from omop_dml.spec.concepts import ConceptSet, Domain
 from omop_dml.spec.covariates import CovariateSettings
 
 GENDER, AGE, AGE_GROUP, INDEX_YEAR = 1, 2, 3, 6
@@ -78,10 +78,8 @@ class History:
         self._names = _GENDERS | dict(named.to_numpy(object).tolist())
         self._demographics = self._read_demographics(persons, cohort.index_date)
 
-    @property
-    def empty_domains(self) -> list[Domain]:
-        """Those whose table has rows for nobody in the cohort, or is missing."""
-        return [d for d in DOMAINS if d not in self._domains or not self._domains[d].recorded.nnz]
+    def has_records(self, domain: Domain) -> bool:
+        return domain in self._domains and self._domains[domain].recorded.nnz > 0
 
     def covariates(self, without: Iterable[int]) -> Block:
         """An excluded concept is no covariate and no group, and its records reach no group."""

@@ -77,19 +77,17 @@ def _prepare(study: Study, arms: Arms, covariates: Block) -> _Prepared:
     matrix = matrix[:, keep]
     try:
         require_both_arms(arms.treatment)
+        if found := find_give_aways(matrix, arms.treatment):
+            detail = _explain(found, covariates.covariates.iloc[keep], arms, study.reference)
+            raise NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, detail)
     except NotEstimable as reason:
-        return _Prepared(arms, len(keep), reason, {})
-    if found := find_give_aways(matrix, arms.treatment):
-        detail = _explain(found, covariates.covariates.iloc[keep], arms, study.reference)
-        return _Prepared(
-            arms, len(keep), NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, detail), {}
-        )
+        # Without its traceback, which would keep the matrix alive.
+        return _Prepared(arms, len(keep), reason.with_traceback(None), {})
     comparison = Comparison(matrix, arms.treatment, FitSettings(study.seed))
+    fitted: Nuisances = {}
     if any(Nuisance.PROPENSITY in METHODS[name].needs for name in study.methods):
-        return _Prepared(
-            arms, len(keep), comparison, {Nuisance.PROPENSITY: comparison.fit_propensity()}
-        )
-    return _Prepared(arms, len(keep), comparison, {})
+        fitted[Nuisance.PROPENSITY] = comparison.fit_propensity()
+    return _Prepared(arms, len(keep), comparison, fitted)
 
 
 def _sample(prepared: _Prepared, followed: Followed) -> Sample:

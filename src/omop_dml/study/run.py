@@ -9,6 +9,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract.concepts import with_descendants
 from omop_dml.extract.covariates import Block, History
 from omop_dml.queries import vocabulary
+from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import threads
 from omop_dml.study.comparison import Row, estimate_outcomes
@@ -65,7 +66,7 @@ def _read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]]
     )
     domains = selection.study.covariates.domains
     history = History(cdm, selection.users.rows, domains)
-    empty = [domain for domain in history.empty_domains if domain in domains]
+    empty = [domain for domain in DOMAINS if domain in domains and not history.has_records(domain)]
     if empty and len(selection.users.rows):
         selection.note(
             f"No covariates came from {', '.join(empty)}: the table is missing, or has no record "
