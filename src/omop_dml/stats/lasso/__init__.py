@@ -1,1 +1,1 @@
-"""L1 logistic regression, many cross-validation fits per vector instruction."""
+"""L1 regression with a logistic, squared or Poisson-type loss, many cross-validation fits per vector instruction."""

@@ -1,6 +1,6 @@
 """The compiled loops of the solver. Every lane of a vector belongs to a different fit.
 
-Each Newton step replaces the logistic loss by a weighted least-squares problem, whose state is
+Each Newton step replaces the loss by a weighted least-squares problem, whose state is
 each person's `working` residual and `weights`. A held-out person has weight zero but is still
 updated, which gives validation losses and out-of-fold predictions without reading X again.
 
@@ -30,6 +30,8 @@ Vector = Any
 BLOCK = 1024  # float32 sums are restarted this often, or long ones would drift
 MAX_WORKING_RESIDUAL = 16.0  # bounds the pull of a badly predicted person
 MAX_STEP = 2.0
+MAX_LOG_RATE = 20.0  # beyond it, a Poisson-type fit has run away
+LOGISTIC, SQUARED, POISSON = range(3)
 # Rows of the `totals` table.
 RESIDUAL, WEIGHT, SHIFT, GAIN = range(4)
 TOTALS = 4
@@ -37,7 +39,7 @@ TOTALS = 4
 
 @inlined
 def _exp_of_negative(x: Vector) -> Vector:
-    """exp(-x) for x >= 0, to float32 precision."""
+    """exp(-x), to float32 precision."""
     x = minimum(x, 30.0)
     twos = nearest_integer(x * -1.4426950408889634)
     r = twos * -0.6931471805599453 - x
@@ -55,7 +57,6 @@ def _log_one_plus(x: Vector) -> Vector:
 
 @inlined
 def _logistic(y: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
-    """The loss, its downward slope and its curvature. Nothing else knows the loss."""
     sign = np.float32(2) * y - np.float32(1)
     margin = predictor * sign
     tail = _exp_of_negative(absolute(margin))
@@ -64,9 +65,23 @@ def _logistic(y: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
     return _log_one_plus(tail) - minimum(margin, 0.0), miss * sign, tail * likelier * likelier
 
 
+@inlined
+def _loss(kind: int, y: Any, exposure: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
+    """The loss, its downward slope and its curvature. No other kernel knows the loss."""
+    if kind == LOGISTIC:
+        return _logistic(y, predictor)
+    if kind == SQUARED:
+        error = y - predictor
+        return error * error * 0.5, error, predictor * 0.0 + 1.0
+    expected = _exp_of_negative(0.0 - minimum(predictor, MAX_LOG_RATE)) * exposure
+    return expected - predictor * y, y - expected, expected + 1e-20
+
+
 @kernel
 def linearise(
+    kind: int,
     y: np.ndarray,
+    exposure: np.ndarray,
     weight: np.ndarray,
     cell: np.ndarray,
     training: Table,
@@ -88,7 +103,7 @@ def linearise(
             losses[block * n_cells + k] = zero
         residual_sum = weight_sum = zero
         for i in range(block * BLOCK, min((block + 1) * BLOCK, len(y))):
-            loss, slope, curvature = _logistic(y[i], predictor[i])
+            loss, slope, curvature = _loss(kind, y[i], exposure[i], predictor[i])
             curvature = maximum(curvature, absolute(slope) * (1 / MAX_WORKING_RESIDUAL))
             counted = training[cell[i]] * weight[i]
             working[i] = slope / curvature

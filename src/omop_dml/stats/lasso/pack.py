@@ -1,12 +1,12 @@
 """Up to 16 lasso fits of one response, on different rows, advanced in lock step."""
 
 import numpy as np
-from scipy.special import entr, logit
 
 from omop_dml.stats.columns import Design
 from omop_dml.stats.lasso import kernels
 from omop_dml.stats.lasso.collinear import joint_step
 from omop_dml.stats.lasso.lanes import LaneTable
+from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.problem import Problem
 
 NARROW, WIDE = 8, 16
@@ -38,7 +38,9 @@ class Pack:
         fits = fits[self._padded]
 
         self._rows = (
+            int(problem.loss),
             problem.y.astype(np.float32),
+            np.full(n_rows, problem.exposure, np.float32),
             problem.weight.astype(np.float32),
             problem.cell.astype(np.uint32),
         )
@@ -46,9 +48,8 @@ class Pack:
         self._training.values[:] = problem.plan.training[:, fits]
         self._penalty = LaneTable(n_columns, width)
         self._penalty.values[:] = np.where(problem.constant, BARRED, problem.penalties)[:, fits]
-        self._size, risk = problem.sizes[fits], problem.risks[fits]
-        self._null_intercept = logit(risk)
-        self._null_loss = self._size * (entr(risk) + entr(1 - risk)) + 1e-2
+        self._size, self._null_intercept = problem.sizes[fits], problem.null_intercepts[fits]
+        self._null_loss = self._size * problem.null_losses[fits] + 1e-2
 
         self._state, self._before_step = State(self.design, width), State(self.design, width)
         self._before_move = State(self.design, width)
@@ -73,6 +74,11 @@ class Pack:
     def losses(self) -> np.ndarray:
         """`[cell, fit]`: the weighted sum of the loss, for held-out cells too."""
         return self._cell_losses[:, : self.n_fits]
+
+    @property
+    def ran_away(self) -> bool:
+        """Where rows have counts and no exposure, the Poisson-type loss may have no minimum."""
+        return self.problem.loss is Loss.POISSON and self.predictor.max() > kernels.MAX_LOG_RATE
 
     def start_empty(self, tolerance: float) -> float:
         """Fit the unpenalised terms alone. Returns the alpha at which a first column enters."""
@@ -125,7 +131,7 @@ class Pack:
     def _descend(self, chosen: np.ndarray, tolerance: float) -> int:
         """Step until no lane gains more than `tolerance`, as a share of its null loss."""
         sweeps = 1
-        while self._newton_step(chosen) > tolerance and sweeps < MAX_SWEEPS:
+        while self._newton_step(chosen) > tolerance and sweeps < MAX_SWEEPS and not self.ran_away:
             chosen = np.flatnonzero(self.active())
             sweeps += 1
             if sweeps % SWEEPS_PER_JOINT_STEP == 0:
@@ -175,7 +181,7 @@ class Pack:
 
     def _back_off_until(self, objective: np.ndarray) -> None:
         """Halve the last step in the lanes where it left things worse, as outliers can."""
-        ceiling = objective * (1 + ROUNDING) + ROUNDING * self._null_loss
+        ceiling = objective + ROUNDING * (np.abs(objective) + self._null_loss)
         self._linearise()
         for _ in range(MAX_HALVINGS):
             overshot = self._objective() > ceiling

@@ -23,7 +23,7 @@ class LassoFit:
     intercept: float
     alpha: float
     penalty_scale: np.ndarray  # times alpha, the penalty on each coefficient
-    predictor: np.ndarray  # log odds of every row, trained on or not
+    predictor: np.ndarray  # the linear predictor of every row, trained on or not
     alphas: np.ndarray
     deviances: np.ndarray  # cross-validated, at each of `alphas`
     converged: bool
@@ -48,16 +48,17 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
         converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
         fits = []
         for lane, m in enumerate(models):
-            slopes = pack.coefficients[:-1, lane] / design.scale
+            slopes = pack.coefficients[:-1, lane] / design.scale * problem.scale
+            level = float(pack.coefficients[-1, lane]) * problem.scale + problem.centre
             fit = LassoFit(
                 coefficients=slopes,
-                intercept=float(pack.coefficients[-1, lane] - slopes @ design.centre),
-                alpha=float(chosen[m]),
+                intercept=float(level - slopes @ design.centre),
+                alpha=float(chosen[m] * problem.scale),
                 penalty_scale=problem.penalties[:, plan.models[m]] * np.abs(design.scale),
-                predictor=pack.predictor[:, lane].astype(float),
-                alphas=alphas,
-                deviances=deviances[m],
-                converged=converged,
+                predictor=pack.predictor[:, lane].astype(float) * problem.scale + problem.centre,
+                alphas=alphas * problem.scale,
+                deviances=deviances[m] * problem.scale**2,
+                converged=converged and not pack.ran_away,
             )
             fits.append(fit)
         return fits
@@ -91,18 +92,22 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
         n_active = max(pack.active().sum() for pack in packs)
         curve = np.mean(deviances, axis=1)
         rise = 0 if n_active >= FEW_COLUMNS else CLEAR_RISE
-        past_minimum = curve[-1] > curve[:-1].min(initial=np.inf) * (1 + rise)
-        if past_minimum or alphas[-1] < top * DEPTH:
-            return np.array(alphas), np.transpose(deviances), np.array(coefficients)
+        lowest = curve[:-1].min(initial=np.finfo(float).max / 2)
+        if curve[-1] > lowest + rise * abs(lowest) or alphas[-1] < top * DEPTH:
+            break
         alphas.append(min(alphas[-1] * FINE_STEP, max(alphas[-1] * COARSE_STEP, noise_level)))
         list(apply(advance, packs))
+        if any(pack.ran_away for pack in packs):
+            alphas.pop()
+            break
+    return np.array(alphas), np.transpose(deviances), np.array(coefficients)
 
 
 def _noise_level(problem: Problem) -> float:
     """The alpha at which a typical column (sd 0.2) enters with a z-score of NOISE_Z."""
     weight = problem.weight
-    risk = np.average(problem.y, weights=weight)
-    standard_error = np.sqrt(risk * (1 - risk) * (weight @ weight)) / weight.sum()
+    variance = problem.loss.variance(float(np.average(problem.y, weights=weight)))
+    standard_error = np.sqrt(variance * (weight @ weight)) / weight.sum()
     return float(NOISE_Z * standard_error * 0.2 ** (1 - problem.penalty_power))
 
 

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from omop_dml.stats.columns import Design
+from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.near_duplicates import NearDuplicates
 
 
@@ -55,15 +56,24 @@ class Problem:
     plan: Plan
     penalty_power: float
     unpenalised: tuple[int, ...] = ()
+    loss: Loss = Loss.LOGISTIC
+    exposure: np.ndarray | float = 1.0  # of the Poisson-type loss; it may be zero in some rows
 
     def __post_init__(self) -> None:
         self.weight = self.weight / self.weight[self.weight > 0].mean()
         training = self.plan.training
         self.cell_weights = np.bincount(self.cell, self.weight, len(training))
         self.sizes = np.maximum(self.cell_weights @ training, 1e-12)
-        events = np.bincount(self.cell, self.weight * self.y, len(training)) @ training
-        # Kept off 0 and 1, since a small training set can hold one class alone.
-        self.risks = np.clip(events / self.sizes, 1e-9, 1 - 1e-9)
+        self.centre, self.scale = 0.0, 1.0
+        if self.loss is Loss.SQUARED:  # the solver's steps and float32 want a response of size 1
+            self.centre = float(np.average(self.y, weights=self.weight))
+            self.scale = np.average((self.y - self.centre) ** 2, weights=self.weight) ** 0.5 or 1.0
+            self.y = (self.y - self.centre) / self.scale * (self.weight > 0)
+        means = (
+            np.bincount(self.cell, self.weight * values, len(training)) @ training / self.sizes
+            for values in (self.y, self.exposure)
+        )
+        self.null_intercepts, self.null_losses = self.loss.null_model(*means)
 
         moments = self.design.moments(self.weight, self.cell, len(training))
         mean, square = (sums @ (training / self.sizes) for sums in moments)
