@@ -16,7 +16,9 @@ import scipy.io
 from worlds import make_world
 
 import omop_dml as od
-from omop_dml.stats.nuisances import Comparison, FitSettings
+from omop_dml.stats.lasso.losses import Loss
+from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.sample import Comparison
 
 TEST_PERSONS = 60_000
 PEERS = {  # the ratio between lambdas, and the power of sd in the penalty
@@ -28,10 +30,10 @@ PEERS = {  # the ratio between lambdas, and the power of sd in the penalty
 
 def our_models(X, t, y):
     """The folds, and the ten nuisance models as rows of: intercept, covariates, treatment."""
-    comparison = Comparison(X, t, FitSettings())
-    design, fold = comparison.design, comparison.folds(2 * y + t)
-    m = comparison.lassos(design, t, 1 - y, fold)[:5]
-    r = comparison.lassos(design.with_indicator(t), y, np.ones(len(y)), fold, (X.shape[1],))[:5]
+    fitter = Fitter(Comparison(X, t))
+    fold = fitter.folds(2 * y + t)
+    m = fitter.lassos(t, 1 - y, fold, Loss.LOGISTIC)[:5]
+    r = fitter.lassos(y, np.ones(len(y)), fold, Loss.LOGISTIC, with_arm=True)[:5]
     rows = [np.r_[f.intercept, f.coefficients, 0][: X.shape[1] + 2] for f in m + r]
     return fold, np.array(rows)
 

@@ -16,6 +16,10 @@ class World:
     treatment_log_odds: np.ndarray
     outcome_log_odds: np.ndarray  # when untreated
 
+    def at(self, treated, risk):
+        scores = (self.treatment_log_odds, treated), (self.outcome_log_odds, risk)
+        return World(self.X, *(_with_mean(*pair) for pair in scores))
+
     def draw(self, rows, theta, rng):
         treatment = rng.random(len(rows)) < expit(self.treatment_log_odds[rows])
         outcome = rng.random(len(rows)) < expit(self.outcome_log_odds[rows] + theta * treatment)
@@ -26,27 +30,41 @@ class World:
         return logit(treated) - logit(untreated)
 
 
-def make_world(persons, columns, seed, treated=0.38, risk=0.1):
-    """Strong confounding: a third of the outcome's 500 causes also choose the treatment."""
-    rng = np.random.default_rng(seed)
-    age = rng.standard_normal(persons)
+def make_world(persons, columns, seed, confounding="strong", risk_factors=500, favour_common=0.7):
+    """Under "strong" confounding a third of the outcome's causes also choose the treatment, and
+    under "reversed" they choose the comparator. Under "weak", treatment has 100 causes of its own.
+
+    A code's chance of being a cause goes with its prevalence to the power `favour_common`.
+    """
+    rng, n_codes = np.random.default_rng(seed), columns - 1
     quantiles, levels = [0, 0.78, 0.95, 0.995, 1], np.log([0.001, 0.01, 0.05, 0.25, 0.6])
-    prevalence = np.exp(np.interp(rng.random(columns - 1), quantiles, levels))
+    prevalence = np.exp(np.interp(rng.random(n_codes), quantiles, levels))
+    age = rng.standard_normal(persons)
     codes = _codes(age, prevalence, rng)
 
-    chance = prevalence**0.7 / (prevalence**0.7).sum()
-    causes = rng.choice(columns - 1, 500, replace=False, p=chance)
-    on_outcome = rng.laplace(0.15, 1, 500)
-    on_treatment = (on_outcome + rng.normal(0, 0.7, 500)) * (np.arange(500) % 3 == 0)
+    def coefficients(count):
+        sizes, chance = rng.laplace(0.15, 1, count), prevalence**favour_common
+        return np.bincount(rng.choice(n_codes, count, False, chance / chance.sum()), sizes, n_codes)
 
-    def log_odds(coefficients, spread, mean):
-        score = codes[:, causes] @ coefficients
-        score = score / score.std() + 0.3 * age
-        score *= spread / score.std()
-        return score + brentq(lambda shift: expit(score + shift).mean() - mean, -20, 20)
+    on_outcome = coefficients(risk_factors)
+    if confounding == "weak":
+        on_treatment = coefficients(100)
+    else:
+        shared = np.flatnonzero(on_outcome)[::3]
+        sizes = on_outcome[shared] + rng.normal(0, 0.7, len(shared))
+        on_treatment = np.bincount(shared, -sizes if confounding == "reversed" else sizes, n_codes)
+
+    def score(beta, spread):
+        values = codes @ beta
+        values = values / values.std() + 0.3 * age
+        return (values - values.mean()) * spread / values.std()
 
     X = sp.hstack([codes, sp.csc_array(age[:, None])], format="csr")
-    return World(X, log_odds(on_treatment, 1.1, treated), log_odds(on_outcome, 1.2, risk))
+    return World(X, score(on_treatment, 1.1), score(on_outcome, 1.2)).at(treated=0.38, risk=0.1)
+
+
+def _with_mean(score, mean):
+    return score + brentq(lambda shift: expit(score + shift).mean() - mean, -20, 20)
 
 
 def _codes(age, prevalence, rng):

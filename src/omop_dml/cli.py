@@ -62,6 +62,29 @@ def _run(arguments: Arguments) -> None:
         write_results(results, stage)
     _show(estimate_tables(results.estimates))
     print(f"The results, with risk differences and risk ratios, are in {arguments.out}")
+    if len(results.heterogeneity):
+        print("Its heterogeneity.csv has the subgroups and effect modifiers.")
+
+
+def _plasmode(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.folder import require_ours
+    from omop_dml.report.plasmode import PLASMODE, PLASMODE_FILES
+    from omop_dml.report.terminal import plasmode_tables
+
+    given = vars(arguments)
+    settings = {key: given[key] for key in od.PlasmodeSettings.model_fields if key in given}
+    if effects := [text.rpartition("=") for text in settings.pop("effect", [])]:
+        settings["effect_of"] = {name: value for name, _, value in effects if name}
+        if common := [value for name, _, value in effects if not name]:
+            settings["effect"] = common
+    require_ours(arguments.out, PLASMODE_FILES, PLASMODE)
+    with _connect(arguments) as cdm, _progress_bars() as progress:
+        running = {"n_jobs": arguments.jobs, "checkpoint": arguments.out, "progress": progress}
+        results = od.run_plasmode(cdm, study, **running, **settings)
+    od.save_plasmode(results, arguments.out)
+    _show(plasmode_tables(results.summary))
+    print(f"The tables, with every estimand, and their plot are in {arguments.out}")
 
 
 def _check(arguments: Arguments) -> None:
@@ -106,14 +129,18 @@ def _sql(arguments: Arguments) -> None:
 
 
 def _synth(arguments: Arguments) -> None:
+    from omop_dml.synth.hospital import SYSTOLIC_EFFECTS
     from omop_dml.synth.patients import LOG_ODDS_RATIOS
-    from omop_dml.synth.vocabulary import DRUGS, GI_BLEED, NULL_OUTCOMES
+    from omop_dml.synth.vocabulary import DRUGS, GI_BLEED, MM_HG, NULL_OUTCOMES, SYSTOLIC
 
     hospital = od.make_hospital(arguments.persons, arguments.seed)
     od.write_cdm(arguments.db, hospital.tables, arguments.cdm_schema)
     print(f"Wrote a synthetic hospital of {arguments.persons:,} persons. {INVENTED}")
     print(f"True log odds ratios for GI bleed ({GI_BLEED}) within a year, against methotrexate:")
     for name, effect in list(zip(DRUGS, LOG_ODDS_RATIOS, strict=True))[1:]:
+        print(f"  {name}: {effect:+}")
+    print(f"True changes in systolic blood pressure ({SYSTOLIC}), in mm Hg ({MM_HG}):")
+    for name, effect in list(zip(DRUGS, SYSTOLIC_EFFECTS, strict=True))[1:]:
         print(f"  {name}: {effect:+}")
     print(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
 
@@ -163,6 +190,33 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {without_passwords(message)}. See {self.prog} --help.\n")
 
 
+def _add_plasmode_options(command: argparse.ArgumentParser) -> None:
+    """One that is not given is left out, so that its default stands in the settings alone."""
+    group = command.add_argument_group(
+        "simulation",
+        "Each combination of persons, risk, effect and shared is a scenario. After an "
+        "interruption, the same command goes on where it stopped.",
+        argument_default=argparse.SUPPRESS,
+    )
+    for name, metavar, purpose in [
+        ("persons", "N", "new users to draw, over all the exposures (default: all)"),
+        ("risk", "P", "the risk on the reference, such as 0.05 (default: the first outcome's)"),
+        ("effect", "[TARGET=]X", "the true conditional log odds ratio (default 0.2)"),
+        ("shared", "S", "how much of the risk goes with treatment, 0 to 1 (default 0.25)"),
+        ("methods", "NAME", "in place of the study's"),
+        ("learners", "NAME", "in place of the study's"),
+    ]:
+        group.add_argument(f"--{name}", nargs="+", action="extend", metavar=metavar, help=purpose)
+    group.add_argument("--repetitions", metavar="N", help="of each scenario (default 200)")
+    group.add_argument(
+        "--risk-factors", metavar="N", help="covariates with an effect (default 500)"
+    )
+    group.add_argument("--seed", metavar="S", help="in place of the study's")
+    group.add_argument(
+        "--observed-treatment", action="store_true", help="keep each person's real drug"
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="omop-dml", description="Comparative studies on OMOP CDM databases.")
     parser.add_argument("--version", action="version", version=f"omop-dml {od.__version__}")
@@ -176,11 +230,12 @@ def _parser() -> argparse.ArgumentParser:
     demo = command(_demo, "invent a hospital, run a study on it, and compare with the truth")
     run = command(_run, "run a study and write its results")
     check = command(_check, "show a study's concepts, records and attrition, without estimates")
+    plasmode = command(_plasmode, "try the methods on a study's cohort, with invented outcomes")
     cohort = command(_cohort, "write the rows of cohort definitions, or of a study's arms")
     sql = command(_sql, "print the SQL of a study or cohort definition, for review")
     synth = command(_synth, "write a synthetic hospital with known effects into an empty database")
 
-    for made in run, check:
+    for made in run, check, plasmode:
         made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
     definition = "a cohort definition or a study, as YAML or JSON"
     cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
@@ -191,20 +246,26 @@ def _parser() -> argparse.ArgumentParser:
         choices=["duckdb", "postgresql"],
         default="postgresql",
     )
-    for made in run, check, cohort:
+    for made in run, check, plasmode, cohort:
         forms = "a DuckDB file, a folder or zip of CSV or Parquet tables, or a postgresql:// URL"
         made.add_argument("--db", help=f"{forms} (default: $OMOP_DML_DB)")
     synth.add_argument("--db", help="a new DuckDB file or a postgresql:// URL (or $OMOP_DML_DB)")
-    for made in run, check, cohort, sql, synth:
+    for made in run, check, plasmode, cohort, sql, synth:
         made.add_argument("--cdm-schema", metavar="NAME", help="the schema of the clinical tables")
-    for made in run, check, cohort, sql:
+    for made in run, check, plasmode, cohort, sql:
         made.add_argument("--vocabulary-schema", metavar="NAME", help="if it is another schema")
     for made in demo, synth:
         made.add_argument("--persons", type=int, default=20_000, metavar="N", help="default 20000")
         made.add_argument("--seed", type=int, default=0, metavar="S", help="default 0")
     demo.add_argument("--out", type=Path, default="demo", metavar="DIR", help="default: demo")
-    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the results folder")
-    run.add_argument("--jobs", type=int, default=-1, metavar="N", help="threads (default: all)")
+    for made in run, plasmode:
+        made.add_argument(
+            "--out", type=Path, required=True, metavar="DIR", help="the results folder"
+        )
+        made.add_argument(
+            "--jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
+        )
+    _add_plasmode_options(plasmode)
     cohort.add_argument("--out", type=Path, required=True, metavar="FILE", help=".csv or .parquet")
     cohort.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     return parser

@@ -147,6 +147,16 @@ class _Document:
         return self._error(f"it is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
+def from_keywords(model: type[Model], given: dict[str, Any]) -> Model:
+    """For settings that come from no file."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    where = f"{_dotted(error['loc'])}: " if error["loc"] else ""
+    raise DefinitionError(where + _reason(error))
+
+
 def _compose(text: str | bytes) -> yaml.Node | None:
     return yaml.compose(text, yaml.BaseLoader)
 
@@ -163,6 +173,8 @@ def _reason(error: Any) -> str:
             return "this key is required. Add it."
         case "too_short":
             return f"at least {error['ctx']['min_length']} must be given. Add more."
+        case "too_long":
+            return f"at most {error['ctx']['max_length']} may be given. Remove some."
         case "model_type" | "dict_type":
             return "keys with values are needed here, as in {concepts: [192671]}."
         case "tuple_type":

@@ -92,7 +92,7 @@ class Cdm(ABC):
 
 def dtypes(query: Query) -> dict[str, str]:
     """Nullable integers, so that a 64-bit id is never rounded to a float."""
-    kinds = {sa.Integer: "Int64", sa.Date: "datetime64[s]", sa.String: "str"}
+    kinds = {sa.Integer: "Int64", sa.Date: "datetime64[s]", sa.String: "str", sa.Double: "float"}
     return {
         name: next(dtype for kind, dtype in kinds.items() if isinstance(column.type, kind))
         for name, column in query.selected_columns.items()

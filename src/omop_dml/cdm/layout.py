@@ -23,9 +23,11 @@ _OPTIONAL_COLUMNS = {
 _AS_GOOD_AS: dict[type, set[str]] = {
     sa.BigInteger: {"bigint", "integer", "smallint"},
     sa.Date: {"date"},
+    sa.Double: {"double", "double precision"},
     sa.Text: {"text", "varchar", "character varying"},
 }
 _DATE = r"^(\d{4})[-/]?(\d\d)[-/]?(\d\d)([ T].*)?$"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
 _ID = r"^(-?\d+(\.0*)?|\d(\.\d{1,3})?e\+\d\d)$"  # R writes 100000 as 1e+05, which is exact
 
 
@@ -119,10 +121,13 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
     for blank in "", "NA", "NULL":  # as R and SQL tools write it
         value = sa.func.nullif(value, blank, type_=sa.Text)
     is_date = isinstance(wanted, sa.Date)
-    pattern, form = (
-        (_DATE, "a date like 2020-12-31") if is_date else (_ID, "a whole number in full")
-    )
+    forms: dict[type, tuple[str, str]] = {
+        sa.Date: (_DATE, "a date like 2020-12-31"),
+        sa.Double: (_NUMBER, "a number with a decimal point"),
+        sa.BigInteger: (_ID, "a whole number in full"),
+    }
+    pattern, form = forms[type(wanted)]
     clean = sa.func.regexp_replace(value, _DATE, r"\1-\2-\3") if is_date else value
     problem = f"{place} needs {form}, but holds " + value
     checked = sa.case((value.regexp_match(pattern), clean), else_=problem)
-    return checked if is_date else sa.cast(checked, sa.Numeric(38, 0))
+    return sa.cast(checked, sa.Numeric(38, 0)) if pattern == _ID else checked

@@ -13,6 +13,7 @@ from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
 from omop_dml.queries.records import Members
 from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet, Domain
+from omop_dml.spec.outcomes import Outcome
 
 log = logging.getLogger(__name__)
 Concept = Any  # a row of CONCEPT, as a named tuple
@@ -227,6 +228,8 @@ class _Check:
         remedy = "Check the id"
         if concept.domain_id in DOMAINS and not self.bare_ids:
             remedy += f", or add domain: {concept.domain_id} to the set if you do mean it"
+        if concept.domain_id == "Measurement" and isinstance(self.wanted, Outcome):
+            remedy += ". To compare what was measured, add value: {unit: ID}"
         if given.isdigit() and looks_like_snomed(int(given)):
             remedy += ". It also looks like a SNOMED code, which is not a concept id"
         wanted = " or ".join(self.allowed)

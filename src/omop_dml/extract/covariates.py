@@ -14,6 +14,7 @@ from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import DataError
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Request, resolve, with_descendants
+from omop_dml.extract.population import SEXES
 from omop_dml.queries import study, vocabulary
 from omop_dml.spec.concepts import ConceptSet, Domain
 from omop_dml.spec.covariates import CovariateSettings
@@ -30,7 +31,9 @@ ANALYSES: dict[Domain, tuple[int, int]] = {
     "Observation": (801, 899),
 }
 _WINDOW = "any time prior through 0 days relative to index"
-_GENDERS = {8507: "MALE", 8532: "FEMALE"}  # small vocabularies leave them out
+_GENDERS = {
+    concept: sex.upper() for sex, concept in SEXES.items()
+}  # small vocabularies leave them out
 
 
 @dataclass(frozen=True)

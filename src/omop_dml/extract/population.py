@@ -13,8 +13,10 @@ from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import study as queries
 from omop_dml.queries.records import Members
 from omop_dml.spec.concepts import DOMAINS
+from omop_dml.spec.outcomes import Subgroup
 from omop_dml.spec.study import FollowUp, Population
 
+SEXES = {"male": 8507, "female": 8532}
 Step = tuple[str, np.ndarray]  # a description, and how many are left in each arm
 
 
@@ -26,6 +28,8 @@ class NewUsers:
     exposure: np.ndarray  # position among the study's exposures
     observed_until: np.ndarray  # in days from the index, as is the next
     death_day: np.ndarray  # infinite for the living
+    age: np.ndarray  # NaN where unknown
+    gender: np.ndarray
     attrition: list[Step]
 
     def last_day(self, horizon: int | None) -> np.ndarray:
@@ -50,8 +54,14 @@ def find_new_users(
         exposure[left],
         frame.days_after.to_numpy(float),
         frame.death_day.to_numpy(float, na_value=np.inf),
+        _age(frame).to_numpy(float, na_value=np.nan),
+        frame.gender_concept_id.to_numpy(np.int64, na_value=0),
         attrition,
     )
+
+
+def _age(frame: pd.DataFrame) -> pd.Series:
+    return frame.index_date.dt.year - frame.year_of_birth
 
 
 def _rules(frame: pd.DataFrame, rules: Population) -> dict[str, pd.Series]:
@@ -67,7 +77,7 @@ def _rules(frame: pd.DataFrame, rules: Population) -> dict[str, pd.Series]:
     }
     if "indication_day" in frame:
         steps["Indication on or before the index day"] = frame.indication_day <= 0
-    age = frame.index_date.dt.year - frame.year_of_birth
+    age = _age(frame)
     if rules.min_age is not None:
         steps[f"Aged {rules.min_age} or more"] = age >= rules.min_age
     if rules.max_age is not None:
@@ -86,12 +96,12 @@ def in_common_period(index_date: np.ndarray, treatment: np.ndarray) -> np.ndarra
     return (index_date >= max(map(np.min, arms))) & (index_date <= min(map(np.max, arms)))
 
 
-def first_outcome_days(cdm: Cdm, rows: CohortRows, outcomes: Sequence[Resolved]) -> np.ndarray:
-    """`[outcome, row]`: the day of the first record in all history, infinite if there is none."""
-    days = np.full((len(outcomes), len(rows)), np.inf, np.float32)
+def first_record_days(cdm: Cdm, rows: CohortRows, sets: Sequence[Resolved]) -> np.ndarray:
+    """`[concept set, row]`: the day of the first record in all history; infinite if none."""
+    days = np.full((len(sets), len(rows)), np.inf, np.float32)
     for domain in DOMAINS:
         wanted = [
-            (k, c) for k, found in enumerate(outcomes) if domain in found.domains for c in found.ids
+            (k, c) for k, found in enumerate(sets) if domain in found.domains for c in found.ids
         ]
         if wanted:
             table = queries.outcome_table(*np.transpose(wanted))
@@ -101,14 +111,30 @@ def first_outcome_days(cdm: Cdm, rows: CohortRows, outcomes: Sequence[Resolved])
     return days
 
 
+def membership(users: NewUsers, rules: Subgroup, first_record_day: np.ndarray | None) -> np.ndarray:
+    """1 in the subgroup and 0 outside it; NaN where an unknown age or sex leaves it open."""
+    age = pd.array(users.age, "Float64")
+    inside = pd.array(np.ones(len(age), bool), "boolean")
+    if rules.sex:
+        known = np.isin(users.gender, list(SEXES.values()))
+        inside &= pd.arrays.BooleanArray(users.gender == SEXES[rules.sex], ~known)
+    if rules.min_age is not None:
+        inside &= age >= rules.min_age
+    if rules.max_age is not None:
+        inside &= age <= rules.max_age
+    if first_record_day is not None:
+        inside &= first_record_day <= 0
+    return inside.to_numpy(float, na_value=np.nan)
+
+
 @dataclass(frozen=True)
 class Followed:
     """One outcome's follow-up, for each person of a comparison."""
 
     outcome_free: np.ndarray  # no record before follow-up starts
     at_risk: np.ndarray  # and observed and alive on that day
-    event: np.ndarray
-    censored: np.ndarray  # left observation alive, event-free and before the horizon
+    event: np.ndarray  # for a measured outcome: has a value
+    censored: np.ndarray  # left alive, event-free and before the horizon; or has no value
     day: np.ndarray  # the last day of follow-up, however it ended
 
 

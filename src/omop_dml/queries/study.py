@@ -43,6 +43,7 @@ def first_exposures(
         sa.select(
             first,
             person.c.year_of_birth,
+            person.c.gender_concept_id,
             days_between(period.c.start_date, first.c.index_date).label("days_before"),
             days_between(first.c.index_date, period.c.end_date).label("days_after"),
         )

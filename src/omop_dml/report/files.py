@@ -1,6 +1,5 @@
 """The results folder, and cohort files."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from omop_dml.errors import OutputError
-from omop_dml.report.folder import FORMAT, MANIFEST, digest, read_manifest, staged_folder
+from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
 from omop_dml.spec.study import Study
 from omop_dml.study.results import COLUMNS, Results
 
-FORMAT_VERSION = 1
-RESULT_FILES = (*(f"{table}.csv" for table in COLUMNS), MANIFEST)
+FORMAT_VERSION = 2
+RESULT_FILES = tuple(f"{table}.csv" for table in COLUMNS)
 
 
 def save_results(results: Results, folder: str | os.PathLike[str]) -> None:
@@ -23,20 +22,17 @@ def save_results(results: Results, folder: str | os.PathLike[str]) -> None:
 
 
 def write_results(results: Results, stage: Path) -> None:
-    """The manifest covers whatever else is in the folder already."""
     for table in COLUMNS:
         write_csv(getattr(results, table), stage / f"{table}.csv")
     manifest = {
-        "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "package_version": results.package_version,
         "vocabulary_version": results.vocabulary_version,
         "seed": results.study.seed,
         "study": results.study.model_dump(mode="json"),
         "notes": results.notes,
-        "files": {path.name: digest(path) for path in sorted(stage.iterdir())},
     }
-    (stage / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+    write_manifest(stage, manifest)
 
 
 def load_results(folder: str | os.PathLike[str]) -> Results:
@@ -44,15 +40,23 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     folder = Path(folder)
     manifest = read_manifest(folder)
     if manifest is None:
-        raise OutputError(f"{folder} holds no {MANIFEST} of omop-dml. Name a results folder.")
+        raise OutputError(
+            f"{folder} holds no {RESULTS.manifest} of omop-dml. Name a results folder."
+        )
     if manifest["format_version"] > FORMAT_VERSION:
         raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
     tables = {}
     for table in COLUMNS:
+        if table == "heterogeneity" and manifest["format_version"] == 1:
+            continue
         path = folder / f"{table}.csv"
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
-        tables[table] = _read_csv(path, COLUMNS[table])
+        # As text first, or an outcome named NA or 007 would not come back as it went.
+        text = pd.read_csv(path, dtype="str", na_filter=False)
+        if table == "estimates" and manifest["format_version"] == 1:
+            text = _estimates_of_format_1(text)
+        tables[table] = _typed(text, COLUMNS[table])
     return Results(
         study=Study.model_validate(manifest["study"]),
         notes=tuple(manifest["notes"]),
@@ -71,9 +75,18 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n")
 
 
-def _read_csv(path: Path, columns: dict[str, type]) -> pd.DataFrame:
-    """As text first, or an outcome named NA or 007 would not come back as it went."""
-    frame = pd.read_csv(path, dtype="str", na_filter=False)
+def _estimates_of_format_1(text: pd.DataFrame) -> pd.DataFrame:
+    """It had only the lasso, and effects for everyone. Other new columns are left empty."""
+    added = {
+        name: "0" if kind is int else ""
+        for name, kind in COLUMNS["estimates"].items()
+        if name not in text
+    }
+    learner = text.method.map(lambda method: "" if method == "crude" else "lasso")
+    return text.assign(**added | {"learner": learner, "population": "everyone"})
+
+
+def _typed(frame: pd.DataFrame, columns: dict[str, type]) -> pd.DataFrame:
     parsers = {
         str: lambda text: text.str.removeprefix("'"),
         bool: lambda text: text == "True",

@@ -8,12 +8,19 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omop_dml.errors import OutputError
 
-MANIFEST = "manifest.json"
-FORMAT = "omop-dml results"
+
+class Kind(NamedTuple):
+    """Of output: the name of its manifest, and the format that this declares."""
+
+    manifest: str
+    format: str
+
+
+RESULTS = Kind("manifest.json", "omop-dml results")
 
 
 def digest(path: Path) -> str:
@@ -21,24 +28,32 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_manifest(folder: Path) -> dict[str, Any] | None:
+def write_manifest(stage: Path, content: dict[str, Any], kind: Kind = RESULTS) -> None:
+    """It covers whatever is in the folder already."""
+    files = {path.name: digest(path) for path in sorted(stage.iterdir())}
+    text = json.dumps({"format": kind.format, **content, "files": files}, indent=2)
+    (stage / kind.manifest).write_text(text + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path, kind: Kind = RESULTS) -> dict[str, Any] | None:
     """None unless the folder holds a manifest of ours."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads((folder / kind.manifest).read_bytes())
     except (OSError, ValueError):
         return None
-    return manifest if isinstance(manifest, dict) and manifest.get("format") == FORMAT else None
+    is_ours = isinstance(manifest, dict) and manifest.get("format") == kind.format
+    return manifest if is_ours else None
 
 
-def require_ours(folder: Path, names: Collection[str]) -> None:
+def require_ours(folder: Path, names: Collection[str], kind: Kind) -> None:
     """A file is ours if our manifest lists it, and nobody has changed it since."""
     if folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder} is a file, and results need a folder. Choose another name.")
-    manifest = read_manifest(folder)
+    manifest = read_manifest(folder, kind)
     digests = manifest.get("files", {}) if manifest else {}
-    for name in names:
+    for name in *names, kind.manifest:
         path = folder / name
-        if not os.path.lexists(path) or (name == MANIFEST and manifest):
+        if not os.path.lexists(path) or (name == kind.manifest and manifest):
             continue
         if not path.is_file() or digests.get(name) != digest(path):
             raise OutputError(
@@ -64,23 +79,23 @@ def _scratch(parent: Path, target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged_folder(folder: Path, names: Collection[str]) -> Iterator[Path]:
-    """A folder in which to write `names`. They reach `folder` only if the block succeeds.
+def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) -> Iterator[Path]:
+    """A folder in which to write `names` and a manifest. They reach `folder` if the block succeeds.
 
     Entered before the work starts, it also finds out early whether `folder` can be written.
     """
-    require_ours(folder, names)
+    require_ours(folder, names, kind)
     with _scratch(folder if folder.is_dir() else folder.parent, folder) as stage:
         yield stage
-        for name in names:
+        for name in *names, kind.manifest:
             with (stage / name).open("r+b") as file:
                 os.fsync(file.fileno())
-        require_ours(folder, names)
+        require_ours(folder, names, kind)
         if not folder.exists():
             stage.rename(folder)
             return
         # Other files may share the folder. The manifest goes last, as it vouches for the rest.
-        for name in sorted(names, key=lambda name: name == MANIFEST):
+        for name in *names, kind.manifest:
             (stage / name).replace(folder / name)
 
 

@@ -10,10 +10,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from omop_dml.report.labels import estimand_label, main_estimands, method_label
 from omop_dml.study.check import Check
 
 MAX_DESCENDANTS_SHOWN = 8
-_ODDS_RATIOS = {"conditional_log_or": "conditional", "marginal_log_or": "marginal"}
 
 
 def _table(title: str, left: list[str], right: list[str]) -> Table:
@@ -29,13 +29,14 @@ def _add(table: Table, *cells: Any) -> None:
 
 def estimate_tables(estimates: pd.DataFrame) -> Iterator[RenderableType]:
     """A table for each comparison. A column `truth`, where there is one, is shown too."""
-    shown = estimates[estimates.estimand.isin(_ODDS_RATIOS) & ~estimates.negative_control]
-    has_truth = "truth" in estimates
+    shown = main_estimands(estimates[~estimates.negative_control], ["target", "outcome"])
+    has_truth, ratios = "truth" in estimates, shown.estimand.str.endswith("log_or")
+    heading = "odds ratio" if ratios.all() else "odds ratio or difference"
     for (target, comparator), rows in shown.groupby(["target", "comparator"], sort=False):
-        right = ["odds ratio (95% CI)", "truth" if has_truth else "p"]
+        right = [f"{heading} (95% CI)", "truth" if has_truth else "p"]
         table = _table(f"{target} against {comparator}", ["outcome", "method", "estimand"], right)
         for outcome, group in rows.groupby("outcome", sort=False):
-            first = group.iloc[0]
+            first = group.loc[(group.target_subjects + group.comparator_subjects).idxmax()]
             labels = [
                 outcome,
                 f" {first.target_outcomes:,}/{first.target_subjects:,} vs",
@@ -44,21 +45,51 @@ def estimate_tables(estimates: pd.DataFrame) -> Iterator[RenderableType]:
             if len(group) < len(labels):
                 labels = ["\n".join(labels)]
             for k, row in enumerate(group.itertuples()):
-                last = f"{math.exp(row.truth):.2f}" if has_truth else _p_value(row.p)
+                last = _number(row.estimand, row.truth) if has_truth else _p_value(row.p)
                 label = labels[k] if k < len(labels) else ""
-                _add(table, label, row.method, _ODDS_RATIOS[row.estimand], _odds_ratio(row), last)
+                estimand = estimand_label(row) + (f" in {row.unit}" if row.unit else "")
+                _add(table, label, method_label(row), estimand, _interval(row), last)
             table.add_section()
         yield table
-        for row in rows[rows.status != "ok"].drop_duplicates(["status", "detail"]).itertuples():
-            yield Text(f" {row.status}: {row.detail}.\n")
-    yield Text("Under each outcome: events/persons in the target arm vs the comparator arm.")
+        for row in rows[rows.detail != ""].drop_duplicates(["status", "detail"]).itertuples():
+            about = f"{row.outcome}, {method_label(row)}" if row.status == "ok" else row.status
+            yield Text(f" {about}: {row.detail}.\n")
+    counted = "events (or values)" if (shown.estimand == "mean_difference").any() else "events"
+    yield Text(f"Under each outcome: {counted}/persons in the target arm vs the comparator arm.")
 
 
-def _odds_ratio(row: Any) -> str:
+def plasmode_tables(summary: pd.DataFrame) -> Iterator[RenderableType]:
+    scenario = ["target", "comparator", "persons", "risk", "effect", "shared"]
+    right = ["bias", "MAE", "emp. SE", "RMSE", "coverage", "converged"]
+    for key, rows in main_estimands(summary, scenario).groupby(scenario, sort=False):
+        title = "{} against {}: {:,} persons, risk {:.1%}, log odds ratio {:g}, shared {:g}"
+        table = _table(title.format(*key), ["method", "estimand"], right)
+        for row in rows.itertuples():
+            errors = row.mean_absolute_error, row.empirical_se, row.rmse
+            cells = [
+                f"{row.bias:+.3f} ±{row.bias_mcse:.3f}",
+                *(f"{error:.3f}" for error in errors),
+                f"{row.coverage:.0%} ±{100 * row.coverage_mcse:.0f}",
+            ]
+            cells = cells if row.converged > 1 else [""] * len(cells)
+            _add(table, method_label(row), estimand_label(row), *cells, f"{row.convergence:.0%}")
+        yield table
+    yield Text("± is one Monte Carlo standard error. Odds ratios are judged on the log scale.")
+
+
+def _interval(row: Any) -> str:
     if row.status != "ok":
         return str(row.status)
-    ratio, lower, upper = (math.exp(min(x, 99)) for x in (row.estimate, row.ci_lower, row.ci_upper))
-    return f"{_ratio(ratio)} ({_ratio(lower)} to {_ratio(upper)})"
+    numbers = (_number(row.estimand, x) for x in (row.estimate, row.ci_lower, row.ci_upper))
+    return "{} ({} to {})".format(*numbers)
+
+
+def _number(estimand: str, value: float) -> str:
+    if estimand.endswith("log_or"):
+        return _ratio(math.exp(min(value, 99)))
+    if estimand == "risk_difference":
+        return f"{value:+.2%}"
+    return f"{value:+.3g}" if abs(value) < 100 else f"{value:+,.0f}"
 
 
 def _ratio(value: float) -> str:

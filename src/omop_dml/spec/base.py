@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 MAX_DAYS = 100_000
@@ -12,8 +12,9 @@ MAX_DAYS = 100_000
 Item = TypeVar("Item")
 OneOrMore = Annotated[
     tuple[Item, ...],
-    BeforeValidator(lambda v: [v] if isinstance(v, str | int | dict | BaseModel) else v),
+    BeforeValidator(lambda v: [v] if isinstance(v, str | int | float | dict | BaseModel) else v),
 ]
+DISTINCT = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
 Offset = Annotated[int, Field(ge=-MAX_DAYS, le=MAX_DAYS)]
@@ -24,6 +25,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     close = get_close_matches(word.lower(), choices, n=1) or get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def require_order(model: BaseModel, low: str, high: str) -> None:
+    bounds = getattr(model, low), getattr(model, high)
+    if None not in bounds and bounds[0] > bounds[1]:
+        raise ValueError(f"{low} is beyond {high}, which leaves nobody. Swap them.")
 
 
 class Spec(BaseModel):

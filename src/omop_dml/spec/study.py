@@ -3,19 +3,25 @@
 from datetime import date
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from omop_dml.spec.base import Age, Days, Name, OneOrMore, Spec, suggestion
+from omop_dml.spec.base import (
+    DISTINCT,
+    Age,
+    Days,
+    Name,
+    OneOrMore,
+    Spec,
+    require_order,
+    suggestion,
+)
 from omop_dml.spec.concepts import ConceptId, ConceptSet
 from omop_dml.spec.covariates import CovariateSettings
+from omop_dml.spec.estimation import Estimation
+from omop_dml.spec.outcomes import Outcome, OutcomeOrSet, Subgroup, Value
 
-METHOD_NAMES = ("offset_dml", "aipw", "iptw", "stabilized_iptw", "crude")
-
-
-def _known_method(name: str) -> str:
-    if name not in METHOD_NAMES:
-        raise ValueError(f"this release has no method {name!r}. {suggestion(name, METHOD_NAMES)}")
-    return name
+AGE = "age"  # the one effect modifier that is not a subgroup
+MAX_SUBGROUPS = 50
 
 
 def _iso_date(given: Any) -> Any:
@@ -28,9 +34,7 @@ def _iso_date(given: Any) -> Any:
         raise ValueError(f"{given!r} is not a date. Write it like 2020-12-31.") from None
 
 
-Method = Annotated[str, AfterValidator(_known_method)]
 Date = Annotated[date, BeforeValidator(_iso_date)]
-_DISTINCT = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 
 
 class Population(Spec):
@@ -43,10 +47,8 @@ class Population(Spec):
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
-        for low, high in ("min_age", "max_age"), ("first_index_date", "last_index_date"):
-            bounds = getattr(self, low), getattr(self, high)
-            if None not in bounds and bounds[0] > bounds[1]:
-                raise ValueError(f"{low} is beyond {high}, which leaves nobody. Swap them.")
+        require_order(self, "min_age", "max_age")
+        require_order(self, "first_index_date", "last_index_date")
         return self
 
 
@@ -60,21 +62,24 @@ class FollowUp(Spec):
             raise ValueError("horizon_days is before start_day. Both count from the index day.")
         return self
 
+    def window(self, value: Value) -> tuple[int, int | None]:
+        """The first and last day on which a measured value counts."""
+        last = self.horizon_days if value.to_day is None else value.to_day
+        return value.from_day or max(self.start_day, 1), last
 
-class Study(Spec):
+
+class Study(Estimation):
     name: Name
     indication: ConceptSet | None = None
     exposures: dict[Name, ConceptSet] = Field(min_length=2)
     reference: Name
-    outcomes: dict[Name, ConceptSet] = Field(min_length=1)
-    negative_controls: Annotated[OneOrMore[ConceptId], _DISTINCT] = ()
+    outcomes: dict[Name, OutcomeOrSet] = Field(min_length=1)
+    negative_controls: Annotated[OneOrMore[ConceptId], DISTINCT] = ()
     population: Population = Population()
     follow_up: FollowUp = FollowUp()
     covariates: CovariateSettings = CovariateSettings()
-    methods: Annotated[OneOrMore[Method], _DISTINCT] = Field(
-        ("offset_dml", "aipw", "iptw"), min_length=1
-    )
-    seed: int = Field(0, ge=0, lt=2**63)
+    subgroups: dict[Name, Subgroup] = Field({}, max_length=MAX_SUBGROUPS)
+    effect_modifiers: Annotated[OneOrMore[Name], DISTINCT] = ()
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -85,6 +90,26 @@ class Study(Spec):
             )
         if taken := self.outcomes.keys() & self.control_outcomes.keys():
             raise ValueError(f"{min(taken)!r} is the name of a negative control. Rename it.")
+        reserved = {AGE, "intercept", *(f"not {name}" for name in self.subgroups)}
+        if taken := self.subgroups.keys() & reserved:
+            raise ValueError(f"the results use {min(taken)!r} already. Rename that subgroup.")
+        for name in self.effect_modifiers:
+            if name != AGE and name not in self.subgroups:
+                raise ValueError(
+                    f"effect_modifiers: {name!r} is neither age nor a subgroup. "
+                    + suggestion(name, [AGE, *self.subgroups])
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _windows_hold_a_day(self) -> Self:
+        for name, outcome in self.outcomes.items():
+            first, last = self.follow_up.window(outcome.value) if outcome.value else (0, None)
+            if last is not None and last < first:
+                raise ValueError(
+                    f"outcomes.{name}: its window from day {first} to day {last} is empty. "
+                    "Set value.from_day and value.to_day."
+                )
         return self
 
     @property
@@ -92,9 +117,9 @@ class Study(Spec):
         return [name for name in self.exposures if name != self.reference]
 
     @property
-    def control_outcomes(self) -> dict[str, ConceptSet]:
-        return {f"negative_control_{c}": ConceptSet(concepts=(c,)) for c in self.negative_controls}
+    def control_outcomes(self) -> dict[str, Outcome]:
+        return {f"negative_control_{c}": Outcome(concepts=(c,)) for c in self.negative_controls}
 
     @property
-    def all_outcomes(self) -> dict[str, ConceptSet]:
+    def all_outcomes(self) -> dict[str, Outcome]:
         return self.outcomes | self.control_outcomes

@@ -1,7 +1,9 @@
 """The estimators as scikit-learn-style classes, for data that are already arrays."""
 
-from numbers import Integral
-from typing import Any, Self
+import math
+from dataclasses import KW_ONLY, asdict, dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,79 +11,146 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from omop_dml.errors import DataError
-from omop_dml.stats.effect import NotEstimable
-from omop_dml.stats.learners import Learner
+from omop_dml.stats import arrays
+from omop_dml.stats.analysis import Analysis
+from omop_dml.stats.effect import Among, Estimate
+from omop_dml.stats.learners import make_learner
 from omop_dml.stats.matrices import as_sparse, canonical_order
-from omop_dml.stats.methods import METHODS, estimate, require_both_arms, require_events
-from omop_dml.stats.nuisances import Comparison, FitSettings, Sample
+from omop_dml.stats.methods import COMPLIER_EFFECT, METHODS, Method
+from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.sample import Comparison, Sample
+from omop_dml.stats.scores.weighting import Limits
+from omop_dml.stats.simultaneous import simultaneous_intervals
 from omop_dml.stats.threads import threads
 
-MAX_FOLDS = 20
+MIN_FOLDS, MAX_FOLDS, MAX_REPEATS = 3, 20, 1000
 
 
+@dataclass(eq=False, repr=False)
 class EffectEstimator(BaseEstimator):
-    """After `fit`, `effect_` is the log odds ratio, and `effects_` holds every estimand by name.
+    """After `fit`, `effect_` is the main estimand, and `effects_` holds every one by name.
 
-    The learners are scikit-learn classifiers; None is the cross-validated lasso. The result
-    depends on the data and `random_state`, never on the order of the rows or on `n_jobs`.
+    A learner is a scikit-learn estimator, "random_forest" or "gradient_boosting"; None is the
+    cross-validated lasso. The result depends on the data and `random_state`, never on the order
+    of the rows or on `n_jobs`.
     """
 
-    method: str
+    method: ClassVar[str]
+    _: KW_ONLY
+    treatment_learner: Any = None
+    outcome_learner: Any = None
+    n_folds: int = 5
+    n_repeats: int = 1
+    random_state: Any = 0
+    n_jobs: int | None = None
 
-    def __init__(
+    def fit(
         self,
+        X: Any,
+        treatment: Any,
+        outcome: Any,
+        censoring_weight: Any = None,
         *,
-        treatment_learner: Any = None,
-        outcome_learner: Any = None,
-        n_folds: int = 5,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.treatment_learner = treatment_learner
-        self.outcome_learner = outcome_learner
-        self.n_folds = n_folds
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+        subgroups: Any = None,
+        modifiers: Any = None,
+        folds: Any = None,
+    ) -> Self:
+        """`treatment` is 0 or 1, and `outcome` 0 or 1 or, for a difference, any number.
 
-    def fit(self, X: Any, treatment: Any, outcome: Any, censoring_weight: Any = None) -> Self:
-        """`treatment` and `outcome` are 0 or 1. For dropouts, see `censoring_weights`."""
-        if not (isinstance(self.n_folds, Integral) and 3 <= self.n_folds <= MAX_FOLDS):
-            raise DataError(f"n_folds must be from 3 to {MAX_FOLDS}; got {self.n_folds!r}.")
-        matrix = as_sparse(X)
-        n_rows = matrix.shape[0]
-        t, y = _binary(treatment, "treatment", n_rows), _binary(outcome, "outcome", n_rows)
-        weight = np.ones(n_rows)
-        if censoring_weight is not None:
-            weight = _vector(censoring_weight, "censoring_weight", n_rows)
-            if weight.min(initial=0) < 0 or not weight.any():
-                raise DataError("censoring_weight must be zero or more, and not all zero.")
-            y = y * (weight > 0)
-            weight = weight / weight.mean()  # those who stayed stand in for everyone, no more
-        try:
-            require_both_arms(t)
-            require_events(t, y, weight)
-        except NotEstimable as reason:
-            effects = METHODS[self.method].failed(reason)
-        else:
-            order = canonical_order(matrix, t, y, weight)
-            matrix = matrix[order]
-            comparison = Comparison(matrix, t[order], self._settings(matrix, _is_sparse(X)))
-            sample = Sample(comparison, y[order], weight[order], np.ones(n_rows, bool))
-            with threads(self.n_jobs) as apply:
-                effects = estimate(sample, [self.method], apply=apply)[self.method]
-        self.effect_ = effects[0]
-        self.effects_ = {effect.estimand: effect for effect in effects}
+        `censoring_weight` makes up for unknown outcomes. `subgroups` has a label for each row,
+        and fills `subgroups_`. `modifiers` is a table of numbers, and fills `linear_effect_`.
+        `folds` has a label for each row, in place of the random folds.
+        """
+        return self._fit(X, treatment, outcome, censoring_weight, subgroups, modifiers, folds)
+
+    def _method(self) -> Method:
+        return METHODS[self.method]
+
+    def _fit(
+        self,
+        X: Any,
+        arm: Any,
+        outcome: Any,
+        censoring_weight: Any,
+        subgroups: Any,
+        modifiers: Any,
+        folds: Any,
+        taken: Any = None,
+    ) -> Self:
+        method, matrix = self._method(), as_sparse(X)
+        n = matrix.shape[0]
+        t = arrays.binary(arm, "treatment" if taken is None else "instrument", n)
+        uptake = [] if taken is None else [arrays.binary(taken, "treatment", n)]
+        weight = arrays.weights(censoring_weight, n)
+        y = arrays.numbers(outcome, "outcome", n, needed=weight > 0)
+        if not method.takes_values:
+            arrays.binary(y, "outcome", n, "Recode it, or for a mean use PartiallyLinear or AIPW.")
+        if modifiers is not None and not method.takes_modifiers:
+            raise DataError("modifiers need a difference. Use AIPW, or subgroups for odds ratios.")
+        group, names = np.zeros(n, int), list[Any]()
+        if subgroups is not None:
+            group, names = arrays.labels(subgroups, "subgroups", n)
+        terms = {} if modifiers is None else arrays.named_columns(modifiers, "modifiers", n)
+        fold = [] if folds is None else [arrays.labels(folds, "folds", n)[0]]
+
+        ties = [*([group] if names else []), *terms.values(), *fold]
+        order = canonical_order(matrix, t, y, weight, *uptake, ties=ties)
+        matrix = matrix[order]
+        comparison = Comparison(matrix, t[order])
+        everyone, uptake = np.ones(n, bool), [values[order] for values in uptake]
+        sample = Sample(comparison, y[order], weight[order], everyone, arrays.is_binary(y), *uptake)
+        analysis = Analysis(
+            {self.method: method},
+            {str(k + 1): group[order] == k for k in range(len(names))},
+            {name: values[order] for name, values in terms.items()},
+        )
+        fitters = self._fitters(comparison, matrix, arrays.is_sparse(X), *(f[order] for f in fold))
+        with threads(self.n_jobs) as apply:
+            self._keep(analysis.run(sample, fitters, apply)[self.method], names, order)
         return self
 
-    def _settings(self, matrix: sp.csr_array, sparse: bool) -> FitSettings:
+    def _fitters(
+        self,
+        comparison: Comparison,
+        matrix: sp.csr_array,
+        sparse: bool,
+        fold: np.ndarray | None = None,
+    ) -> list[Fitter]:
+        n_folds = self.n_folds if fold is None else int(fold.max(initial=0)) + 1
+        _require_count("n_folds" if fold is None else "The folds", n_folds, MIN_FOLDS, MAX_FOLDS)
+        _require_count("n_repeats", self.n_repeats, 1, MAX_REPEATS)
+        if fold is not None and self.n_repeats > 1:
+            raise DataError("Repeats draw their own folds. Leave out folds, or n_repeats.")
         seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31)
-        learners = [
-            None if given is None else Learner(given, matrix if sparse else matrix.toarray(), seed)
-            for given in (self.treatment_learner, self.outcome_learner)
+        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
+        given = self.treatment_learner, self.outcome_learner
+        dense = not sparse and any(learner is not None for learner in given)
+        covariates = matrix.toarray() if dense else matrix
+        return [
+            Fitter(
+                comparison,
+                seed,
+                repeat,
+                n_folds,
+                make_learner(given[0], covariates, seed + repeat),
+                make_learner(given[1], covariates, seed + repeat),
+                fold,
+            )
+            for repeat in range(self.n_repeats)
         ]
-        return FitSettings(int(seed), self.n_folds, *learners)
+
+    def _keep(self, found: list[Estimate], names: list[Any], order: np.ndarray) -> None:
+        def as_given(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else np.bincount(order, values)
+
+        overall = [e for e in found if not (e.subgroup or e.term)]
+        self.effect_, self.weights_ = overall[0].effect, as_given(overall[0].weights)
+        self.effects_ = {e.effect.estimand: e.effect for e in overall}
+        self.influences_ = {e.effect.estimand: as_given(e.influence) for e in overall}
+        by_group = [(names[int(e.subgroup) - 1], e) for e in found if e.subgroup]
+        self.subgroups_ = effect_table("subgroup", by_group) if by_group else None
+        by_term = [(e.term, e) for e in found if e.term]
+        self.linear_effect_ = effect_table("term", by_term) if by_term else None
 
 
 class OffsetDML(EffectEstimator):
@@ -90,36 +159,139 @@ class OffsetDML(EffectEstimator):
     method = "offset_dml"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class PaperOffsetDML(EffectEstimator):
+    """Offset-DML as Du et al. (2025) have it, for comparison. See `EffectEstimator`."""
+
+    method = "offset_dml_paper"
+    cross_fit: bool = True
+
+    def _method(self) -> Method:
+        return METHODS[self.method].given(cross_fit=self.cross_fit)
+
+
+class HDDML(EffectEstimator):
+    """The conditional log odds ratio of Liu, Zhang and Zhou (2021). See `EffectEstimator`."""
+
+    method = "hd_dml"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class IPTW(EffectEstimator):
-    """Marginal effects by inverse probability of treatment weighting. See `EffectEstimator`."""
+    """Marginal effects by weighting, for "everyone", the "treated" or the "overlap" population.
+
+    `trim` leaves out persons whose propensity score is nearer than that to 0 or 1. `max_weight`
+    truncates the stabilised weights, which are in `weights_`. See `EffectEstimator`.
+    """
 
     method = "iptw"
+    population: str = "everyone"
+    trim: float = 0.0
+    max_weight: float | None = None
+
+    def _method(self) -> Method:
+        cap = math.inf if self.max_weight is None else self.max_weight
+        if not (isinstance(self.trim, Real) and 0 <= self.trim < 0.5):
+            raise DataError(f"trim must be at least 0 and under 0.5; got {self.trim!r}.")
+        if not (isinstance(cap, Real) and cap > 1):
+            raise DataError(f"max_weight must be above 1, the mean weight; got {cap!r}.")
+        among = _population(self.population, Among.OVERLAP)
+        return METHODS[self.method].for_population(among).limited(Limits(self.trim, cap))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class AIPW(EffectEstimator):
-    """Marginal effects by augmented, doubly robust weighting. See `EffectEstimator`."""
+    """Doubly robust marginal effects, for "everyone" or the "treated". See `EffectEstimator`."""
 
     method = "aipw"
+    population: str = "everyone"
+
+    def _method(self) -> Method:
+        return METHODS[self.method].for_population(_population(self.population))
 
 
-def _is_sparse(X: Any) -> bool:
-    return sp.issparse(X) or any(hasattr(kind, "fill_value") for kind in getattr(X, "dtypes", ()))
+class TMLE(EffectEstimator):
+    """Marginal effects by targeted maximum likelihood. See `EffectEstimator`."""
+
+    method = "tmle"
 
 
-def _vector(values: Any, name: str, n_rows: int) -> np.ndarray:
-    try:
-        vector = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise DataError(f"{name} must hold numbers or booleans, none of them missing.") from None
-    if vector.shape not in ((n_rows,), (n_rows, 1)):
-        raise DataError(f"{name} needs a value for each of X's {n_rows} rows; got {vector.shape}.")
-    if not np.isfinite(vector).all():
-        raise DataError(f"{name} has missing or infinite values. Drop those rows.")
-    return vector.ravel()
+@dataclass(eq=False, repr=False, kw_only=True)
+class Interactive(AIPW):
+    """The interactive regression model, with an outcome model for each arm. `effect_` is the
+    difference in risks or means. See `EffectEstimator`.
+    """
+
+    method = "interactive"
+    cross_fit: bool = True
+
+    def _method(self) -> Method:
+        return super()._method().given(cross_fit=self.cross_fit)
 
 
-def _binary(values: Any, name: str, n_rows: int) -> np.ndarray:
-    vector = _vector(values, name, n_rows)
-    if (other := vector[(vector != 0) & (vector != 1)]).size:
-        raise DataError(f"{name} must be 0 or 1; found {other[0]:g}. Recode it.")
-    return vector
+@dataclass(eq=False, repr=False, kw_only=True)
+class PartiallyLinear(EffectEstimator):
+    """The difference in means or risks, by the "partialling_out" or the "iv_type" score.
+
+    See `EffectEstimator`.
+    """
+
+    method = "partially_linear"
+    score: str = "partialling_out"
+
+    def _method(self) -> Method:
+        _require_choice("score", self.score, ["partialling_out", "iv_type"])
+        return METHODS[self.method].given(iv_type=self.score == "iv_type")
+
+
+class ComplierEffect(EffectEstimator):
+    """The difference among those whose treatment follows a 0/1 instrument.
+
+    `treatment_learner` models both the instrument and the treatment. See `EffectEstimator`.
+    """
+
+    method = "complier_effect"
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        treatment: Any,
+        outcome: Any,
+        instrument: Any,
+        censoring_weight: Any = None,
+        *,
+        subgroups: Any = None,
+        modifiers: Any = None,
+        folds: Any = None,
+    ) -> Self:
+        further = censoring_weight, subgroups, modifiers, folds
+        return self._fit(X, instrument, outcome, *further, taken=treatment)
+
+    def _method(self) -> Method:
+        return COMPLIER_EFFECT
+
+
+def effect_table(column: str, labelled: list[tuple[Any, Estimate]]) -> Any:
+    """A DataFrame of effects, with intervals that hold for all the labels of an estimand."""
+    import pandas as pd
+
+    intervals = simultaneous_intervals([estimate for _, estimate in labelled])
+    return pd.DataFrame(
+        {column: label} | asdict(estimate.effect) | interval
+        for (label, estimate), interval in zip(labelled, intervals, strict=True)
+    )
+
+
+def _population(given: str, *further: Among) -> Among:
+    _require_choice("population", given, [Among.EVERYONE, Among.TREATED, *further])
+    return Among(given)
+
+
+def _require_choice(name: str, given: Any, choices: list[str]) -> None:
+    if given not in choices:
+        raise DataError(f"{name} must be one of {', '.join(choices)}; got {given!r}.")
+
+
+def _require_count(name: str, given: Any, least: int, most: int) -> None:
+    if not (isinstance(given, Integral) and least <= int(given) <= most):
+        raise DataError(f"{name} must be from {least} to {most}; got {given!r}.")

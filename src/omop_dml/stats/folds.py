@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def stratified_folds(strata: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+def stratified_folds(strata: np.ndarray, n_folds: int, seed: int | list[int]) -> np.ndarray:
     """Shuffle each stratum and deal it out like cards, so every fold gets its share of it."""
     shuffled = np.random.default_rng(seed).permutation(len(strata))
     fold = np.empty(len(strata), np.int64)

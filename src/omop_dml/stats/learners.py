@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier as a nuisance model."""
+"""Any scikit-learn classifier or regressor as a nuisance model, and two that have names."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import logit
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
+from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -14,81 +15,139 @@ from omop_dml.errors import DataError
 
 SMALLEST_PROBABILITY = 1e-4  # trees predict 0 and 1, whose log odds are infinite
 EVENTS_PER_COEFFICIENT = 10
+LASSO = "lasso"
+# Both read sparse matrices as they are. Large leaves keep their probabilities moderate.
+NAMED = {
+    "random_forest": ("RandomForest", {"n_estimators": 200, "max_samples": 0.5}),
+    "gradient_boosting": (
+        "GradientBoosting",
+        {"n_estimators": 300, "learning_rate": 0.05, "max_depth": 4},
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Learner:
-    estimator: Any
+    estimator: Any  # or one of the names
     covariates: sp.csr_array | np.ndarray
     seed: int
 
     def __post_init__(self) -> None:
-        if not hasattr(self.estimator, "predict_proba"):
+        given = self.estimator
+        if isinstance(given, str):
+            if given not in NAMED:
+                raise DataError(
+                    f"No learner is named {given!r}. Use {LASSO}, {' or '.join(NAMED)}."
+                )
+        elif isinstance(given, type) or not (hasattr(given, "fit") and hasattr(given, "predict")):
             raise DataError(
-                "A learner must be a scikit-learn classifier with predict_proba; "
-                f"got {self.estimator!r}."
+                f"A learner must be a scikit-learn estimator, such as Ridge(); got {given!r}."
             )
+        elif not self.classifies and hasattr(given, "__sklearn_tags__") and is_classifier(given):
+            raise DataError(
+                f"{given!r} has no predict_proba. Wrap it in sklearn's CalibratedClassifierCV."
+            )
+
+    @property
+    def classifies(self) -> bool:
+        return isinstance(self.estimator, str) or hasattr(self.estimator, "predict_proba")
 
     def cross_fit(
         self,
         y: np.ndarray,
         weight: np.ndarray,
         fold: np.ndarray,
-        treatment: np.ndarray | None = None,
-    ) -> list[np.ndarray]:
-        """Every row's log odds from a model without each fold.
-
-        With `treatment` as a further covariate, each model predicts for both arms.
+        binary: bool,
+        treatment: np.ndarray | None,
+    ) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """Every row's log odds, or mean, from a model without each fold. Then the same from a
+        model on all rows, if the learner is a classical regression with few terms.
         """
         observed = self._with_column(treatment)
-        models = (self._fit(observed, y, weight * (fold != k)) for k in range(fold.max() + 1))
-        if treatment is None:
-            return [_log_odds(model, observed) for model in models]
-        arms = [self._with_column(np.full(len(y), arm)) for arm in (0, 1)]
-        return [np.array([_log_odds(model, arm) for arm in arms]) for model in models]
+        arms = [] if treatment is None else [self._with_column(np.full(len(y), a)) for a in (0, 1)]
 
-    def in_sample(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
-        """Log odds from a model on all rows, if it is a classical regression with few terms."""
-        most_terms = min(weight @ y, weight @ (1 - y)) / EVENTS_PER_COEFFICIENT
-        if self.covariates.shape[1] > most_terms:
-            return None
-        model = self._fit(self.covariates, y, weight)
-        coefficients = getattr(_last_step(model), "coef_", None)
-        if coefficients is None or coefficients.size > most_terms:
-            return None
-        return _log_odds(model, self.covariates)
+        def predict(model: Any) -> np.ndarray:
+            if not arms:
+                return _predict(model, observed, binary)
+            return np.array([_predict(model, arm, binary) for arm in arms])
+
+        by_fold = []
+        for k in range(fold.max() + 1):
+            model = self._fit(observed, y, weight * (fold != k), binary)
+            by_fold.append(predict(model))
+        known = y[weight > 0]
+        size = min(known.sum(), (1 - known).sum()) if binary else len(known)
+        terms = np.size(getattr(_last_step(model), "coef_", np.empty(len(y))))
+        if max(terms, observed.shape[1]) * EVENTS_PER_COEFFICIENT > size:
+            return by_fold, None
+        return by_fold, predict(self._fit(observed, y, weight, binary))
 
     def _with_column(self, values: np.ndarray | None) -> sp.csr_array | np.ndarray:
         if values is None:
             return self.covariates
         if sp.issparse(self.covariates):
-            return sp.hstack([self.covariates, sp.csr_array(values[:, None])], format="csr")
+            column = sp.csr_array(values[:, None], dtype=self.covariates.dtype)
+            return sp.hstack([self.covariates, column], format="csr")
         return np.column_stack([self.covariates, values])
 
-    def _fit(self, covariates: Any, y: np.ndarray, weight: np.ndarray) -> Any:
-        model, rows = clone(self.estimator), np.flatnonzero(weight)
-        if np.ptp(y[rows]) == 0:
-            raise DataError("A fold leaves the learner one class alone. Use the default lasso.")
+    def _unfitted(self, binary: bool) -> Any:
+        if isinstance(self.estimator, str):
+            from sklearn import ensemble  # slow to import
+
+            kind, settings = NAMED[self.estimator]
+            # Among few covariates, a square root of them would often hold none that matters.
+            n_columns = self.covariates.shape[1]
+            tried = max(int(n_columns**0.5), min(n_columns // 3 + 1, 30))
+            make = getattr(ensemble, kind + ("Classifier" if binary else "Regressor"))
+            model = make(min_samples_leaf=20, max_features=tried, **settings)
+        elif self.classifies and not binary:
+            raise DataError(
+                f"{self.estimator!r} is a classifier, but must fit continuous values here. "
+                "Use a regressor."
+            )
+        else:
+            model = clone(self.estimator)
         unseeded = [
             name
             for name, value in model.get_params().items()
             if name.endswith("random_state") and value is None
         ]
-        model.set_params(**dict.fromkeys(unseeded, self.seed))
+        return model.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
+
+    def _fit(self, covariates: Any, y: np.ndarray, weight: np.ndarray, binary: bool) -> Any:
+        model, rows = self._unfitted(binary), np.flatnonzero(weight)
+        if len(rows) == 0:
+            raise DataError("A fold holds a whole arm, which leaves none to fit. Use other folds.")
+        if np.ptp(y[rows]) == 0 or covariates.shape[1] == 0:
+            return DummyRegressor().fit(covariates[rows], y[rows], weight[rows])
+        labels = y[rows].astype(int) if hasattr(model, "predict_proba") else y[rows]
         if np.ptp(weight[rows]) == 0:
-            return model.fit(covariates[rows], y[rows].astype(int))
+            return model.fit(covariates[rows], labels)
         if not has_fit_parameter(_last_step(model), "sample_weight"):
-            raise DataError(
-                f"{model!r} takes no sample_weight, which censoring needs. Use another."
-            )
+            raise DataError(f"{model!r} takes no sample_weight, which is needed here. Use another.")
         prefix = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-        weights = {f"{prefix}sample_weight": weight[rows]}
-        return model.fit(covariates[rows], y[rows].astype(int), **weights)
+        return model.fit(covariates[rows], labels, **{f"{prefix}sample_weight": weight[rows]})
 
 
-def _log_odds(model: Any, covariates: Any) -> np.ndarray:
-    risk = model.predict_proba(covariates)[:, 1]
-    return logit(np.clip(risk, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY))
+def make_learner(given: Any, covariates: sp.csr_array | np.ndarray, seed: int) -> Learner | None:
+    """None stands for the lasso."""
+    if given is None or (isinstance(given, str) and given == LASSO):
+        return None
+    if sp.issparse(covariates):  # trees take only 32-bit indices
+        indices, starts = sp.safely_cast_index_arrays(covariates, np.int32)
+        covariates = sp.csr_array((covariates.data, indices, starts), covariates.shape)
+    return Learner(given, covariates, seed)
+
+
+def _predict(model: Any, covariates: Any, binary: bool) -> np.ndarray:
+    if hasattr(model, "predict_proba"):
+        mean = model.predict_proba(covariates)[:, 1]
+    else:
+        mean = np.ravel(model.predict(covariates))
+    if not np.isfinite(mean).all():
+        raise DataError(f"{model!r} predicted missing or infinite values. Use another learner.")
+    mean = mean.astype(float)
+    return logit(np.clip(mean, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)) if binary else mean
 
 
 def _last_step(model: Any) -> Any:

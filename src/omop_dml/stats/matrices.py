@@ -1,5 +1,6 @@
 """Checking a covariate matrix, and telling its rows or columns apart by content."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,13 @@ def row_keys(matrix: sp.csr_array, *columns: np.ndarray) -> np.ndarray:
     return fingerprints(matrix) + further * np.uint64(0x2545F4914F6CDD1D)
 
 
-def canonical_order(matrix: sp.csr_array, *columns: np.ndarray) -> np.ndarray:
-    """A shuffle that gives the same sequence of rows whatever order they came in."""
-    order = np.argsort(row_keys(matrix, *columns))
+def canonical_order(
+    matrix: sp.csr_array, *columns: np.ndarray, ties: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """A shuffle that gives the same sequence of rows whatever order they came in.
+
+    `ties` only sort the rows that are equal in all else, so giving them moves no other row.
+    """
+    keys = row_keys(matrix, *columns)
+    order = np.lexsort([*ties, keys]) if ties else np.argsort(keys)
     return order[np.random.default_rng(0).permutation(len(order))]

@@ -1,68 +1,87 @@
 """The estimators by name, with the nuisance models that each one needs."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
+from omop_dml.stats.effect import Among, Estimand, Estimate
+from omop_dml.stats.nuisances import Nuisance
+from omop_dml.stats.scores import augmented, paper, weighting
+from omop_dml.stats.scores.contrasts import OF_RISKS
+from omop_dml.stats.scores.offset_dml import offset_dml
+from omop_dml.stats.scores.partially_linear import partially_linear
 
-from omop_dml.stats import marginal
-from omop_dml.stats.effect import Effect, Estimand, NotEstimable, Status
-from omop_dml.stats.nuisances import Nuisance, Nuisances, Sample
-from omop_dml.stats.offset_dml import offset_dml
-from omop_dml.stats.threads import Map
-
-ARM_NAMES = ("comparator", "target")
+_CONDITIONAL, _DIFFERENCE = (Estimand.CONDITIONAL_LOG_OR,), (Estimand.RISK_DIFFERENCE,)
+_DIFFERENCE_FIRST = (Estimand.RISK_DIFFERENCE, Estimand.MARGINAL_LOG_OR, Estimand.LOG_RISK_RATIO)
 
 
-class Method(NamedTuple):
-    score: Callable[[Sample, Nuisances], list[Effect]]
-    estimands: tuple[Estimand, ...]
+@dataclass(frozen=True)
+class Method:
+    score: Callable[..., list[Estimate]]  # of a sample and its models
+    of_events: tuple[Estimand, ...]  # its estimands for a yes/no outcome
     needs: tuple[Nuisance, ...] = ()
+    among: Among = Among.EVERYONE
+    takes_limits: bool = False  # trimming and truncation
 
-    def failed(self, reason: NotEstimable) -> list[Effect]:
-        return [reason.effect(estimand) for estimand in self.estimands]
+    @property
+    def takes_values(self) -> bool:
+        return self.of_events != _CONDITIONAL
 
+    @property
+    def takes_modifiers(self) -> bool:
+        return self.takes_values and bool(self.needs)
+
+    def estimands(self, binary: bool) -> tuple[Estimand, ...]:
+        return self.of_events if binary else (Estimand.MEAN_DIFFERENCE,)
+
+    def given(self, **options: object) -> "Method":
+        return replace(self, score=partial(self.score, **options))
+
+    def for_population(self, among: Among) -> "Method":
+        return replace(self.given(among=among), among=among)
+
+    def limited(self, limits: weighting.Limits) -> "Method":
+        return self.given(limits=limits) if self.takes_limits else self
+
+
+_paper = Method(
+    paper.offset_dml_paper,
+    _CONDITIONAL,
+    (Nuisance.PAPER_NON_CASE_PROPENSITY, Nuisance.PAPER_OUTCOME),
+)
+_iptw = Method(weighting.iptw, OF_RISKS, (Nuisance.PROPENSITY,), takes_limits=True)
+_aipw = Method(augmented.aipw, OF_RISKS, (Nuisance.PROPENSITY, Nuisance.OUTCOME))
+_interactive = Method(
+    augmented.interactive, _DIFFERENCE_FIRST, (Nuisance.PROPENSITY, Nuisance.OUTCOME_BY_ARM)
+)
+_linear = Method(
+    partially_linear, _DIFFERENCE, (Nuisance.PROPENSITY, Nuisance.OUTCOME_MEAN), Among.OVERLAP
+)
 
 METHODS = {
     "offset_dml": Method(
-        offset_dml,
-        (Estimand.CONDITIONAL_LOG_OR,),
-        (Nuisance.NON_CASE_PROPENSITY, Nuisance.OUTCOME),
+        offset_dml, _CONDITIONAL, (Nuisance.NON_CASE_PROPENSITY, Nuisance.OUTCOME)
     ),
-    "aipw": Method(marginal.aipw, marginal.ESTIMANDS, (Nuisance.PROPENSITY, Nuisance.OUTCOME)),
-    "iptw": Method(marginal.iptw, marginal.ESTIMANDS, (Nuisance.PROPENSITY,)),
-    "stabilized_iptw": Method(marginal.stabilized_iptw, marginal.ESTIMANDS, (Nuisance.PROPENSITY,)),
-    "crude": Method(marginal.crude, marginal.ESTIMANDS),
+    "offset_dml_paper": _paper,
+    "offset_dml_paper_no_crossfit": _paper.given(cross_fit=False),
+    "hd_dml": Method(paper.hd_dml, _CONDITIONAL, (Nuisance.PAPER_OUTCOME,)),
+    "iptw": _iptw,
+    "stabilized_iptw": _iptw,  # stabilising cannot change a mean within an arm
+    "iptw_att": _iptw.for_population(Among.TREATED),
+    "overlap_weights": replace(_iptw.for_population(Among.OVERLAP), takes_limits=False),
+    "aipw": _aipw,
+    "aipw_att": _aipw.for_population(Among.TREATED),
+    "tmle": replace(_aipw, score=augmented.tmle),
+    "interactive": _interactive,
+    "interactive_att": _interactive.for_population(Among.TREATED),
+    "partially_linear": _linear,
+    "partially_linear_iv_type": _linear.given(iv_type=True),
+    "crude": Method(weighting.crude, OF_RISKS),
 }
-
-
-def require_both_arms(treatment: np.ndarray) -> None:
-    for arm, name in enumerate(ARM_NAMES):
-        if not (treatment == arm).any():
-            raise NotEstimable(Status.EMPTY_ARM, f"nobody is in the {name} arm")
-
-
-def require_events(treatment: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> None:
-    for arm, name in enumerate(ARM_NAMES):
-        known = outcome[(treatment == arm) & (weight > 0)]
-        if not known.any():
-            raise NotEstimable(Status.NO_EVENTS, f"nobody in the {name} arm has the outcome")
-        if known.all():
-            raise NotEstimable(Status.ONLY_EVENTS, f"everybody in the {name} arm has the outcome")
-
-
-def estimate(
-    sample: Sample, methods: Sequence[str], fitted: Nuisances | None = None, apply: Map = map
-) -> dict[str, list[Effect]]:
-    """Run the methods, fitting once each nuisance model that is not already `fitted`."""
-    nuisances = dict(fitted or {})
-    needed = {nuisance for name in methods for nuisance in METHODS[name].needs}
-    missing = [nuisance for nuisance in Nuisance if nuisance in needed - nuisances.keys()]
-    nuisances.update(zip(missing, apply(sample.fit, missing), strict=True))
-    effects = {}
-    for name in methods:
-        try:
-            effects[name] = METHODS[name].score(sample, nuisances)
-        except NotEstimable as reason:
-            effects[name] = METHODS[name].failed(reason)
-    return effects
+# A study has no way to name an instrument.
+COMPLIER_EFFECT = Method(
+    augmented.complier_effect,
+    _DIFFERENCE,
+    (Nuisance.PROPENSITY, Nuisance.UPTAKE_BY_ARM, Nuisance.OUTCOME_BY_ARM),
+    Among.COMPLIERS,
+)

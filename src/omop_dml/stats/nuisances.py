@@ -1,136 +1,237 @@
-"""Cross-fitting of the nuisance models. The scores that use them live with their estimators."""
+"""Cross-fitting of the nuisance models. What is done with them is in `scores`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+from scipy.special import expit, log_expit
 
-from omop_dml.stats.columns import Design
+from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.folds import stratified_folds
-from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
+from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.path import LassoFit, fit_lasso
 from omop_dml.stats.lasso.problem import Plan, Problem
+from omop_dml.stats.sample import ARMS, Comparison, Sample, in_own_arm
+from omop_dml.stats.threads import Map
 
-PENALTY_POWER = 0.5
+PENALTY_POWER, GLMNET_POWER = 0.5, 1.0
 TOLERANCE = 1e-4  # a tighter fit predicts no better
 
 
 class Nuisance(Enum):
     PROPENSITY = auto()  # e(X) = P(T = 1 | X)
     NON_CASE_PROPENSITY = auto()  # m(X) = P(T = 1 | Y = 0, X)
-    OUTCOME = auto()  # P(Y = 1 | T, X)
+    OUTCOME = auto()  # E(Y | T, X), in one model
+    OUTCOME_BY_ARM = auto()  # the same, with a model for each arm
+    OUTCOME_MEAN = auto()  # E(Y | X)
+    UPTAKE_BY_ARM = auto()  # P(treatment taken | instrument, X)
+    PAPER_NON_CASE_PROPENSITY = auto()  # these two have glmnet's penalty scale
+    PAPER_OUTCOME = auto()
+
+    @property
+    def of_treatment(self) -> bool:
+        return self.name.endswith("PROPENSITY")
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """A model's log odds. Those of the outcome model are `[arm, row]`, the others `[row]`.
+    """A model's predictions: `[arm, row]` if it knows the arm, and otherwise `[row]`.
 
     `averaged` and `in_sample` have seen the row that they predict, so they are given only by
     models that cannot overfit it much.
     """
 
     fold: np.ndarray
+    logistic: bool  # the predictions are log odds, and not means
     out_of_fold: np.ndarray
-    averaged: np.ndarray | None = None  # the mean of the folds' outcome models
-    in_sample: np.ndarray | None = None  # the treatment model on all rows
+    in_sample: np.ndarray | None  # the model on all rows
+    averaged: np.ndarray | None  # the mean of the folds' models; only the lasso has it
+    explained: float = np.nan  # the share of the deviance, out of fold
 
+    @property
+    def is_lasso(self) -> bool:
+        return self.averaged is not None
 
-Nuisances = dict[Nuisance, CrossFit]
+    @property
+    def closest(self) -> np.ndarray:
+        """In sample where that is safe."""
+        return self.out_of_fold if self.in_sample is None else self.in_sample
+
+    def predictions(self, cross_fit: bool) -> np.ndarray:
+        if cross_fit:
+            return self.out_of_fold
+        if self.in_sample is None:
+            detail = "without cross-fitting, only the lasso or a regression with few terms is safe"
+            raise NotEstimable(Status.NOT_APPLICABLE, detail)
+        return self.in_sample
+
+    def mean(self, predictions: np.ndarray) -> np.ndarray:
+        return expit(predictions) if self.logistic else predictions
+
+    def scored(self, y: np.ndarray, weight: np.ndarray, treatment: np.ndarray) -> "CrossFit":
+        held_out = self.out_of_fold
+        own = held_out if held_out.ndim == 1 else in_own_arm(held_out, treatment)
+        mean = np.average(y, weights=weight)
+        if self.logistic:
+            loss, null = -log_expit(own * (2 * y - 1)), -np.log(np.where(y == 1, mean, 1 - mean))
+        else:
+            loss, null = (y - own) ** 2, (y - mean) ** 2
+        total = weight[weight > 0] @ null[weight > 0]
+        return replace(self, explained=float(1 - weight @ loss / total)) if total else self
 
 
 @dataclass(frozen=True)
-class FitSettings:
+class Fitter:
+    """One choice of learners and one draw of the folds, for any outcome of a comparison."""
+
+    comparison: Comparison
     seed: int = 0
+    repeat: int = 0
     n_folds: int = 5
     treatment_learner: Any = None  # None is the lasso; anything else is a `learners.Learner`
     outcome_learner: Any = None
-
-
-class Comparison:
-    """Covariates and arms: all that the outcomes of one comparison share."""
-
-    def __init__(self, matrix: sp.sparray, treatment: np.ndarray, settings: FitSettings) -> None:
-        self.treatment, self.settings = treatment.astype(float), settings
-        self.design = Design.of(matrix)
-        self.near_duplicates = find_near_duplicates(self.design)
+    given_folds: np.ndarray | None = None
+    shared: dict[Nuisance, CrossFit] = field(default_factory=dict)
 
     def fit_propensity(self) -> CrossFit:
-        """Knows nothing of any outcome, so one fit can serve them all."""
-        return self.fit_treatment(np.ones(len(self.treatment)), self.folds(self.treatment))
+        """It knows nothing of any outcome, so one fit serves them all."""
+        if Nuisance.PROPENSITY not in self.shared:
+            t = self.comparison.treatment
+            self.shared[Nuisance.PROPENSITY] = self.fit_treatment(np.ones(len(t)), self.folds(t))
+        return self.shared[Nuisance.PROPENSITY]
 
-    def fit_treatment(self, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
-        if learner := self.settings.treatment_learner:
-            by_fold = _levelled(learner.cross_fit(self.treatment, weight, fold))
-            return _held_out(by_fold, fold, in_sample=learner.in_sample(self.treatment, weight))
-        *fits, whole = self.lassos(self.design, self.treatment, weight, fold)
-        by_fold = _levelled([fit.predictor for fit in fits])
-        return _held_out(by_fold, fold, in_sample=whole.predictor)
+    def fit_treatment(
+        self, weight: np.ndarray, fold: np.ndarray, power: float = PENALTY_POWER
+    ) -> CrossFit:
+        t = self.comparison.treatment
+        return self.cross_fit(self.treatment_learner, t, weight, fold, True, power=power)
 
-    def fit_outcome(self, outcome: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> CrossFit:
-        if learner := self.settings.outcome_learner:
-            by_fold = _levelled(learner.cross_fit(outcome, weight, fold, self.treatment))
-            return _held_out(by_fold, fold)
-        design, last = self.design.with_indicator(self.treatment), self.design.n_columns
-        change_of_arm = np.array([[0], [1]]) - self.treatment
-        fits = self.lassos(design, outcome, weight, fold, unpenalised=(last,))[:-1]
-        by_fold = _levelled(
-            [fit.predictor + fit.coefficients[last] * change_of_arm for fit in fits]
-        )
-        return _held_out(by_fold, fold, averaged=by_fold.mean(axis=0))
-
-    def folds(self, strata: np.ndarray) -> np.ndarray:
-        return stratified_folds(strata, self.settings.n_folds, self.settings.seed)
-
-    def lassos(
+    def cross_fit(
         self,
-        design: Design,
+        learner: Any,
         y: np.ndarray,
         weight: np.ndarray,
         fold: np.ndarray,
-        unpenalised: tuple[int, ...] = (),
+        binary: bool,
+        *,
+        with_arm: bool = False,
+        power: float = PENALTY_POWER,
+    ) -> CrossFit:
+        """With the arm as a further, unpenalised covariate, each model predicts for both arms."""
+        t, averaged = self.comparison.treatment, None
+        if learner:
+            by_fold, whole = learner.cross_fit(y, weight, fold, binary, t if with_arm else None)
+        else:
+            loss = Loss.LOGISTIC if binary else Loss.SQUARED
+            *by_fold, whole = (
+                fit.predictor + fit.coefficients[-1] * (ARMS - t) if with_arm else fit.predictor
+                for fit in self.lassos(y, weight, fold, loss, with_arm=with_arm, power=power)
+            )
+            by_fold = _levelled(by_fold)
+            averaged = by_fold.mean(axis=0)
+        held_out = np.asarray(by_fold)[fold, ..., np.arange(len(fold))].T
+        return CrossFit(fold, binary, held_out, whole, averaged).scored(y, weight, t)
+
+    def lassos(
+        self,
+        y: np.ndarray,
+        weight: np.ndarray,
+        fold: np.ndarray,
+        loss: Loss,
+        *,
+        with_arm: bool = False,
+        power: float = PENALTY_POWER,
+        exposure: np.ndarray | float = 1.0,
+        tolerance: float = TOLERANCE,
     ) -> list[LassoFit]:
-        plan = Plan.cross_fitting(self.settings.n_folds)
-        problem = Problem(
-            design, self.near_duplicates, y, weight, fold, plan, PENALTY_POWER, unpenalised
-        )
-        return fit_lasso(problem, TOLERANCE)
+        """A lasso without each fold, and last one on all rows."""
+        design, pairs = self.comparison.design, self.comparison.near_duplicates
+        unpenalised = (design.n_columns,) if with_arm else ()
+        if with_arm:
+            design = design.with_indicator(self.comparison.treatment)
+        plan = Plan.cross_fitting(self.n_folds)
+        problem = Problem(design, pairs, y, weight, fold, plan, power, unpenalised, loss, exposure)
+        return fit_lasso(problem, tolerance)
+
+    def folds(self, strata: np.ndarray) -> np.ndarray:
+        if self.given_folds is not None:
+            return self.given_folds
+        return stratified_folds(strata, self.n_folds, [self.seed, self.repeat])
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One outcome in one comparison."""
+class Models:
+    """A sample's nuisance models. Each is fitted once, however many methods use it."""
 
-    comparison: Comparison
-    outcome: np.ndarray
-    weight: np.ndarray  # the censoring weight; zero where the outcome is unknown or not at risk
-    at_risk: np.ndarray  # who belongs to this outcome's population
+    def __init__(self, fitter: Fitter, sample: Sample) -> None:
+        self.fitter, self.sample = fitter, sample
+        events = sample.outcome if sample.binary else 0
+        self.fold = fitter.folds(np.where(sample.weight > 0, 2 * events + sample.treatment, 4))
+        self._fitted: dict[Nuisance, CrossFit] = {}
 
-    @property
-    def treatment(self) -> np.ndarray:
-        return self.comparison.treatment
+    def fit(self, needed: Iterable[Nuisance], apply: Map = map) -> None:
+        list(apply(self.__getitem__, dict.fromkeys(map(self._same_as, needed))))
 
-    def fit(self, nuisance: Nuisance) -> CrossFit:
-        if nuisance is Nuisance.PROPENSITY:
-            return self.comparison.fit_propensity()
-        fold = self.comparison.folds(
-            np.where(self.weight > 0, 2 * self.outcome + self.treatment, 4)
-        )
-        if nuisance is Nuisance.OUTCOME:
-            return self.comparison.fit_outcome(self.outcome, self.weight, fold)
-        return self.comparison.fit_treatment(self.weight * (1 - self.outcome), fold)
+    def __getitem__(self, nuisance: Nuisance) -> CrossFit:
+        nuisance = self._same_as(nuisance)
+        if nuisance not in self._fitted:
+            self._fitted[nuisance] = self._fit(nuisance)
+        return self._fitted[nuisance]
+
+    def _same_as(self, nuisance: Nuisance) -> Nuisance:
+        """Only the lasso has a penalty scale."""
+        if nuisance is Nuisance.PAPER_OUTCOME and self.fitter.outcome_learner:
+            return Nuisance.OUTCOME
+        if nuisance is Nuisance.PAPER_NON_CASE_PROPENSITY and self.fitter.treatment_learner:
+            return Nuisance.NON_CASE_PROPENSITY
+        return nuisance
+
+    def _fit(self, nuisance: Nuisance) -> CrossFit:
+        fitter, sample, learner = self.fitter, self.sample, self.fitter.outcome_learner
+        y, weight = sample.outcome, sample.weight
+        power = GLMNET_POWER if nuisance.name.startswith("PAPER") else PENALTY_POWER
+        match nuisance:
+            case Nuisance.PROPENSITY:
+                return fitter.fit_propensity()
+            case Nuisance.NON_CASE_PROPENSITY | Nuisance.PAPER_NON_CASE_PROPENSITY:
+                return fitter.fit_treatment(weight * (1 - y), self.fold, power)
+            case Nuisance.OUTCOME | Nuisance.PAPER_OUTCOME:
+                return fitter.cross_fit(
+                    learner, y, weight, self.fold, sample.binary, with_arm=True, power=power
+                )
+            case Nuisance.OUTCOME_MEAN:
+                return self.fit_mean(learner, y, weight, sample.binary)
+            case Nuisance.OUTCOME_BY_ARM:
+                return self._fit_by_arm(learner, y, weight, sample.binary)
+            case Nuisance.UPTAKE_BY_ARM:
+                assert sample.uptake is not None
+                return self._fit_by_arm(fitter.treatment_learner, sample.uptake, weight, True)
+
+    def fit_mean(self, learner: Any, y: np.ndarray, weight: np.ndarray, binary: bool) -> CrossFit:
+        """Only a mean is wanted here, so a regressor's is taken as it is, even beyond 0 or 1."""
+        binary = binary and (learner is None or learner.classifies)
+        return self.fitter.cross_fit(learner, y, weight, self.fold, binary)
+
+    def _fit_by_arm(
+        self, learner: Any, y: np.ndarray, weight: np.ndarray, binary: bool
+    ) -> CrossFit:
+        t = self.sample.treatment
+        fits = [self.fit_mean(learner, y, weight * (t == arm), binary) for arm in (0, 1)]
+
+        def both(name: str) -> Any:
+            arms = [getattr(fit, name) for fit in fits]
+            return None if any(arm is None for arm in arms) else np.array(arms)
+
+        predictions = both("out_of_fold"), both("in_sample"), both("averaged")
+        return CrossFit(self.fold, fits[0].logistic, *predictions).scored(y, weight, t)
 
 
-def _levelled(by_fold: list[np.ndarray]) -> np.ndarray:
-    """Move the folds' models to their median level.
+def _levelled(by_fold: list[np.ndarray]) -> Any:
+    """Move the folds' lassos to their median level.
 
     One that lost an arm's only event to its held-out fold has run off to minus infinity. This
     undoes that, and otherwise changes next to nothing.
     """
     levels = np.mean(by_fold, axis=-1, keepdims=True)
     return by_fold + (np.median(levels, axis=0) - levels)
-
-
-def _held_out(by_fold: np.ndarray, fold: np.ndarray, **more: np.ndarray | None) -> CrossFit:
-    return CrossFit(fold, by_fold[fold, ..., np.arange(len(fold))].T, **more)

@@ -1,72 +1,143 @@
-"""The two small regressions that estimators run on top of their nuisance models."""
+"""The small regressions that estimators run on top of their nuisance models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from omop_dml.stats.columns import Design
+from omop_dml.stats.effect import NotEstimable, Status
 
-RIDGE_STRENGTH = 4.0
-RIDGE_TOLERANCE = 5e-5  # going on would move an estimate by a few percent of its standard error
+FLAT = 1e-9  # the precision of no prior at all
+LOG_OR_PRECISION = 1 / 5**2  # nothing beside one event, but it gives every score a root
+MAX_NEWTON_STEPS = 200
+# Going on would move an estimate by about 2% of its standard error. More rows shrink that error.
+RIDGE_TOLERANCE, RIDGE_TOLERANCE_ROWS = 1e-3, 20_000
 MAX_RIDGE_STEPS = 200
+GREAT_INFORMATION = 200  # about that many events among those who have the covariate
+
+
+@dataclass(frozen=True)
+class Regression:
+    coefficients: np.ndarray
+    predictor: np.ndarray  # without the offset
+    mean: np.ndarray
+    inverse: np.ndarray  # of the equations' derivative
+    scores: np.ndarray  # [equation, row]: what multiplies each residual
+
+    @property
+    def leverage(self) -> np.ndarray:
+        """How far a unit of each row's residual moves the last coefficient."""
+        return self.inverse[-1] @ self.scores
+
+
+def regress(
+    y: np.ndarray,
+    weight: np.ndarray,
+    columns: Sequence[np.ndarray],
+    precision: ArrayLike,
+    offset: np.ndarray | float = 0.0,
+    logistic: bool = True,
+    instrument: np.ndarray | None = None,
+) -> Regression:
+    """Logistic or linear regression on an intercept and `columns`, each slope with a normal
+    prior around zero. In the last column's equation, `instrument` takes that column's place.
+    """
+    terms = np.array([np.ones(len(y)), *columns])
+    scores = terms * weight
+    if instrument is not None:
+        scores[-1] = instrument * weight
+    prior = np.diag(np.r_[FLAT, np.broadcast_to(precision, len(columns))])
+    coefficients, last_step, reach = np.zeros(len(terms)), np.zeros(len(terms)), 2.0
+    for _ in range(MAX_NEWTON_STEPS):
+        predictor = coefficients @ terms
+        mean = expit(offset + predictor) if logistic else offset + predictor
+        sloped = scores * (mean * (1 - mean)) if logistic else scores
+        derivative, score = sloped @ terms.T + prior, scores @ (y - mean) - prior @ coefficients
+        if logistic and np.linalg.det(derivative) <= 0:  # an instrument's score can rise for a bit
+            derivative[-1, :-1] = derivative[:-1, -1] = 0
+            derivative[-1, -1] = prior[-1, -1]
+        inverse = np.linalg.inv(derivative)
+        step = inverse @ score
+        if not logistic:
+            return Regression(step, step @ terms, offset + step @ terms, inverse, scores)
+        if np.abs(step).max() < 1e-5:
+            return Regression(coefficients + step, predictor, mean, inverse, scores)
+        if step @ last_step < 0 and np.abs(step).max() > reach / 2:  # it overshot
+            reach /= 2
+        last_step = step / max(1, np.abs(step).max() / reach)
+        coefficients = coefficients + last_step
+    raise NotEstimable(Status.NO_SOLUTION, "too few events for the score to have a root")
 
 
 def recalibrate(
-    y: np.ndarray, weight: np.ndarray, log_odds: np.ndarray, *others: np.ndarray
+    y: np.ndarray,
+    weight: np.ndarray,
+    predictions: np.ndarray,
+    *others: np.ndarray,
+    logistic: bool = True,
 ) -> np.ndarray:
-    """Logistic regression of y on 1, `log_odds` and `others`; their coefficients in that order.
+    """Regression of y on 1, `predictions` and `others`; their coefficients in that order.
 
     A standard normal prior holds the slopes near (1, 0, ...). It is nothing beside a few dozen
     events, but keeps the answer finite when a column is constant or separates the classes.
     """
-    columns = np.array([np.ones(len(y)), log_odds, *others])
-    prior = np.r_[0.0, 1.0, np.zeros(len(others))]
-    precision = np.r_[1e-9, np.ones(len(prior) - 1)]
-
-    def evaluate(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        predictor = coefficients @ columns
-        risk = expit(predictor)
-        loss = np.maximum(predictor, 0) - np.log(np.maximum(risk, 1 - risk)) - y * predictor
-        return weight @ loss + precision @ (coefficients - prior) ** 2 / 2, risk
-
-    coefficients = prior
-    objective, risk = evaluate(coefficients)
-    for _ in range(100):
-        slope = columns @ (weight * (y - risk)) - precision * (coefficients - prior)
-        curvature = (columns * (weight * risk * (1 - risk))) @ columns.T + np.diag(precision)
-        step = np.linalg.solve(curvature, slope)
-        if step @ slope < 1e-6:
-            return coefficients + step
-        while (trial := evaluate(coefficients + step))[0] > objective:
-            step /= 2
-        coefficients, (objective, risk) = coefficients + step, trial
-    return coefficients
+    precision = np.ones(1 + len(others))
+    if not logistic:  # the first slope has no unit
+        precision[0] = np.cov(y, aweights=weight, ddof=0) or 1
+    columns = predictions, *others
+    fit = regress(y, weight, columns, precision, predictions, logistic)
+    return fit.coefficients + np.eye(len(fit.coefficients))[1]
 
 
-def ridge_residual(design: Design, weight: np.ndarray, d: np.ndarray) -> np.ndarray:
-    """What a weighted ridge regression on all the covariates, with a free intercept, leaves of d.
+def information(design: Design, weight: np.ndarray) -> np.ndarray:
+    """Each column's weighted sum of squares around its mean."""
+    # Any eight groups would do: they keep one addition from waiting for the last.
+    sums, squares = np.sum(design.moments(weight, np.arange(design.n_rows) % 8, 8), axis=2)
+    return np.maximum(squares - sums**2 / weight.sum(), 0)
+
+
+def ridge_residual(
+    design: Design,
+    weight: np.ndarray,
+    d: np.ndarray,
+    strength: np.ndarray,
+    further: np.ndarray,
+    spared: np.ndarray | None = None,
+) -> np.ndarray:
+    """What a weighted ridge regression leaves of d. It has all the covariates, each with its own
+    strength, a free intercept, and one further column with strength 1. Covariates with a great
+    deal of information are fitted to `d - spared`.
 
     By preconditioned conjugate gradients, which stop when the residual itself has settled.
     SciPy's would wait for the coefficients of collinear columns, for twice as many steps.
     """
-    total = weight.sum()
-    # Any eight groups would do: they keep one addition from waiting for the last.
-    sums, squares = np.sum(design.moments(weight, np.arange(design.n_rows) % 8, 8), axis=2)
-    diagonal = squares - sums**2 / total + RIDGE_STRENGTH
+    dense = np.array([np.ones(len(d)), further])
+    fit_dense = np.linalg.solve(dense * weight @ dense.T + np.diag([FLAT, 1]), dense * weight)
+    known = information(design, weight)
+    diagonal = known + strength
 
-    residual = d - weight @ d / total
+    residual = d - fit_dense @ d @ dense
     slope = design.transposed_times(weight * residual)
+    if spared is not None:
+        pull = design.transposed_times(weight * (spared - fit_dense @ spared @ dense))
+        slope -= pull * known**2 / (known**2 + GREAT_INFORMATION**2)
     direction = slope / diagonal
     size = slope @ direction
+    tolerance = RIDGE_TOLERANCE * min(1, RIDGE_TOLERANCE_ROWS / len(d))
     for _ in range(MAX_RIDGE_STEPS):
         if size == 0:
             break
-        change = design.times(direction)
-        change -= weight @ change / total
-        step = size / (weight @ change**2 + RIDGE_STRENGTH * direction @ direction)
+        moved = design.times(direction)
+        change = moved - fit_dense @ moved @ dense
+        weighted = weight * change
+        step = size / (weighted @ moved + strength @ direction**2)
         residual -= step * change
-        if step * size < RIDGE_TOLERANCE * (weight @ residual**2):
+        if step * size < tolerance * (weight @ residual**2):
             break
-        slope -= step * (design.transposed_times(weight * change) + RIDGE_STRENGTH * direction)
+        slope -= step * (design.transposed_times(weighted) + strength * direction)
         size, previous = slope @ (slope / diagonal), size
         direction = slope / diagonal + size / previous * direction
     return residual

@@ -10,7 +10,7 @@ import sqlparse
 from omop_dml.cdm.dialects import dialect
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries import study as queries
-from omop_dml.queries import vocabulary
+from omop_dml.queries import values, vocabulary
 from omop_dml.queries.cohort import cohort
 from omop_dml.queries.records import Members
 from omop_dml.spec.cohort import CohortDefinition
@@ -93,11 +93,24 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     one = np.array([1])
     rows = queries.cohort_table(one, one, np.array(["2020-01-01"], "datetime64[D]"))
     searched: set[Domain] = set()
-    for name, wanted in study.all_outcomes.items():
+    dated: dict[str, ConceptSet] = {}
+    for name, outcome in study.all_outcomes.items():
+        if outcome.value is None:
+            dated[f"outcome {name}"] = outcome
+            continue
+        members = _members(layout, outcome, "Measurement")
+        first_day, _ = study.follow_up.window(outcome.value)
+        followed = values.followed_table(one, rows.arrays["index_date"], one)
+        yield (
+            f"The last values of the outcome {name}, by the index day and in its window.",
+            values.last_values(layout, followed, members, outcome.value, first_day),
+        )
+    dated |= {f"subgroup {name}": s.history for name, s in study.subgroups.items() if s.history}
+    for name, wanted in dated.items():
         members = _members(layout, wanted, "Condition")
         searched.update(members.domains)
         assert isinstance(members.ids, sa.SelectBase)
-        yield f"The concepts of the outcome {name}.", members.ids
+        yield f"The concepts of the {name}.", members.ids
     for domain in (domain for domain in DOMAINS if domain in searched):
         yield (
             f"The first record of each outcome in the {domain} domain.",

@@ -13,7 +13,7 @@ from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import threads
 from omop_dml.study.comparison import Row, estimate_outcomes
-from omop_dml.study.results import COLUMNS, Results
+from omop_dml.study.results import Results, table
 from omop_dml.study.selection import Selection
 
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
@@ -29,36 +29,38 @@ def run_study(
         selection = Selection(cdm, study)
         report("Cohorts", 1, 1)
         report("Covariates", 0, 1)
-        covariates_without = _read_covariates(cdm, selection)
+        covariates_without = read_covariates(cdm, selection)
         covariates = covariates_without([])
         [vocabulary_version] = cdm.fetch(vocabulary.version(cdm.layout)).version
         report("Covariates", 1, 1)
 
         rows: list[Row] = []
-        total = len(study.targets) * len(selection.outcomes)
-        report("Estimates", 0, total)
+        total = len(selection.outcomes)
+        report("Outcomes", 0, total)
         finished = estimate_outcomes(selection, covariates, covariates_without, apply)
         for done, found in enumerate(finished, 1):
             rows += found
-            report("Estimates", done, total)
+            report("Outcomes", done, total)
 
-    if study.follow_up.horizon_days is None:
+    rows.sort(key=lambda row: study.targets.index(row["target"]))
+    if study.follow_up.horizon_days is None and len(selection.values) < total:
         selection.note(
             "With no horizon, an outcome is an event at any time while observed, and no censoring "
             "weight can make up for unequal follow-up. Compare target_days and comparator_days."
         )
     return Results(
         study,
-        pd.DataFrame(rows, columns=list(COLUMNS["estimates"])),
+        table("estimates", [row for row in rows if not (row["subgroup"] or row["term"])]),
         selection.attrition(),
         selection.concepts(),
         tuple(selection.notes),
         __version__,
         None if pd.isna(vocabulary_version) else vocabulary_version,
+        table("heterogeneity", [row for row in rows if row["subgroup"] or row["term"]]),
     )
 
 
-def _read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]], Block]:
+def read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]], Block]:
     """A function that builds the matrix without the exposures, and without any further ids."""
     barred = [*selection.exposures.values(), selection.sets.get("covariates.exclude")]
     always = with_descendants(

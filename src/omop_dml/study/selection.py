@@ -16,15 +16,19 @@ from omop_dml.extract.population import (
     Followed,
     Step,
     find_new_users,
-    first_outcome_days,
+    first_record_days,
     follow,
     in_common_period,
+    membership,
 )
+from omop_dml.extract.values import Values, follow_values, read_values
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, EXPOSURE_DOMAINS
-from omop_dml.spec.study import Study
+from omop_dml.spec.outcomes import VALUE_DOMAINS
+from omop_dml.spec.study import AGE, Study
 from omop_dml.study.results import COLUMNS
 
 log = logging.getLogger(__name__)
+REFERENCE_AGE = 50  # fixed, so that an intercept means the same at every site
 
 
 def requests(study: Study) -> dict[str, Request]:
@@ -35,10 +39,14 @@ def requests(study: Study) -> dict[str, Request]:
     if study.indication:
         found["indication"] = Request(study.indication, CLINICAL_DOMAINS)
     for name, outcome in study.outcomes.items():
-        found[f"outcomes.{name}"] = Request(outcome, CLINICAL_DOMAINS)
+        domains = VALUE_DOMAINS if outcome.value else CLINICAL_DOMAINS
+        found[f"outcomes.{name}"] = Request(outcome, domains)
     for control in study.control_outcomes.values():
         place = f"negative_controls.{control.concepts[0]}"
         found[place] = Request(control, CLINICAL_DOMAINS, bare_ids=True)
+    for name, subgroup in study.subgroups.items():
+        if subgroup.history:
+            found[f"subgroups.{name}"] = Request(subgroup.history)
     return found | exclusion_request(study.covariates)
 
 
@@ -83,8 +91,24 @@ class Selection:
         indication = self.sets["indication"].members if study.indication else None
         exposures = [found.members for found in self.exposures.values()]
         self.users = find_new_users(cdm, exposures, indication, study.population)
-        days = first_outcome_days(cdm, self.users.rows, list(self.outcomes.values()))
-        self._first_outcome_day = dict(zip(self.outcomes, days, strict=True))
+        self.values: dict[str, Values] = {}
+        for name, outcome in study.outcomes.items():
+            if outcome.value:
+                place, found = f"outcomes.{name}", self.outcomes[name]
+                self.values[name] = read_values(
+                    cdm, self.users, place, found, outcome.value, study.follow_up
+                )
+                for note in self.values[name].notes:
+                    self.note(note)
+        self._places = dict(zip(self.outcomes, places, strict=True))
+        dated = [place for name, place in self._places.items() if name not in self.values]
+        dated += [place for place in self.sets if place.startswith("subgroups.")]
+        days = first_record_days(cdm, self.users.rows, [self.sets[place] for place in dated])
+        self._first_day = dict(zip(dated, days, strict=True))
+        self._membership = {
+            name: membership(self.users, rules, self._first_day.get(f"subgroups.{name}"))
+            for name, rules in study.subgroups.items()
+        }
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -104,7 +128,22 @@ class Selection:
             yield Arms(target, rows, users.exposure[rows] == pair[0], attrition)
 
     def followed(self, arms: Arms, outcome: str) -> Followed:
-        return follow(self.users, arms.rows, self._first_outcome_day[outcome], self.study.follow_up)
+        window = self.study.follow_up
+        if outcome in self.values:
+            return follow_values(self.users, arms.rows, self.values[outcome], window)
+        return follow(self.users, arms.rows, self._first_day[self._places[outcome]], window)
+
+    def subgroups(self, arms: Arms) -> dict[str, np.ndarray]:
+        """Each of the study's, and those known to be outside it."""
+        return {
+            prefix + name: member[arms.rows] == inside
+            for name, member in self._membership.items()
+            for prefix, inside in (("", 1), ("not ", 0))
+        }
+
+    def modifiers(self, arms: Arms) -> dict[str, np.ndarray]:
+        known = self._membership | {AGE: (self.users.age - REFERENCE_AGE) / 10}
+        return {name: known[name][arms.rows] for name in self.study.effect_modifiers}
 
     def attrition(self) -> pd.DataFrame:
         """Every step for every comparison and outcome, so that each can be read on its own."""
@@ -112,14 +151,14 @@ class Selection:
         for arms in self.comparisons():
             for outcome in self.outcomes:
                 followed = self.followed(arms, outcome)
-                steps = [
-                    *arms.attrition,
-                    (
-                        f"No record of the outcome before day {start}",
-                        arms.count(followed.outcome_free),
-                    ),
-                    (f"Observed and alive on day {start}", arms.count(followed.at_risk)),
-                ]
+                own = {f"Observed and alive on day {start}": followed.at_risk}
+                if outcome in self.values:
+                    own["Has a value; the rest are weighted for"] = followed.event
+                else:
+                    own = {
+                        f"No record of the outcome before day {start}": followed.outcome_free
+                    } | own
+                steps = [*arms.attrition, *((text, arms.count(left)) for text, left in own.items())]
                 rows += [
                     (arms.target, self.study.reference, outcome, number, description, *left)
                     for number, (description, left) in enumerate(steps, 1)

@@ -15,7 +15,9 @@ from omop_dml.synth.vocabulary import (
     FEMALE,
     GI_BLEED,
     MALE,
+    MM_HG,
     NULL_OUTCOMES,
+    SYSTOLIC,
     VERSION,
     Vocabulary,
     make_vocabulary,
@@ -25,6 +27,7 @@ MAX_PERSONS = 5_000_000
 YEAR = 365
 EHR = 32817  # the type concept of every record
 FIRST_YEAR_DROPOUT = np.array([0.15, 0.30, 0.25, 0.10])  # by drug
+SYSTOLIC_EFFECTS = np.array([0.0, 0.0, 4.0, -1.0])  # in mm Hg
 _OUTCOMES = (GI_BLEED, *NULL_OUTCOMES)
 
 
@@ -39,7 +42,10 @@ class Hospital:
 
         The marginal ones are those of the example study's new users of the two drugs.
         """
-        drug, k = list(DRUGS).index(target), _OUTCOMES.index(outcome)
+        drug = list(DRUGS).index(target)
+        if outcome == SYSTOLIC:
+            return {"mean_difference": float(SYSTOLIC_EFFECTS[drug])}
+        k = _OUTCOMES.index(outcome)
         theta = float(LOG_ODDS_RATIOS[drug]) if outcome == GI_BLEED else 0.0
         rows = self._eligible & np.isin(self._patients.drug, [0, drug])
         treated, untreated = (
@@ -103,11 +109,22 @@ class _Lives:
         self._add_background()
         self._add_indication_and_drugs()
         self._add_outcomes()
+        self._add_blood_pressures()
 
-    def _add(self, domain: Domain, who: np.ndarray, concept: np.ndarray, day: np.ndarray) -> None:
+    def _add(
+        self,
+        domain: Domain,
+        who: np.ndarray,
+        concept: np.ndarray,
+        day: np.ndarray,
+        value: np.ndarray | float = np.nan,
+    ) -> None:
         """What happens outside observation is not recorded."""
         seen = (day >= self.first_day[who]) & (day <= self.last_day[who])
-        self.records[domain].append((who[seen], concept[seen], day[seen]))
+        columns = [who, concept, day]
+        if domain == "Measurement":
+            columns.append(np.broadcast_to(value, len(who)))
+        self.records[domain].append(tuple(column[seen] for column in columns))
 
     def _some(self, share: float) -> np.ndarray:
         return np.flatnonzero(self.rng.random(self.n) < share)
@@ -170,6 +187,20 @@ class _Lives:
             if is_bleed:
                 self._add("Procedure", who, np.full(len(who), self.vocabulary.endoscopy), day + 1)
 
+    def _add_blood_pressures(self) -> None:
+        """The frail have higher ones. Those with a high one are likelier to be measured again."""
+        rng, frailty = self.rng, np.clip(self.patients.frailty, -4, 4)
+        usual = 130 + 6 * frailty + rng.normal(0, 9, self.n)
+        before = usual + rng.normal(0, 6, self.n)
+        after = usual + SYSTOLIC_EFFECTS[self.patients.drug] + rng.normal(0, 6, self.n)
+        measured = rng.random(self.n) < 0.8
+        again = rng.random(self.n) < expit(0.5 + np.where(measured, (before - 130) / 15, 0))
+        visits = (measured, before, (-YEAR, 0)), (again, after, (30, YEAR))
+        for chosen, value, days in visits:
+            who = np.flatnonzero(chosen)
+            day = rng.integers(*days, len(who), endpoint=True)
+            self._add("Measurement", who, np.full(len(who), SYSTOLIC), day, value[who].round())
+
     def tables(self) -> dict[str, pd.DataFrame]:
         person_id = np.arange(1, self.n + 1)
         year = self.index_date.astype("datetime64[Y]").astype(int) + 1970
@@ -195,7 +226,7 @@ class _Lives:
 
     def _events(self, domain: Domain) -> pd.DataFrame:
         table = EVENT_TABLES[domain]
-        who, concept, day = map(np.concatenate, zip(*self.records.pop(domain), strict=True))
+        who, concept, day, *value = map(np.concatenate, zip(*self.records.pop(domain), strict=True))
         order = np.argsort(who, kind="stable")
         frame = pd.DataFrame(
             {
@@ -206,6 +237,10 @@ class _Lives:
                 table.concept.replace("concept_id", "type_concept_id"): np.int32(EHR),
             }
         )
+        if value:
+            frame["value_as_number"] = value[0][order]
+            has_value = frame.value_as_number.notna()
+            frame["unit_concept_id"] = pd.Series(MM_HG, frame.index, "Int32").where(has_value)
         if domain == "Drug":
             frame[table.end] = frame[table.start] + np.timedelta64(29, "D")
             frame["days_supply"] = np.int32(30)

@@ -25,6 +25,7 @@ _DISEASES = {
 }
 GI_BLEED = 192671
 NULL_OUTCOMES = tuple(range(2_000_900_001, 2_000_900_051))
+SYSTOLIC, MM_HG = 3004249, 8876
 MALE, FEMALE = 8507, 8532
 VERSION = "omop-dml synthetic 1"
 
@@ -121,6 +122,9 @@ def make_vocabulary() -> Vocabulary:
         forms.append([concept_id, add(f"{name}, invented form", *finding, concept_id)])
     for k, concept_id in enumerate(NULL_OUTCOMES, 1):
         add(f"Invented null outcome {k}", *finding, concept_id=concept_id)
+    pressure = "Systolic blood pressure", "Measurement", "Clinical Observation"
+    add(*pressure, concept_id=SYSTOLIC, code="LOINC:8480-6")
+    add("millimeter mercury column", "Unit", "Unit", concept_id=MM_HG, code="UCUM:mm[Hg]")
     endoscopy = add("Invented endoscopy", "Procedure", "Procedure")
 
     codes = _background(builder, np.random.default_rng(0))

@@ -1,1 +1,1 @@
-"""L1 regression with a logistic, squared or Poisson-type loss, many cross-validation fits per vector instruction."""
+"""The lasso, with many cross-validation fits per vector instruction."""

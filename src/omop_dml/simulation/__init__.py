@@ -1,0 +1,1 @@
+"""Plasmode simulation: real covariates, invented outcomes, known effects."""

@@ -1,0 +1,131 @@
+"""One cohort's invented models, and one repetition drawn from them."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+
+from omop_dml.spec.plasmode import PlasmodeSettings
+from omop_dml.stats.columns import valued_columns
+from omop_dml.stats.effect import Estimand, Estimate, NotEstimable
+from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.regression import recalibrate
+from omop_dml.stats.sample import Comparison, Sample, require_both_arms
+from omop_dml.stats.threads import threads
+from omop_dml.stats.tidy import informative_columns
+from omop_dml.study.estimation import Analyses, make_fitters
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class World:
+    """A comparison's real covariates and arms. Both scores are linear in the covariates."""
+
+    target: str
+    comparator: str
+    matrix: sp.csr_array
+    treatment: np.ndarray
+    treatment_log_odds: np.ndarray
+    own_risk_score: np.ndarray
+    risks: tuple[float, ...]
+    effects: tuple[float, ...]
+
+    @classmethod
+    def of(
+        cls,
+        arms: tuple[str, str],
+        matrix: sp.sparray,
+        treatment: np.ndarray,
+        settings: PlasmodeSettings,
+        usual_risk: float,
+    ) -> Self:
+        comparison = Comparison(matrix, treatment)
+        fitted = Fitter(comparison, settings.seed).fit_propensity().closest
+        intercept, slope = recalibrate(comparison.treatment, np.ones(len(fitted)), fitted)
+
+        # Measurements such as age are always risk factors, and codes are drawn at random.
+        rng, n_columns = np.random.default_rng(settings.seed), matrix.shape[1]
+        causes = rng.permutation(n_columns)[: settings.risk_factors]
+        causes = np.union1d(causes, valued_columns(matrix.tocsc()))
+        coefficients = np.bincount(causes, rng.laplace(0.15, 1, len(causes)), n_columns)
+        own = comparison.design.times(coefficients)
+
+        risks, effect = settings.risk or (usual_risk,), settings.effect_of.get(arms[0])
+        effects = settings.effect if effect is None else (effect,)
+        log_odds = intercept + slope * fitted
+        return cls(*arms, matrix.tocsr(), comparison.treatment, log_odds, own, risks, effects)
+
+    def untreated_log_odds(self, risk: float, shared: float) -> np.ndarray:
+        """They have a standard deviation of 1, and would give `risk` if nobody were treated."""
+        score = _standardised(
+            np.sqrt(shared) * _standardised(self.treatment_log_odds)
+            + np.sqrt(1 - shared) * _standardised(self.own_risk_score)
+        )
+        return score + brentq(lambda shift: expit(score + shift).mean() - risk, -60, 60, xtol=1e-6)
+
+
+def replicate(
+    world: World, settings: PlasmodeSettings, persons: int, size: int, repetition: int
+) -> list[Row]:
+    """Every scenario of one sample of `size` rows. They share its arms and its propensity score.
+
+    Rows are drawn without replacement, since a person in two folds would undo the cross-fitting.
+    """
+    rng = np.random.default_rng([settings.seed, len(world.treatment), size, repetition])
+    rows = rng.choice(len(world.treatment), size, replace=False)
+    for_treatment, for_outcome = rng.random((2, size))
+    treatment = world.treatment[rows]
+    if not settings.observed_treatment:
+        treatment = 1.0 * (for_treatment < expit(world.treatment_log_odds[rows]))
+    matrix, analyses = world.matrix[rows].tocsc(), Analyses(settings)
+    results, fitters = [], None
+    with threads(None):  # for the sake of one BLAS thread, in a worker process too
+        for risk, effect, shared in product(world.risks, world.effects, settings.shared):
+            risks = expit(world.untreated_log_odds(risk, shared)[rows] + [[0], [effect]])
+            outcome = 1.0 * (for_outcome < np.where(treatment, risks[1], risks[0]))
+            try:
+                require_both_arms(treatment)
+                fitters = fitters or make_fitters(
+                    settings, matrix[:, informative_columns(matrix)], treatment
+                )
+                comparison = fitters[settings.learners[0]][0].comparison
+                sample = Sample(comparison, outcome, np.ones(size), np.ones(size, bool))
+                found = analyses.run(sample, fitters)
+            except NotEstimable as reason:
+                found = analyses.failed(reason)
+            scenario = {"target": world.target, "comparator": world.comparator, "persons": persons}
+            scenario |= {"risk": risk, "effect": effect, "shared": shared}
+            results += [
+                scenario
+                | {"method": method, "learner": learner, "estimand": e.effect.estimand}
+                | {"population": analyses.methods[method].among.value, "repetition": repetition}
+                | {name: getattr(e.effect, name) for name in ("estimate", "se", "status")}
+                | {"truth": _truth(e, effect, risks)}
+                for method, learner, e in found
+            ]
+    return results
+
+
+def _truth(estimate: Estimate, effect: float, risks: np.ndarray) -> float:
+    """The value of the estimate's own estimand, in its own population."""
+    if estimate.effect.estimand == Estimand.CONDITIONAL_LOG_OR:
+        return effect
+    if estimate.share is None:
+        return np.nan
+    scales = {
+        Estimand.MARGINAL_LOG_OR: logit,
+        Estimand.RISK_DIFFERENCE: np.asarray,
+        Estimand.LOG_RISK_RATIO: np.log,
+    }
+    untreated, treated = scales[Estimand(estimate.effect.estimand)](risks @ estimate.share)
+    return float(treated - untreated)
+
+
+def _standardised(score: np.ndarray) -> np.ndarray:
+    spread = score.std()
+    return (score - score.mean()) / spread if spread > 1e-4 else np.zeros(len(score))

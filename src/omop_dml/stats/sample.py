@@ -1,0 +1,71 @@
+"""The data of one comparison and one outcome, and whether they can hold an answer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from omop_dml.stats.columns import Design
+from omop_dml.stats.effect import NotEstimable, Status
+from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
+
+ARM_NAMES = ("comparator", "target")
+ARMS = np.array([[0], [1]])
+MIN_VALUES = 10  # in an arm; a normal interval means little with fewer
+
+
+class Comparison:
+    """Covariates and arms: all that the outcomes of one comparison share."""
+
+    def __init__(self, matrix: sp.sparray, treatment: np.ndarray) -> None:
+        self.treatment = treatment.astype(float)
+        self.design = Design.of(matrix)
+        self.near_duplicates = find_near_duplicates(self.design)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One outcome in one comparison."""
+
+    comparison: Comparison
+    outcome: np.ndarray
+    weight: np.ndarray  # makes up for unknown outcomes; zero for those, and where not at risk
+    at_risk: np.ndarray  # who belongs to this outcome's population
+    binary: bool = True
+    uptake: np.ndarray | None = None  # where the arms are an instrument's: who took the treatment
+
+    @property
+    def treatment(self) -> np.ndarray:
+        return self.comparison.treatment
+
+    def among(self, rows: np.ndarray) -> "Sample":
+        return replace(self, weight=self.weight * rows, at_risk=self.at_risk & rows)
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(self.weight @ values / self.weight.sum())
+
+    def require_outcomes(self) -> None:
+        require_both_arms(self.treatment[self.at_risk])
+        for arm, name in enumerate(ARM_NAMES):
+            known = self.outcome[(self.treatment == arm) & (self.weight > 0)]
+            if not self.binary:
+                if len(known) < MIN_VALUES or np.ptp(known) == 0:
+                    raise NotEstimable(
+                        Status.TOO_FEW_VALUES,
+                        f"the {name} arm has under {MIN_VALUES} values, or only equal ones",
+                    )
+            elif not known.any():
+                raise NotEstimable(Status.NO_EVENTS, f"nobody in the {name} arm has the outcome")
+            elif known.all():
+                detail = f"everybody in the {name} arm has the outcome"
+                raise NotEstimable(Status.ONLY_EVENTS, detail)
+
+
+def require_both_arms(treatment: np.ndarray) -> None:
+    for arm, name in enumerate(ARM_NAMES):
+        if not (treatment == arm).any():
+            raise NotEstimable(Status.EMPTY_ARM, f"nobody is in the {name} arm")
+
+
+def in_own_arm(by_arm: np.ndarray, treatment: np.ndarray) -> np.ndarray:
+    return np.where(treatment == 1, by_arm[1], by_arm[0])

@@ -1,0 +1,56 @@
+"""From each arm's mean outcome to the marginal estimands."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Status
+from omop_dml.stats.sample import Sample
+from omop_dml.stats.sandwich import shortfall
+from omop_dml.stats.sensitivity import confounding_scale
+
+OF_RISKS = (Estimand.MARGINAL_LOG_OR, Estimand.RISK_DIFFERENCE, Estimand.LOG_RISK_RATIO)
+
+
+class Means(NamedTuple):
+    """What the outcome would average in a population, had everyone there taken one drug."""
+
+    values: np.ndarray  # [arm]
+    influence: np.ndarray  # [arm, row]
+    share: np.ndarray  # [row]
+    # With an outcome model: the weight `[arm, row]` of each of its residuals, and those residuals.
+    leverage: np.ndarray | None = None
+    residual: np.ndarray | None = None
+
+    def floored(self, sample: Sample, leverage: np.ndarray, risks: np.ndarray) -> "Means":
+        """With each arm's variance no less than its `risks` imply."""
+        added = [shortfall(sample, *arm) for arm in zip(leverage, risks, strict=True)]
+        growth = np.sqrt(1 + added / (self.influence**2).sum(axis=1))
+        return self._replace(influence=self.influence * growth[:, None])
+
+
+def contrasts(sample: Sample, means: Means) -> list[Estimate]:
+    values, kind = means.values, "risk" if sample.binary else "mean"
+    # Each scale's values and derivatives, for the delta method.
+    scales = {Estimand.MEAN_DIFFERENCE: (values, np.ones(2))}
+    if sample.binary:
+        if not ((values > 0) & (values < 1)).all():
+            raise NotEstimable(Status.NO_SOLUTION, "too few events: a risk came out beyond 0 or 1")
+        scales = {
+            Estimand.MARGINAL_LOG_OR: (logit(values), 1 / (values * (1 - values))),
+            Estimand.RISK_DIFFERENCE: (values, np.ones(2)),
+            Estimand.LOG_RISK_RATIO: (np.log(values), 1 / values),
+        }
+    estimates = []
+    for estimand, (scaled, slopes) in scales.items():
+        signed = slopes * [-1, 1]
+        influence = signed @ means.influence
+        more = {f"comparator_{kind}": float(values[0]), f"target_{kind}": float(values[1])}
+        if means.leverage is not None and means.residual is not None:
+            leverage = signed @ means.leverage
+            more["confounding_scale"] = confounding_scale(sample, leverage, means.residual)
+        se = float(np.linalg.norm(influence))
+        effect = Effect.wald(estimand, scaled[1] - scaled[0], se, **more)
+        estimates.append(Estimate(effect, influence, means.share))
+    return estimates

@@ -1,0 +1,95 @@
+"""Offset-DML: theta in `logit P(Y = 1 | T, X) = theta * T + r(X)`."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit
+
+from omop_dml.stats.effect import Effect, Estimand, Estimate
+from omop_dml.stats.leftover import find_leftover
+from omop_dml.stats.nuisances import CrossFit, Models, Nuisance
+from omop_dml.stats.overlap import require_overlap
+from omop_dml.stats.regression import LOG_OR_PRECISION, Regression, recalibrate, regress
+from omop_dml.stats.sample import Sample
+from omop_dml.stats.sandwich import shortfall
+from omop_dml.stats.scores.balancing import balanced
+from omop_dml.stats.sensitivity import confounding_scale
+
+DILUTION_PER_OVERFIT, MAX_DILUTION = 2, 0.25
+
+
+def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
+    t, y, weight = sample.treatment, sample.outcome, sample.weight
+    outcome_model, treatment_model = models[Nuisance.OUTCOME], models[Nuisance.NON_CASE_PROPENSITY]
+    raw_r, raw_m = outcome_model.out_of_fold[0], treatment_model.out_of_fold
+
+    # Undo the lasso's shrinkage.
+    a = recalibrate(y, weight, raw_r, raw_m, t)
+    b = recalibrate(t, weight * (1 - y), raw_m, raw_r)
+    r, logit_m = a[0] + a[1] * raw_r + a[2] * raw_m, b[0] + b[1] * raw_m + b[2] * raw_r
+    require_overlap(logit_m, t, weight * (1 - y))
+    d, risk = _doubly_robust_residual(sample, r, logit_m, a[3])
+
+    # Balance the covariates that the models left out, then solve again. That cancels the error of
+    # one outcome model, so where the folds' models cannot be averaged it is done in each fold.
+    if outcome_model.averaged is None:
+        offset, group = r, outcome_model.fold
+    else:
+        offset, group = outcome_model.averaged[0], np.zeros(len(y), int)
+    leftover = find_leftover(sample.comparison.design, t, sample.at_risk, treatment_model.closest)
+    # Censoring weights stay out: they are lower for events, and z must not depend on the outcome.
+    # Only among non-cases is a right m sure to balance d. That is what `spared` asks of common
+    # covariates, which keeps the double robustness; for rare ones it would leak the outcome.
+    spared = d * (1 - weight * (1 - y) / (1 - risk + 1e-12))
+    z = balanced(sample, d, sample.at_risk * risk * (1 - risk), leftover, group, spared)
+    fit = regress(y, weight, (leftover.score, t), (1, LOG_OR_PRECISION), offset, instrument=z)
+
+    factor = _dilution(sample, outcome_model, fit)
+    leverage, residual = factor * fit.leverage, y - fit.mean
+    # The prior counts as one more observation.
+    variance = LOG_OR_PRECISION * (factor * fit.inverse[-1, -1]) ** 2
+    variance += leverage**2 @ residual**2 + shortfall(sample, leverage, fit.mean)
+    effect = Effect.wald(
+        Estimand.CONDITIONAL_LOG_OR,
+        factor * fit.coefficients[-1],
+        np.sqrt(variance),
+        confounding_scale=confounding_scale(sample, leverage, residual),
+    )
+    return [Estimate(effect, leverage * residual)]
+
+
+def _doubly_robust_residual(
+    sample: Sample, r: np.ndarray, logit_m: np.ndarray, guess: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """T - m*, and the risk, at the root of the doubly robust score."""
+    t, y, logit_m_over_risk = sample.treatment, sample.outcome, logit_m - log_expit(r)
+
+    def residuals(theta: float) -> tuple[np.ndarray, np.ndarray]:
+        tilted = expit(logit_m_over_risk + log_expit(r + theta))
+        return t - tilted, expit(r + theta * t)
+
+    def score(theta: float) -> float:
+        d, risk = residuals(theta)
+        return float((sample.weight * d) @ (y - risk) - LOG_OR_PRECISION * theta)
+
+    reach = 0.25
+    while score(guess - reach) < 0 or score(guess + reach) > 0:
+        reach *= 4
+    return residuals(brentq(score, guess - reach, guess + reach, xtol=1e-4))
+
+
+def _dilution(sample: Sample, model: CrossFit, fit: Regression) -> float:
+    """By what factor the risk factors that the lasso missed have pulled theta toward zero.
+
+    It is the variance that the fitted risks imply, over the variance that is truly left to chance.
+    Residuals in sample understate that and those out of fold overstate it; their product does not.
+    """
+    if model.averaged is None:
+        return 1.0
+    held_out, n_folds = model.out_of_fold[0], model.fold.max() + 1
+    trained_on = (n_folds * model.averaged[0] - held_out) / (n_folds - 1)
+    inside, outside = (sample.outcome - expit(r + fit.predictor) for r in (trained_on, held_out))
+    factor = sample.mean(fit.mean * (1 - fit.mean)) / sample.mean(inside * outside)
+    # A lasso that no longer overfits has all the data that it needs. What is left is misfit.
+    overfit = 1 - sample.mean(inside**2) / sample.mean(outside**2)
+    reach = np.clip(DILUTION_PER_OVERFIT * overfit, 0, MAX_DILUTION)
+    return float(np.clip(factor, 1 - reach, 1 + reach))

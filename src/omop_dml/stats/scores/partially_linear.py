@@ -1,0 +1,65 @@
+"""The partially linear model: theta in `E(Y | T, X) = theta * T + g(X)`."""
+
+import numpy as np
+from scipy.special import expit
+
+from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Status
+from omop_dml.stats.leftover import find_leftover
+from omop_dml.stats.nuisances import CrossFit, Models, Nuisance
+from omop_dml.stats.regression import FLAT, regress
+from omop_dml.stats.sample import Sample
+from omop_dml.stats.scores.balancing import balanced
+from omop_dml.stats.scores.weighting import check_overlap
+from omop_dml.stats.sensitivity import confounding_scale
+
+# The ridge strengths were set for yes/no outcomes. A value counts as one of 28% risk would.
+ROW_INFORMATION = 0.2
+
+
+def partially_linear(sample: Sample, models: Models, iv_type: bool = False) -> list[Estimate]:
+    """With d = T - m, the score is `d (Y - l - theta d)`, or IV-type `d (Y - g - theta T)`."""
+    t, y, weight = sample.treatment, sample.outcome, sample.weight
+    treatment_model, outcome_model = models[Nuisance.PROPENSITY], models[Nuisance.OUTCOME_MEAN]
+    recalibrated = check_overlap(sample, models)
+    d = t - expit(recalibrated if treatment_model.is_lasso else treatment_model.out_of_fold)
+    z, score = d, None
+    if outcome_model.is_lasso:
+        design = sample.comparison.design
+        leftover = find_leftover(design, t, sample.at_risk, treatment_model.closest)
+        # Weights for missing values may enter here. Those for censoring depend on the outcome.
+        counted = sample.at_risk if sample.binary else weight
+        z = balanced(sample, d, ROW_INFORMATION * counted, leftover, np.zeros(len(t), int))
+        score = leftover.score
+
+    estimate = _solve(sample, outcome_model, d, z, score)
+    if not iv_type:
+        return [estimate]
+    untreated = y - estimate.effect.estimate * t
+    g = models.fit_mean(models.fitter.outcome_learner, untreated, weight, binary=False)
+    return [_solve(sample, g, t, z, score)]
+
+
+def _solve(
+    sample: Sample, model: CrossFit, x: np.ndarray, z: np.ndarray, score: np.ndarray | None
+) -> Estimate:
+    """The slope of the model's residuals on x, with z as the instrument."""
+    y, weight, held_out = sample.outcome, sample.weight, model.mean(model.out_of_fold)
+    if (weight * z) @ x <= 0:
+        raise NotEstimable(Status.NO_SOLUTION, "the covariates leave nothing of the treatment")
+    if model.averaged is None or score is None:
+        leverage = weight * z / ((weight * z) @ x)
+        theta = leverage @ (y - held_out)
+        residual = y - held_out - theta * x
+    else:
+        offset = model.mean(model.averaged)
+        fit = regress(y, weight, (score, x), (1, FLAT), offset, logistic=False, instrument=z)
+        theta, leverage = fit.coefficients[-1], fit.leverage
+        residual = y - held_out - fit.predictor  # a model's own residuals are too small
+    influence = leverage * residual
+    effect = Effect.wald(
+        Estimand.RISK_DIFFERENCE if sample.binary else Estimand.MEAN_DIFFERENCE,
+        theta,
+        float(np.linalg.norm(influence)),
+        confounding_scale=confounding_scale(sample, leverage, residual),
+    )
+    return Estimate(effect, influence, leverage * x)

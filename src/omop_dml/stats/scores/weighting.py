@@ -1,0 +1,99 @@
+"""Weighting by the propensity score, and the crude comparison."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from omop_dml.stats.effect import Among, Estimate
+from omop_dml.stats.nuisances import Models, Nuisance
+from omop_dml.stats.overlap import require_overlap
+from omop_dml.stats.regression import recalibrate
+from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, in_own_arm
+from omop_dml.stats.scores.contrasts import Means, contrasts
+
+MAX_PREFERENCE_LOG_ODDS = logit(0.99)
+
+
+@dataclass(frozen=True)
+class Limits:
+    trim: float = 0.0  # persons with a score nearer than this to 0 or 1 are left out
+    max_weight: float = math.inf  # on the scale where an arm's weights average 1
+
+
+def crude(sample: Sample, models: Models) -> list[Estimate]:
+    ones = np.ones(len(sample.weight))
+    return contrasts(sample, _weighted_means(sample, ones, ones, textbook=True))
+
+
+def iptw(
+    sample: Sample, models: Models, among: Among = Among.EVERYONE, limits: Limits | None = None
+) -> list[Estimate]:
+    t, limits = sample.treatment, limits or Limits()
+    chances = propensities(sample, models)
+    trimmed = sample.at_risk & (chances.min(axis=0) < limits.trim)
+    kept = sample.among(~trimmed)
+    kept.require_outcomes()
+
+    tilt = {Among.EVERYONE: np.ones(len(t)), Among.TREATED: chances[1]}.get(among, chances.prod(0))
+    treated = t[kept.at_risk].mean()
+    stabilised = np.array([[1 - treated], [treated]]) * tilt / tilt[kept.at_risk].mean() / chances
+    weights = in_own_arm(stabilised, t) * kept.at_risk
+    truncated, weights = weights > limits.max_weight, np.minimum(weights, limits.max_weight)
+
+    textbook = not models[Nuisance.PROPENSITY].is_lasso
+    means = _weighted_means(kept, weights, t if among is Among.TREATED else tilt, textbook)
+    report = _report(sample, among, {"trimmed": trimmed, "truncated": truncated})
+    return [
+        replace(estimate.changed(**report), rows=kept.at_risk, weights=weights)
+        for estimate in contrasts(kept, means)
+    ]
+
+
+def propensities(sample: Sample, models: Models) -> np.ndarray:
+    """`[arm, row]`: the chance of each arm, with the lasso's shrinkage undone."""
+    t, at_risk = sample.treatment, sample.at_risk
+    check_overlap(sample, models)
+    log_odds = _recalibrated(sample, models[Nuisance.PROPENSITY].closest)
+    # The bound follows the arms' sizes, so that a rare treatment is not cut short.
+    level, reach = logit(t[at_risk].mean()), MAX_PREFERENCE_LOG_ODDS
+    log_odds = np.clip(log_odds, level - reach, level + reach)
+    return expit(np.array([-log_odds, log_odds]))
+
+
+def check_overlap(sample: Sample, models: Models) -> np.ndarray:
+    """Returns the recalibrated out-of-fold log odds that it judged by."""
+    log_odds = _recalibrated(sample, models[Nuisance.PROPENSITY].out_of_fold)
+    require_overlap(log_odds, sample.treatment, sample.at_risk)
+    return log_odds
+
+
+def _recalibrated(sample: Sample, log_odds: np.ndarray) -> np.ndarray:
+    intercept, slope = recalibrate(sample.treatment, sample.at_risk, log_odds)
+    return intercept + slope * log_odds
+
+
+def _weighted_means(sample: Sample, weights: np.ndarray, tilt: np.ndarray, textbook: bool) -> Means:
+    """Equal to a weighted regression of Y on T, with its sandwich error."""
+    by_arm = sample.weight * weights * (sample.treatment == ARMS)
+    by_arm /= by_arm.sum(axis=1, keepdims=True)
+    values, share = by_arm @ sample.outcome, tilt * sample.at_risk
+    means = Means(values, by_arm * (sample.outcome - values[:, None]), share / share.sum())
+    return means if textbook else means.floored(sample, by_arm, values)
+
+
+def _report(sample: Sample, among: Among, changes: dict[str, np.ndarray]) -> dict[str, object]:
+    """The fields of an effect that say how its population was changed."""
+    counts = {
+        f"{arm}_{change}": int(rows[sample.treatment == k].sum())
+        for change, rows in changes.items()
+        for k, arm in enumerate(ARM_NAMES)
+    }
+    made = [change for change, rows in changes.items() if rows.any()]
+    words = (
+        f"{counts[f'target_{change}']:,} in the target arm and "
+        f"{counts[f'comparator_{change}']:,} in the comparator arm were {change}"
+        for change in made
+    )
+    return {**counts, "population": ", ".join([among, *made]), "detail": "; ".join(words)}
