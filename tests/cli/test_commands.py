@@ -1,9 +1,11 @@
 import csv
 import json
+import shutil
 import stat
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 import support as s
@@ -55,7 +57,7 @@ def test_run(cli, db, monkeypatch):
     )
     assert (done[14], failed[14], failed[5:10]) == ("ok", "no_events", [""] * 5)
     manifest = json.loads(Path("new/results/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["seed"]) == (1, 0)
+    assert (manifest["format_version"], manifest["seed"]) == (2, 0)
     assert manifest["package_version"] == od.__version__
     assert od.Study(**manifest["study"]) == study
     assert db.read_bytes() == before
@@ -76,11 +78,26 @@ def test_users_text_stays_text(cli, db):
         )
 
 
-def test_stored_results_of_format_1_open():
-    results = od.load_results(s.FIXTURES / "results-format-1")
+@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+def test_stored_results_open_whole(version, tmp_path):
+    folder = s.FIXTURES / f"results-format-{version}"
+    results = od.load_results(folder)
     assert results.study.reference == "methotrexate"
-    assert results.estimates.shape == (90, 24)
-    assert results.attrition.step.max() == 9
+    for path in folder.glob("*.csv"):
+        stored, loaded = pd.read_csv(path), getattr(results, path.stem)
+        pd.testing.assert_frame_equal(
+            loaded[list(stored)].replace("", np.nan), stored, check_dtype=False
+        )
+    assert set(results.estimates.query("method == 'aipw'").learner) == {"lasso"}
+    assert set(results.estimates.query("method == 'aipw'").population) == {"everyone"}
+    od.save_results(results, tmp_path)
+    pd.testing.assert_frame_equal(od.load_results(tmp_path).estimates, results.estimates)
+
+
+def test_a_rerun_replaces_results_of_format_1(cli, db):
+    shutil.copytree(s.FIXTURES / "results-format-1", "old")
+    assert cli("run", write(s.study()), "--db", db, "--out", "old")[0] == 0
+    assert od.load_results("old").study.reference == "beta"
 
 
 def test_a_rerun_replaces_only_our_own_files(cli, db):
@@ -90,7 +107,9 @@ def test_a_rerun_replaces_only_our_own_files(cli, db):
     write(s.study(seed=5))
     assert cli(*run)[0] == 0
     assert od.load_results(".").study.seed == 5
-    assert sorted(p.name for p in Path().iterdir()) == sorted([*files.RESULT_FILES, "study.json"])
+    assert sorted(p.name for p in Path().iterdir()) == sorted(
+        [*files.RESULT_FILES, "manifest.json", "study.json"]
+    )
 
     Path("estimates.csv").write_text("my own analysis")
     before = contents(".")

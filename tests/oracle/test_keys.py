@@ -4,10 +4,8 @@ import json
 
 import duckdb
 import numpy as np
-import pandas as pd
 import pytest
 import support as s
-from sklearn.linear_model import LogisticRegression
 
 import omop_dml as od
 from omop_dml.cdm.tables import TABLES
@@ -83,32 +81,6 @@ def test_risk_windows(shared, database, case, start, horizon):
     if case == "defaults":  # CohortMethod stops with the drug, on day 90; we follow on
         expected[8] = [True, 201]
     assert found == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "treatment", "outcome"), [("nhefs", "qsmk", "death"), ("rhc", "rhc", "death_d30")]
-)
-def test_iptw(shared, name, treatment, outcome):
-    data = pd.read_csv(shared / f"keys/statistics/{name}.csv")
-    X = data.drop(columns=[treatment, outcome, "wt82_71", "fold"], errors="ignore")
-    if name == "nhefs":
-        X = pd.get_dummies(X, columns=["education", "exercise", "active"], drop_first=True)
-        X = X.join(X[["age", "smokeintensity", "smokeyrs", "wt71"]].pow(2).add_suffix("_squared"))
-    learner = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
-    effects = od.IPTW(treatment_learner=learner).fit(X, data[treatment], data[outcome]).effects_
-    expected = key(shared, "iptw_expected.json")[name]["computed"]
-    ratio, difference, ate = effects["marginal_log_or"], effects["risk_difference"], expected["ate"]
-    assert (ratio.estimate, ratio.se) == pytest.approx((ate["log_or"], ate["robust_se"]), 1e-5)
-    assert (difference.estimate, difference.se) == pytest.approx(
-        (ate["risk_difference"], ate["risk_difference_robust_se"]), 1e-5
-    )
-
-    conditional = expected["conditional_logistic"]
-    effect = od.OffsetDML().fit(X, data[treatment], data[outcome]).effect_
-    assert effect.estimate == pytest.approx(conditional["log_or"], abs=conditional["se"] / 3)
-    assert effect.se == pytest.approx(conditional["se"], rel=0.1)
-    effect = od.AIPW().fit(X, data[treatment], data[outcome]).effect_
-    assert effect.estimate == pytest.approx(ate["log_or"], abs=ate["robust_se"] / 2)
 
 
 def test_feature_extraction(shared, database, key_tables):

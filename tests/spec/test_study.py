@@ -5,15 +5,16 @@ import support as s
 from support import ALPHA, BETA, GAMMA, VITAMIN
 
 import omop_dml as od
-from omop_dml.spec.study import METHOD_NAMES
+from omop_dml.spec.estimation import METHOD_NAMES
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
+ROWS = 4 + 10 * 3 + 2  # conditional odds ratios, marginal methods, and partially linear ones
 NUMBERS = ["estimate", "se", "ci_lower", "ci_upper", "p"]
 
 
 def test_adjustment_removes_the_confounding(database):
     estimates = od.run_study(database(s.trial(3000)), s.study(methods=METHOD_NAMES)).estimates
-    assert len(estimates) == 1 + 4 * 3
+    assert len(estimates) == ROWS
     assert (estimates.status == "ok").all()
     covers = (estimates.ci_lower < 0) & (estimates.ci_upper > 0)
     assert covers.tolist() == (estimates.method != "crude").tolist()
@@ -46,7 +47,7 @@ def test_rows_without_an_estimate(database, common_period):
     population = {"common_period": common_period}
     study = s.study(exposures=THREE, outcomes=outcomes, methods=METHOD_NAMES, population=population)
     estimates = od.run_study(database(s.trial()), study).estimates
-    assert len(estimates) == 2 * 2 * 13
+    assert len(estimates) == 2 * 2 * ROWS
     assert set(estimates[["target", "outcome", "status"]].itertuples(index=False, name=None)) == {
         ("alpha", "bleed", "ok"),
         ("alpha", "surgery", "no_events"),

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -15,7 +15,20 @@ from support import claims
 
 import omop_dml as od
 
-every_estimator = pytest.mark.parametrize("estimator", [od.OffsetDML, od.IPTW, od.AIPW])
+every_estimator = pytest.mark.parametrize("estimator", [od.OffsetDML, od.IPTW, od.AIPW, od.TMLE])
+with_the_rest = pytest.mark.parametrize(
+    "estimator",
+    [
+        od.OffsetDML,
+        od.IPTW,
+        od.AIPW,
+        od.TMLE,
+        od.PaperOffsetDML,
+        od.HDDML,
+        od.Interactive,
+        od.PartiallyLinear,
+    ],
+)
 X, T, Y = claims(3000, 120, 0)
 
 
@@ -31,7 +44,7 @@ def test_an_effect_is_consistent_with_itself(estimator):
     assert (effect.p < 0.05) == (effect.ci_lower > 0)
 
 
-@every_estimator
+@with_the_rest
 def test_same_result_whatever_the_order_threads_and_container(estimator):
     expected = estimator().fit(X, T, Y).effect_.estimate
     order = np.random.default_rng(1).permutation(len(Y))
@@ -47,7 +60,7 @@ def test_same_result_whatever_the_order_threads_and_container(estimator):
     assert estimator(random_state=1).fit(X, T, Y).effect_.estimate != expected
 
 
-@every_estimator
+@with_the_rest
 @pytest.mark.parametrize(
     ("treatment", "outcome", "status"),
     [
@@ -79,7 +92,9 @@ def test_one_event_in_an_arm_gives_a_wide_interval(estimator, arm):
     X, t, y = claims(500, 60, 1)
     y[np.flatnonzero((t == arm) & (y == 1))[1:]] = 0
     effect = estimator().fit(X, t, y).effect_
-    assert effect.status == "no_solution" or (effect.se > 0.5 and (effect.estimate > 0) != arm)
+    assert (effect.status == "no_solution" and estimator is not od.OffsetDML) or (
+        effect.se > 0.5 and (effect.estimate > 0) != arm
+    )
 
 
 def test_a_lasso_that_fits_noise_does_not_narrow_aipw():
@@ -90,11 +105,11 @@ def test_a_lasso_that_fits_noise_does_not_narrow_aipw():
         assert effect.se > 0.7 * np.sqrt(2 / 10 + 2 / 15), seed  # that of the two-by-two table
 
 
-@every_estimator
+@with_the_rest
 def test_the_outcomes_of_the_censored_play_no_part(estimator):
     weight = (np.arange(len(Y)) % 4 > 0) * 1.0
     first, second = (
-        estimator().fit(X, T, np.where(weight > 0, Y, fill), weight).effect_ for fill in (0, 1)
+        estimator().fit(X, T, np.where(weight > 0, Y, fill), weight).effect_ for fill in (np.nan, 1)
     )
     assert first.estimate == second.estimate
 
@@ -150,7 +165,11 @@ def test_sparse_stays_sparse_and_unchanged(counts):
         ({}, (X, T, Y, -T), "zero or more"),
         ({"n_folds": 2}, (X, T, Y), "n_folds must be from 3"),
         ({"n_jobs": 0}, (X, T, Y), "n_jobs"),
-        ({"outcome_learner": LinearRegression()}, (X, T, Y), "predict_proba"),
+        ({"outcome_learner": RidgeClassifier()}, (X, T, Y), "predict_proba"),
+        ({"outcome_learner": "forest"}, (X, T, Y), "No learner is named 'forest'"),
+        ({"outcome_learner": LogisticRegression}, (X, T, Y), "must be a scikit-learn estimator"),
+        ({"n_repeats": 0}, (X, T, Y), "n_repeats must be from 1"),
+        ({}, (X, T, 3 * Y), "for a mean use PartiallyLinear"),
         ({"outcome_learner": KNeighborsClassifier()}, (X, T, Y, T + 1), "takes no sample_weight"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -15,6 +15,7 @@ from support import ROOT, claims
 
 import omop_dml as od
 from omop_dml.stats.columns import Design
+from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
 from omop_dml.stats.lasso.path import fit_lasso
 from omop_dml.stats.lasso.problem import Plan, Problem
@@ -26,9 +27,9 @@ def standard_deviations(X, weight):
     return np.sqrt(np.average((X - np.average(X, 0, weight)) ** 2, 0, weight))
 
 
-def assert_optimal(X, y, weight, coefficients, intercept, penalty, tolerance=1e-2):
+def assert_optimal(X, y, weight, coefficients, intercept, penalty, tolerance=1e-2, mean=expit):
     """The KKT conditions in float64, on every column, each as a share of its own penalty."""
-    residual = weight * (y - expit(X @ coefficients + intercept)) / weight.sum()
+    residual = weight * (y - mean(X @ coefficients + intercept)) / weight.sum()
     gradient = (X - np.average(X, 0, weight)).T @ residual
     at_zero = np.maximum(np.abs(gradient) - penalty, 0)
     violation = np.where(
@@ -159,6 +160,37 @@ def test_each_cross_fitted_model_is_optimal_on_its_own_rows():
         penalty = fit.alpha * standard_deviations(X, own) ** 0.5 * (np.arange(201) < 200)
         assert_optimal(X, y, own, fit.coefficients, fit.intercept, penalty)
         np.testing.assert_allclose(fit.predictor, X @ fit.coefficients + fit.intercept, atol=1e-4)
+
+
+def fit_with_loss(X, y, weight, loss, exposure=1.0):
+    design, fold = Design.of(sp.csc_array(X)), np.arange(len(y)) % 5
+    pairs, plan = find_near_duplicates(design), Plan.cross_fitting(5)
+    problem = Problem(design, pairs, y, weight, fold, plan, 1.0, (), loss, exposure)
+    return fit_lasso(problem, 1e-10)[-1]
+
+
+@pytest.mark.parametrize(("seed", "unit"), [(0, 1), (1, 1e5), (2, 1e-4)])
+def test_the_squared_loss_is_scikit_learns_lasso(seed, unit):
+    X, rng = claims(2000, 150, seed)[0].toarray()[:, :-1], np.random.default_rng(seed)
+    y = unit * (50 + X[:, :20] @ rng.normal(size=20) + rng.normal(size=len(X)))
+    weight = rng.uniform(0.5, 2, len(y))
+    fit, scaled = fit_with_loss(X, y, weight, Loss.SQUARED), X / standard_deviations(X, weight)
+    theirs = Lasso(fit.alpha, tol=1e-10, max_iter=100_000).fit(scaled, y, weight)
+    assert 10 < np.count_nonzero(fit.coefficients) < 100
+    np.testing.assert_allclose(fit.predictor, theirs.predict(scaled), atol=2e-3 * unit)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_poisson_loss_is_optimal(seed):
+    X, rng = claims(3000, 150, seed)[0].toarray()[:, :-1], np.random.default_rng(seed)
+    exposure, weight = rng.uniform(0.2, 3, (2, len(X)))
+    y = 1.0 * rng.poisson(exposure * np.exp(X[:, :20] @ rng.normal(0, 0.4, 20) - 1))
+    fit = fit_with_loss(X, y, weight, Loss.POISSON, exposure)
+    assert fit.converged
+    assert np.count_nonzero(fit.coefficients) > 10
+    penalty = fit.alpha * standard_deviations(X, weight)
+    optimum = fit.coefficients, fit.intercept, penalty
+    assert_optimal(X, y, weight, *optimum, mean=lambda predictor: exposure * np.exp(predictor))
 
 
 @pytest.mark.parametrize("folds", [3, 5, 10])

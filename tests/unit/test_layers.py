@@ -6,12 +6,12 @@ import pytest
 from support import ROOT
 
 import omop_dml as od
-from omop_dml.spec.study import METHOD_NAMES
+from omop_dml.spec.estimation import METHOD_NAMES
 from omop_dml.stats.methods import METHODS
 
 PACKAGE = ROOT / "src/omop_dml"
 LAYERS = ["errors", "spec", "definitions", "stats", "cdm", "queries", "backends", "extract"]
-LAYERS += ["study", "report", "synth", "demo", "cli"]
+LAYERS += ["study", "simulation", "report", "synth", "demo", "cli"]
 MODULES = sorted(p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if p.stem[0] != "_")
 
 

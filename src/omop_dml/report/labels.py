@@ -22,5 +22,6 @@ def method_label(row: Any) -> str:
     return str(row.method if row.learner in ("", "lasso") else f"{row.method}, {row.learner}")
 
 
-def estimand_label(row: Any) -> str:
-    return _SHOWN[row.estimand] + f", {row.population}".removeprefix(", everyone")
+def estimand_label(row: Any, unit: str = "") -> str:
+    label = _SHOWN[row.estimand] + (f" in {unit}" if unit else "")
+    return label + f", {row.population}".removeprefix(", everyone")

@@ -47,7 +47,7 @@ def estimate_tables(estimates: pd.DataFrame) -> Iterator[RenderableType]:
             for k, row in enumerate(group.itertuples()):
                 last = _number(row.estimand, row.truth) if has_truth else _p_value(row.p)
                 label = labels[k] if k < len(labels) else ""
-                estimand = estimand_label(row) + (f" in {row.unit}" if row.unit else "")
+                estimand = estimand_label(row, row.unit)
                 _add(table, label, method_label(row), estimand, _interval(row), last)
             table.add_section()
         yield table

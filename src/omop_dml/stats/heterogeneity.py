@@ -20,7 +20,8 @@ def linear_effect(overall: Estimate, modifiers: Mapping[str, np.ndarray]) -> lis
     influence, share = overall.influence, overall.share
     assert influence is not None and share is not None
     terms = np.array([np.ones(len(share)), *modifiers.values()])
-    counted = np.isfinite(terms).all(axis=0) & ((share != 0) | (influence != 0))
+    known = np.isfinite(terms).all(axis=0)
+    counted = known & ((share != 0) | (influence != 0))
     terms = np.where(counted, terms, 0)
     for name, values in zip(modifiers, terms[1:, counted], strict=True):
         if len(values) == 0 or np.count_nonzero(values != np.median(values)) < MIN_RESIDUAL_ROWS:
@@ -39,7 +40,7 @@ def linear_effect(overall: Estimate, modifiers: Mapping[str, np.ndarray]) -> lis
         Estimate(
             Effect.wald(estimand, value, float(np.linalg.norm(error)), population=population),
             error,
-            rows=counted,
+            rows=known if overall.rows is None else known & overall.rows,
             term=name,
         )
         for name, value, error in zip([INTERCEPT, *modifiers], coefficients, errors, strict=True)

@@ -8,7 +8,12 @@ from omop_dml.stats.sample import Sample
 
 
 def balanced(
-    sample: Sample, d: np.ndarray, weight: np.ndarray, leftover: Leftover, group: np.ndarray, spared: np.ndarray | None = None
+    sample: Sample,
+    d: np.ndarray,
+    weight: np.ndarray,
+    leftover: Leftover,
+    group: np.ndarray,
+    spared: np.ndarray | None = None,
 ) -> np.ndarray:
     """The treatment residual d, made nearly unrelated to every covariate within each group.
 
@@ -18,6 +23,8 @@ def balanced(
     strength = 1 / (1 / 12 + 5 * leftover.chance)
     z = np.zeros(len(d))
     for rows in group == np.unique(group[weight > 0])[:, None]:
-        left = ridge_residual(sample.comparison.design, weight * rows, d, strength, leftover.score, spared)
+        left = ridge_residual(
+            sample.comparison.design, weight * rows, d, strength, leftover.score, spared
+        )
         z[rows] = left[rows]
     return z
