@@ -3,6 +3,7 @@ import json
 import shutil
 import stat
 from pathlib import Path
+from xml.etree import ElementTree
 
 import duckdb
 import numpy as np
@@ -84,7 +85,7 @@ def test_stored_results_open_whole(version, tmp_path):
     results = od.load_results(folder)
     assert results.study.reference == "methotrexate"
     for path in folder.glob("*.csv"):
-        stored, loaded = pd.read_csv(path), getattr(results, path.stem)
+        stored, loaded = pd.read_csv(path, dtype={"given": "str"}), getattr(results, path.stem)
         pd.testing.assert_frame_equal(
             loaded[list(stored)].replace("", np.nan), stored, check_dtype=False
         )
@@ -230,3 +231,31 @@ def test_synth_never_writes_into_data(cli, engine, request):
     assert code == 0
     assert 0 < od.load_results("results").estimates.comparator_subjects.max() < 50
     assert_refused(cli("synth", "--persons", 0, *target), "persons must be from 1")
+
+
+def test_plasmode(cli, db):
+    exposures = {HOSTILE + " $a^$ <b>": {"concepts": s.ALPHA}, "beta": {"concepts": s.BETA}}
+    study = write(s.study(exposures=exposures, methods=["offset_dml", "crude"]))
+    command = "plasmode", study, "--db", db, "--out", "results", "--repetitions", 4
+    assert cli("run", study, "--db", db, "--out", "results")[0] == 0
+    code, out, _ = cli(*command, "--risk", 0.1, 0.3, "--effect", -0.5)
+    assert code == 0
+    assert "600 persons, risk 30.0%, log odds ratio -0.5" in " ".join(out.split())
+    table = pd.read_csv("results/plasmode.csv")
+    assert (len(table), set(table.repetitions)) == (2 * 4, {4})
+    assert table.target.str.startswith("'=").all()
+    assert Path("results/plasmode.png").read_bytes().startswith(b"\x89PNG")
+    assert ElementTree.parse("results/plasmode.svg").getroot().tag.endswith("svg")
+    assert od.load_results("results").study.reference == "beta"
+
+    assert cli(*command)[0] == 0
+    for options, message in [
+        (["--risk", 5], "risk"),
+        (["--persons", 601], "the cohort has 600"),
+        (["--observed-treatment"], "at most 300 persons"),
+        (["--effect", "beta=1"], "'beta' is not a target"),
+        (["--methods", "ipw"], "iptw"),
+    ]:
+        assert_refused(cli(*command, *options), message)
+    Path("results/plasmode.csv").write_text("mine")
+    assert_refused(cli(*command), "plasmode.csv was not written by omop-dml")

@@ -126,7 +126,9 @@ def write_tables(url: str, tables: Mapping[str, pd.DataFrame], schema: str | Non
             cursor.execute(create_table(quoted, name, _DIALECT))
             with cursor.copy(f"COPY {table} ({', '.join(frame)}) FROM STDIN (FORMAT csv)") as copy:
                 for start in range(0, len(frame), 100_000):
-                    copy.write(frame[start : start + 100_000].to_csv(index=False, header=False))
+                    # pandas makes floats of ids with gaps. These must come out as 71, not 71.0.
+                    part = frame[start : start + 100_000]
+                    copy.write(part.to_csv(index=False, header=False, float_format="%.17g"))
             for column in sorted(_INDEXED_COLUMNS.intersection(frame)):
                 cursor.execute(f"CREATE INDEX ON {table} ({column})")
             cursor.execute(f"ANALYZE {table}")

@@ -16,12 +16,13 @@ from omop_dml.errors import DataError
 SMALLEST_PROBABILITY = 1e-4  # trees predict 0 and 1, whose log odds are infinite
 EVENTS_PER_COEFFICIENT = 10
 LASSO = "lasso"
+MIN_TO_VALIDATE = 25  # of the rarer class; with fewer, boosting takes a few steps and no more
 # Both read sparse matrices as they are. Large leaves keep their probabilities moderate.
 NAMED = {
     "random_forest": ("RandomForest", {"n_estimators": 200, "max_samples": 0.5}),
     "gradient_boosting": (
         "GradientBoosting",
-        {"n_estimators": 300, "learning_rate": 0.05, "max_depth": 4},
+        {"n_estimators": 500, "max_depth": 4, "learning_rate": 0.05, "tol": 0},
     ),
 }
 
@@ -75,10 +76,8 @@ class Learner:
         for k in range(fold.max() + 1):
             model = self._fit(observed, y, weight * (fold != k), binary)
             by_fold.append(predict(model))
-        known = y[weight > 0]
-        size = min(known.sum(), (1 - known).sum()) if binary else len(known)
         terms = np.size(getattr(_last_step(model), "coef_", np.empty(len(y))))
-        if max(terms, observed.shape[1]) * EVENTS_PER_COEFFICIENT > size:
+        if max(terms, observed.shape[1]) * EVENTS_PER_COEFFICIENT > _size(y[weight > 0], binary):
             return by_fold, None
         return by_fold, predict(self._fit(observed, y, weight, binary))
 
@@ -90,7 +89,7 @@ class Learner:
             return sp.hstack([self.covariates, column], format="csr")
         return np.column_stack([self.covariates, values])
 
-    def _unfitted(self, binary: bool) -> Any:
+    def _unfitted(self, binary: bool, size: float) -> Any:
         if isinstance(self.estimator, str):
             from sklearn import ensemble  # slow to import
 
@@ -100,6 +99,10 @@ class Learner:
             tried = max(int(n_columns**0.5), min(n_columns // 3 + 1, 30))
             make = getattr(ensemble, kind + ("Classifier" if binary else "Regressor"))
             model = make(min_samples_leaf=20, max_features=tried, **settings)
+            if kind == "GradientBoosting" and size >= MIN_TO_VALIDATE:
+                model.set_params(validation_fraction=0.2, n_iter_no_change=15)
+            elif kind == "GradientBoosting":
+                model.set_params(n_estimators=20)
         elif self.classifies and not binary:
             raise DataError(
                 f"{self.estimator!r} is a classifier, but must fit continuous values here. "
@@ -115,7 +118,8 @@ class Learner:
         return model.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
 
     def _fit(self, covariates: Any, y: np.ndarray, weight: np.ndarray, binary: bool) -> Any:
-        model, rows = self._unfitted(binary), np.flatnonzero(weight)
+        rows = np.flatnonzero(weight)
+        model = self._unfitted(binary, _size(y[rows], binary))
         if len(rows) == 0:
             raise DataError("A fold holds a whole arm, which leaves none to fit. Use other folds.")
         if np.ptp(y[rows]) == 0 or covariates.shape[1] == 0:
@@ -148,6 +152,10 @@ def _predict(model: Any, covariates: Any, binary: bool) -> np.ndarray:
         raise DataError(f"{model!r} predicted missing or infinite values. Use another learner.")
     mean = mean.astype(float)
     return logit(np.clip(mean, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)) if binary else mean
+
+
+def _size(y: np.ndarray, binary: bool) -> float:
+    return float(min(y.sum(), (1 - y).sum())) if binary else len(y)
 
 
 def _last_step(model: Any) -> Any:
