@@ -105,7 +105,7 @@ def trial(n=600, seed=0, drugs=(ALPHA, BETA), also=lambda drug, rng: ()):
     return people
 
 
-def claims(n, p, seed, theta=0.5):
+def claims(n, p, seed, theta=0.5, level=-1.8):
     """Sparse codes, some of them near copies, and age. Twenty codes confound."""
     rng = np.random.default_rng(seed)
     codes = rng.random((n, p)) < np.geomspace(0.3, 0.005, p) * rng.gamma(4, 0.25, (n, 1))
@@ -113,5 +113,5 @@ def claims(n, p, seed, theta=0.5):
     age = rng.normal(55, 12, n)
     shared = (codes[:, :20] - codes[:, :20].mean(0)) @ np.tile([0.5, 0.4, -0.3, 0.5], 5)
     treatment = rng.random(n) < expit(-0.5 + 0.8 * shared + (age - 55) / 40)
-    outcome = rng.random(n) < expit(-1.8 + shared + (age - 55) / 30 + theta * treatment)
+    outcome = rng.random(n) < expit(level + shared + (age - 55) / 30 + theta * treatment)
     return sp.csr_array(np.column_stack([codes, age])), treatment * 1.0, outcome * 1.0

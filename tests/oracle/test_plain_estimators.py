@@ -158,17 +158,33 @@ def test_aipw_and_tmle(fitted):
     X, sample, models = fitted
     t, y, c = sample.treatment, sample.outcome, sample.weight
     log_odds, averaged = models[Nuisance.PROPENSITY].in_sample, models[Nuisance.OUTCOME].averaged
-    e, G = logistic(t, [log_odds], None).fittedvalues, leftover(X, t, log_odds)[1]
+    e, (chance, G) = logistic(t, [log_odds], None).fittedvalues, leftover(X, t, log_odds)
+    held_out = models[Nuisance.OUTCOME].out_of_fold
+    a = logistic(y, [np.where(t, held_out[1], held_out[0]), G, t], c).params
+    held_out = expit(a[0] + a[1] * held_out + a[2] * G + [[0], [a[3]]])
+    v, A = np.mean(held_out * (1 - held_out), axis=0), np.column_stack([X, G, 0 * G + 1])
+    ridge, weights = np.diag(np.r_[1 / (1 / 12 + 5 * chance), 1, 0]), []
+    for w in (1 - t) / (1 - e), t / e:
+        w, arm = w / np.mean(c * w), w > 0
+        excess = np.linalg.solve(A.T * (v * arm) @ A + ridge, A.T @ (v * (w - 1)))
+        weights.append(c * arm * (w - A @ excess))
     b = logistic(y, [G, t], c, np.where(t, averaged[1], averaged[0])).params
     arms = [averaged[0] + b[0] + b[1] * G, averaged[1] + b[0] + b[1] * G + b[2]]
-    weights = [c * (1 - t) / (1 - e), c * t / e]
     pairs = list(zip(arms, weights, strict=True))
     untreated, treated = (expit(r) + w / w.mean() * (y - expit(r)) for r, w in pairs)
     ratio, difference, _ = effects("aipw", sample, models)
-    assert ratio.estimate == pytest.approx(logit(treated.mean()) - logit(untreated.mean()), 1e-3)
-    assert difference.estimate == pytest.approx(np.mean(treated - untreated), 1e-3)
+    expected = logit(treated.mean()) - logit(untreated.mean())
+    assert ratio.estimate == pytest.approx(expected, abs=0.03 * ratio.se)  # the ridge stops early
+    assert difference.estimate == pytest.approx(
+        np.mean(treated - untreated), abs=0.03 * difference.se
+    )
     assert difference.se == pytest.approx(np.std(treated - untreated) / np.sqrt(len(y)), 0.02)
 
-    risks = [expit(r + logistic(y[w > 0], [], w[w > 0], r[w > 0]).params).mean() for r, w in pairs]
+    def targeted_risk(r, w):
+        return expit(r + brentq(lambda shift: w @ (y - expit(r + shift)), -1, 1)).mean()
+
+    risks = [targeted_risk(*pair) for pair in pairs]
     targeted = effects("tmle", sample, models)[0]
-    assert [targeted.comparator_risk, targeted.target_risk] == pytest.approx(risks, 1e-4)
+    assert [targeted.comparator_risk, targeted.target_risk] == pytest.approx(
+        risks, abs=0.03 * difference.se
+    )

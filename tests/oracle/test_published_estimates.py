@@ -126,7 +126,7 @@ def test_each_estimand_in_a_whole_population(keys, row):
     x, t, y = cells = np.indices((2, 2, 2)).reshape(3, -1)
     treated, risk = np.where(x, 0.6, 0.1), expit(2 * x - 3 + key.true_conditional_log_or * t)
     shares = np.where(t, treated, 1 - treated) * np.where(y, risk, 1 - risk) / 2
-    x, t, y = np.repeat(cells, np.round(300_000 * shares).astype(int), axis=1)
+    x, t, y = np.repeat(cells, np.round(100_000 * shares).astype(int), axis=1)
     for estimator, truth in {
         od.OffsetDML: key.orthogonal_score_root,
         od.HDDML: key.orthogonal_score_root,

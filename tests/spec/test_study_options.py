@@ -91,7 +91,7 @@ def test_each_model_is_fitted_once(database, monkeypatch):
     assert len(fits) > 20
 
 
-@pytest.mark.parametrize('engine', ['duckdb'])
+@pytest.mark.parametrize("engine", ["duckdb"])
 def test_learners_side_by_side(database):
     learners = ["lasso", "random_forest", "gradient_boosting"]
     cdm, settings = database(s.trial(1000)), {"methods": ["offset_dml", "crude"]}
@@ -131,7 +131,7 @@ def test_simultaneous_intervals_allow_for_the_shared_reference(database, drugs):
     assert errors.cdf(reach, lower_limit=-reach) == pytest.approx(0.95, abs=0.002)
 
 
-@pytest.mark.parametrize('engine', ['duckdb'])
+@pytest.mark.parametrize("engine", ["duckdb"])
 def test_repeated_cross_fitting(database):
     cdm, spread = database(s.trial()), {}
     for repeats in 1, 9:

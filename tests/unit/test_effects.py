@@ -133,6 +133,14 @@ def test_a_change_of_unit_changes_only_the_unit(estimator):
     assert second.se / 1e4 == pytest.approx(first.se, rel=0.01)
 
 
+@pytest.mark.parametrize("estimator", [od.PartiallyLinear, od.AIPW, od.Interactive])
+def test_a_large_effect_is_not_shrunk(estimator):
+    y = X[:, :5].sum(axis=1) + np.random.default_rng(0).normal(size=len(T))
+    fold = np.arange(len(T)) % 5
+    none, large = (estimator().fit(X, T, y + c * T, folds=fold).effect_ for c in (0, 10))
+    assert large.estimate - 10 == pytest.approx(none.estimate, abs=none.se / 4)
+
+
 def test_missing_value_weights():
     X, t, _ = claims(20_000, 30, 0)
     chance = expit(1 - 2 * t * X[:, [0]].toarray().ravel())

@@ -180,7 +180,9 @@ class Models:
         return self._fitted[nuisance]
 
     def _same_as(self, nuisance: Nuisance) -> Nuisance:
-        """Only the lasso has a penalty scale."""
+        """Only the lasso has a penalty scale. It gives E(Y | X) by way of each arm's mean."""
+        if nuisance is Nuisance.OUTCOME_MEAN and not self.fitter.outcome_learner:
+            return Nuisance.OUTCOME
         if nuisance is Nuisance.PAPER_OUTCOME and self.fitter.outcome_learner:
             return Nuisance.OUTCOME
         if nuisance is Nuisance.PAPER_NON_CASE_PROPENSITY and self.fitter.treatment_learner:

@@ -106,21 +106,24 @@ def ridge_residual(
     strength: np.ndarray,
     further: np.ndarray,
     spared: np.ndarray | None = None,
+    aim: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """What a weighted ridge regression leaves of d. It has all the covariates, each with its own
     strength, a free intercept, and one further column with strength 1. Covariates with a great
-    deal of information are fitted to `d - spared`.
+    deal of information are fitted to `d - spared`. With an `aim`, the weighted residuals give each
+    covariate not a sum near zero, but one near what `aim` gives it.
 
     By preconditioned conjugate gradients, which stop when the residual itself has settled.
     SciPy's would wait for the coefficients of collinear columns, for twice as many steps.
     """
     dense = np.array([np.ones(len(d)), further])
-    fit_dense = np.linalg.solve(dense * weight @ dense.T + np.diag([FLAT, 1]), dense * weight)
+    to_dense = np.linalg.solve(dense * weight @ dense.T + np.diag([FLAT, 1]), dense)
+    fit_dense = to_dense * weight
     known = information(design, weight)
     diagonal = known + strength
 
-    residual = d - fit_dense @ d @ dense
-    slope = design.transposed_times(weight * residual)
+    residual = d - to_dense @ (weight * d - aim) @ dense
+    slope = design.transposed_times(weight * residual - aim)
     if spared is not None:
         pull = design.transposed_times(weight * (spared - fit_dense @ spared @ dense))
         slope -= pull * known**2 / (known**2 + GREAT_INFORMATION**2)

@@ -1,4 +1,4 @@
-"""The last step of Offset-DML and of the partially linear model: balance what the lasso left."""
+"""Balancing what a lasso left out: the last step of the estimators that have an outcome model."""
 
 import numpy as np
 
@@ -6,25 +6,34 @@ from omop_dml.stats.leftover import Leftover
 from omop_dml.stats.regression import ridge_residual
 from omop_dml.stats.sample import Sample
 
+# The ridge strengths were set for yes/no outcomes. A value counts as one of 28% risk would.
+ROW_INFORMATION = 0.2
+
+
+def counted(sample: Sample) -> np.ndarray:
+    """Weights for missing values may enter a ridge. Those for censoring are lower for events, and
+    would make its result depend on the outcome.
+    """
+    return sample.at_risk if sample.binary else sample.weight
+
 
 def balanced(
     sample: Sample,
     d: np.ndarray,
-    weight: np.ndarray,
+    variance: np.ndarray | float,
     leftover: Leftover,
     group: np.ndarray,
-    spared: np.ndarray | None = None,
+    **options: np.ndarray,
 ) -> np.ndarray:
-    """The treatment residual d, made nearly unrelated to every covariate within each group.
+    """d, made nearly unrelated to every covariate within each group. See `ridge_residual`.
 
     A covariate that may still sway treatment is balanced harder: its ridge strength runs from 12
     down to 0.2, and is 4 where the data say nothing either way.
     """
-    strength = 1 / (1 / 12 + 5 * leftover.chance)
-    z = np.zeros(len(d))
+    design, weight = sample.comparison.design, variance * counted(sample)
+    strength, z = 1 / (1 / 12 + 5 * leftover.chance), np.zeros(len(d))
     for rows in group == np.unique(group[weight > 0])[:, None]:
-        left = ridge_residual(
-            sample.comparison.design, weight * rows, d, strength, leftover.score, spared
-        )
-        z[rows] = left[rows]
+        z[rows] = ridge_residual(design, weight * rows, d, strength, leftover.score, **options)[
+            rows
+        ]
     return z

@@ -36,11 +36,10 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
     else:
         offset, group = outcome_model.averaged[0], np.zeros(len(y), int)
     leftover = find_leftover(sample.comparison.design, t, sample.at_risk, treatment_model.closest)
-    # Censoring weights stay out: they are lower for events, and z must not depend on the outcome.
     # Only among non-cases is a right m sure to balance d. That is what `spared` asks of common
     # covariates, which keeps the double robustness; for rare ones it would leak the outcome.
     spared = d * (1 - weight * (1 - y) / (1 - risk + 1e-12))
-    z = balanced(sample, d, sample.at_risk * risk * (1 - risk), leftover, group, spared)
+    z = balanced(sample, d, risk * (1 - risk), leftover, group, spared=spared)
     fit = regress(y, weight, (leftover.score, t), (1, LOG_OR_PRECISION), offset, instrument=z)
 
     factor = _dilution(sample, outcome_model, fit)

@@ -8,12 +8,9 @@ from omop_dml.stats.leftover import find_leftover
 from omop_dml.stats.nuisances import CrossFit, Models, Nuisance
 from omop_dml.stats.regression import FLAT, regress
 from omop_dml.stats.sample import Sample
-from omop_dml.stats.scores.balancing import balanced
+from omop_dml.stats.scores.balancing import ROW_INFORMATION, balanced
 from omop_dml.stats.scores.weighting import check_overlap
 from omop_dml.stats.sensitivity import confounding_scale
-
-# The ridge strengths were set for yes/no outcomes. A value counts as one of 28% risk would.
-ROW_INFORMATION = 0.2
 
 
 def partially_linear(sample: Sample, models: Models, iv_type: bool = False) -> list[Estimate]:
@@ -21,15 +18,20 @@ def partially_linear(sample: Sample, models: Models, iv_type: bool = False) -> l
     t, y, weight = sample.treatment, sample.outcome, sample.weight
     treatment_model, outcome_model = models[Nuisance.PROPENSITY], models[Nuisance.OUTCOME_MEAN]
     recalibrated = check_overlap(sample, models)
-    d = t - expit(recalibrated if treatment_model.is_lasso else treatment_model.out_of_fold)
+    m = expit(recalibrated if treatment_model.is_lasso else treatment_model.out_of_fold)
+    d = t - m
     z, score = d, None
-    if outcome_model.is_lasso:
+    if outcome_model.averaged is not None:
         design = sample.comparison.design
         leftover = find_leftover(design, t, sample.at_risk, treatment_model.closest)
-        # Weights for missing values may enter here. Those for censoring depend on the outcome.
-        counted = sample.at_risk if sample.binary else weight
-        z = balanced(sample, d, ROW_INFORMATION * counted, leftover, np.zeros(len(t), int))
+        z = balanced(sample, d, ROW_INFORMATION, leftover, np.zeros(len(t), int))
         score = leftover.score
+        # A lasso of Y on X alone would fit some of theta * d, and so pull a large theta to zero.
+        held_out, averaged = (
+            np.average(outcome_model.mean(by_arm), axis=0, weights=[1 - m, m])
+            for by_arm in (outcome_model.out_of_fold, outcome_model.averaged)
+        )
+        outcome_model = CrossFit(outcome_model.fold, False, held_out, None, averaged)
 
     estimate = _solve(sample, outcome_model, d, z, score)
     if not iv_type:
