@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
 from worlds import make_world
 
 import omop_dml as od
@@ -29,25 +30,25 @@ class Scenario(NamedTuple):
 _SIZES = [(5_000, 0.16, 0.05, 0.2), (10_000, 0.38, 0.1, 0), (10_000, 0.38, 0.1, 0.7)]
 _SIZES.append((20_000, 0.38, 0.2, -0.1))
 SCENARIOS = {
-    # The default was designed on these worlds, and three more.
+    # The default was designed on these worlds, and on others with seeds under 40.
     "tuned": [
         *(Scenario(kind, 1, 500, 0.7, *size) for kind in ("strong", "weak") for size in _SIZES),
         Scenario("strong", 1, 500, 0.2, 6_000, 0.38, 0.1, -0.4),
     ],
     "unseen": [
-        Scenario("strong", 21, 500, 0.7, 8_000, 0.25, 0.08, 0.5),
-        Scenario("strong", 22, 500, 0.2, 6_000, 0.38, 0.1, -0.4),
-        Scenario("strong", 23, 500, 0.0, 10_000, 0.3, 0.1, 0),
-        Scenario("strong", 24, 1500, 0.1, 8_000, 0.5, 0.15, 0.3),
-        Scenario("strong", 25, 60, 0.7, 5_000, 0.3, 0.1, -0.3),
-        Scenario("reversed", 26, 500, 0.4, 6_000, 0.4, 0.1, 0.4),
-        Scenario("weak", 27, 500, 0.3, 10_000, 0.38, 0.2, 1),
+        Scenario("strong", 41, 500, 0.7, 8_000, 0.25, 0.08, 0.5),
+        Scenario("strong", 42, 500, 0.2, 6_000, 0.38, 0.1, -0.4),
+        Scenario("strong", 43, 500, 0.0, 10_000, 0.3, 0.1, 0),
+        Scenario("strong", 44, 1500, 0.1, 8_000, 0.5, 0.15, 0.3),
+        Scenario("strong", 45, 60, 0.7, 5_000, 0.3, 0.1, -0.3),
+        Scenario("reversed", 46, 500, 0.4, 6_000, 0.4, 0.1, 0.4),
+        Scenario("weak", 47, 500, 0.3, 10_000, 0.38, 0.2, 1),
     ],
     # About ten events in the arm that has fewer.
     "small": [
-        Scenario("strong", 21, 500, 0.7, 400, 0.38, 0.06, 0.2),
-        Scenario("strong", 22, 500, 0.2, 400, 0.5, 0.08, 0),
-        Scenario("weak", 27, 500, 0.3, 400, 0.25, 0.07, 0.4),
+        Scenario("strong", 41, 500, 0.7, 400, 0.38, 0.06, 0.2),
+        Scenario("strong", 42, 500, 0.2, 400, 0.5, 0.08, 0),
+        Scenario("weak", 47, 500, 0.3, 400, 0.25, 0.07, 0.4),
     ],
 }
 
@@ -87,6 +88,6 @@ if __name__ == "__main__":
     parser.add_argument("--repetitions", type=int, default=200)
     options = parser.parse_args()
     scenarios = [s for name in options.worlds for s in SCENARIOS[name]]
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(cpu_count()) as pool:
         for text in pool.map(partial(run, repetitions=options.repetitions), scenarios):
             print(text, flush=True)

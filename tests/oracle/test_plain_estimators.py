@@ -90,7 +90,7 @@ def test_offset_dml(fitted):
     errors = [y - expit(r + terms @ beta) for r in ((5 * offset - outside) / 4, outside)]
     factor = (c @ (mu * (1 - mu))) / (c @ (errors[0] * errors[1]))
     reach = 2 * (1 - (c @ errors[0] ** 2) / (c @ errors[1] ** 2))
-    factor = np.clip(factor, 1 - reach, 1 + reach)
+    factor = 0.25 + 0.75 * np.clip(factor, 1 - reach, 1 + reach)
 
     [effect] = effects("offset_dml", sample, models)
     assert effect.estimate == pytest.approx(

@@ -15,6 +15,7 @@ from omop_dml.stats.scores.balancing import balanced
 from omop_dml.stats.sensitivity import confounding_scale
 
 DILUTION_PER_OVERFIT, MAX_DILUTION = 2, 0.25
+DILUTION_UNDONE = 0.75  # in simulations, undoing all of it overshot a large theta by 2%
 
 
 def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
@@ -91,4 +92,4 @@ def _dilution(sample: Sample, model: CrossFit, fit: Regression) -> float:
     # A lasso that no longer overfits has all the data that it needs. What is left is misfit.
     overfit = 1 - sample.mean(inside**2) / sample.mean(outside**2)
     reach = np.clip(DILUTION_PER_OVERFIT * overfit, 0, MAX_DILUTION)
-    return float(np.clip(factor, 1 - reach, 1 + reach))
+    return 1 + DILUTION_UNDONE * float(np.clip(factor - 1, -reach, reach))
