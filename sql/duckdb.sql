@@ -166,8 +166,9 @@ WITH first_exposure AS
         AND condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_11
    GROUP BY anon_11.person_id)
 SELECT first_exposure.person_id, first_exposure.exposure, first_exposure.index_date, anon_1.year_of_birth,
-       (first_exposure.index_date - period.start_date) AS days_before, (period.end_date - first_exposure.index_date) AS days_after,
-       (first_death.date - first_exposure.index_date) AS death_day, (first_indication.date - first_exposure.index_date) AS indication_day
+       anon_1.gender_concept_id, (first_exposure.index_date - period.start_date) AS days_before,
+       (period.end_date - first_exposure.index_date) AS days_after, (first_death.date - first_exposure.index_date) AS death_day,
+       (first_indication.date - first_exposure.index_date) AS indication_day
 FROM first_exposure
 JOIN
   (SELECT person_1.person_id AS person_id, min(person_1.year_of_birth) AS year_of_birth,

@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_examples_in_the_docs(cli):
     """`sh` blocks are run, and `yaml` blocks are saved under the name that precedes them."""
     namespace, n_run = {}, 0
-    for page in "tutorial", "study-file", "cohorts", "python":
+    for page in "tutorial", "study-file", "cohorts", "plasmode", "python", "estimators":
         text = (ROOT / f"docs/{page}.md").read_text()
         for block in re.finditer(r"```(sh|yaml|python)\n(.*?)```", text, re.DOTALL):
             language, code = block.groups()
@@ -34,7 +34,7 @@ def test_the_examples_in_the_docs(cli):
                 for line in code.splitlines():
                     exit_code, _, error = cli(*shlex.split(line.partition(" > ")[0])[1:])
                     assert exit_code == 0, error
-    assert n_run >= 14
+    assert n_run >= 25
     assert od.load_study("example.yaml").targets == ["sulfasalazine"]
     assert (od.load_results("results").estimates.status == "ok").all()
 
@@ -71,6 +71,6 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
         assert demo.returncode == 0, demo.stderr
     assert "invented" in demo.stdout
     assert re.search(r"offset_dml +conditional +\d\.\d\d \(.*\) +1\.22", demo.stdout)
-    assert "Estimates" in demo.stderr
+    assert "Outcomes" in demo.stderr
     truth = pd.read_csv(tmp_path / "demo/truth.csv")
     assert len(od.load_results(tmp_path / "demo").estimates.merge(truth)) == 90
