@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import entr, expit, log_expit
 
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.folds import stratified_folds
@@ -75,10 +75,10 @@ class CrossFit:
         own = held_out if held_out.ndim == 1 else in_own_arm(held_out, treatment)
         mean = np.average(y, weights=weight)
         if self.logistic:
-            loss, null = -log_expit(own * (2 * y - 1)), -np.log(np.where(y == 1, mean, 1 - mean))
+            loss, null = -log_expit(own * (2 * y - 1)), entr(mean) + entr(1 - mean)
         else:
-            loss, null = (y - own) ** 2, (y - mean) ** 2
-        total = weight[weight > 0] @ null[weight > 0]
+            loss, null = (y - own) ** 2, np.average((y - mean) ** 2, weights=weight)
+        total = null * weight.sum()
         return replace(self, explained=float(1 - weight @ loss / total)) if total else self
 
 
