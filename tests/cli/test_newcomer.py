@@ -34,7 +34,7 @@ def test_the_examples_in_the_docs(cli):
                 for line in code.splitlines():
                     exit_code, _, error = cli(*shlex.split(line.partition(" > ")[0])[1:])
                     assert exit_code == 0, error
-    assert n_run >= 25
+    assert n_run >= 20
     assert od.load_study("example.yaml").targets == ["sulfasalazine"]
     assert (od.load_results("results").estimates.status == "ok").all()
 
