@@ -5,12 +5,12 @@ import io
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 import omop_dml as od
-from omop_dml.errors import OmopDmlError, OutputError, without_passwords
+from omop_dml.errors import DefinitionError, OmopDmlError, OutputError, without_passwords
 
 Arguments = argparse.Namespace
 INVENTED = "These data are invented. They say nothing about the real drugs."
@@ -76,6 +76,8 @@ def _plasmode(arguments: Arguments) -> None:
     settings = {key: given[key] for key in od.PlasmodeSettings.model_fields if key in given}
     if effects := [text.rpartition("=") for text in settings.pop("effect", [])]:
         settings["effect_of"] = {name: value for name, _, value in effects if name}
+        if len(settings["effect_of"]) < sum(bool(name) for name, _, _ in effects):
+            raise DefinitionError("effect: a target is given twice. Give each one a single effect.")
         if common := [value for name, _, value in effects if not name]:
             settings["effect"] = common
     require_ours(arguments.out, PLASMODE_FILES, PLASMODE)
@@ -97,27 +99,52 @@ def _check(arguments: Arguments) -> None:
 
 def _cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
-    from omop_dml.report.files import write_cohorts
+    from omop_dml.extract.cohort import Cohort
+    from omop_dml.report.files import write_cohorts, write_inclusion_counts
     from omop_dml.report.folder import staged_private_file
     from omop_dml.study.selection import Selection
 
     if arguments.out.suffix.lower() not in (".csv", ".parquet"):
         raise OutputError(f"{arguments.out} names no format. End it in .csv or .parquet.")
+    if (
+        arguments.inclusion_counts
+        and arguments.inclusion_counts.resolve() == arguments.out.resolve()
+    ):
+        raise OutputError("--out and --inclusion-counts name one file. Give each its own.")
     definitions = [load_definition(path) for path in arguments.definitions]
     cohorts: list[tuple[str, Any]] = []
-    with (
-        _connect(arguments) as cdm,
-        staged_private_file(arguments.out, arguments.overwrite) as path,
-    ):
+    counts = {}
+    with _connect(arguments) as cdm, ExitStack() as files:
+        path, counts_path = (
+            out and files.enter_context(staged_private_file(out, arguments.overwrite))
+            for out in (arguments.out, arguments.inclusion_counts)
+        )
         for definition in definitions:
             if isinstance(definition, od.Study):
                 cohorts += Selection(cdm, definition).cohorts().items()
-            else:
-                cohorts.append((definition.name, od.build_cohort(cdm, definition)))
+                continue
+            cohort = Cohort(cdm, definition)
+            cohorts.append((definition.name, cohort.rows()))
+            if counts_path:
+                counts[len(cohorts)] = cohort.inclusion_counts()
         write_cohorts(cohorts, path)
+        if counts_path:
+            write_inclusion_counts(counts, counts_path)
     for number, (name, rows) in enumerate(cohorts, 1):
         print(f"{number}. {name}: {len(rows):,} rows, {rows.subject_id.nunique():,} persons")
     print(f"{arguments.out} lists persons. Keep it inside the hospital.")
+
+
+def _describe(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+    from omop_dml.study.selection import phenotypes
+
+    definition = load_definition(arguments.definition)
+    if not isinstance(definition, od.Study):
+        print(definition)
+        return
+    for place, wanted in phenotypes(definition).items():
+        print(f"{place}: {wanted}\n")
 
 
 def _sql(arguments: Arguments) -> None:
@@ -232,14 +259,18 @@ def _parser() -> argparse.ArgumentParser:
     check = command(_check, "show a study's concepts, records and attrition, without estimates")
     plasmode = command(_plasmode, "try the methods on a study's cohort, with invented outcomes")
     cohort = command(_cohort, "write the rows of cohort definitions, or of a study's arms")
+    describe = command(
+        _describe, "say in plain English what a cohort definition or a study asks for"
+    )
     sql = command(_sql, "print the SQL of a study or cohort definition, for review")
     synth = command(_synth, "write a synthetic hospital with known effects into an empty database")
 
     for made in run, check, plasmode:
         made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
-    definition = "a cohort definition or a study, as YAML or JSON"
+    definition = "a cohort from ATLAS, one of our own, or a study"
     cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
-    sql.add_argument("definition", type=Path, metavar="DEFINITION", help=definition)
+    for made in describe, sql:
+        made.add_argument("definition", type=Path, metavar="DEFINITION", help=definition)
     sql.add_argument(
         "--dialect",
         type=lambda name: "postgresql" if name.lower() == "postgres" else name.lower(),
@@ -267,5 +298,11 @@ def _parser() -> argparse.ArgumentParser:
         )
     _add_plasmode_options(plasmode)
     cohort.add_argument("--out", type=Path, required=True, metavar="FILE", help=".csv or .parquet")
+    cohort.add_argument(
+        "--inclusion-counts",
+        type=Path,
+        metavar="FILE",
+        help="also write each inclusion rule's counts, as CSV",
+    )
     cohort.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     return parser

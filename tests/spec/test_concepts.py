@@ -91,7 +91,10 @@ def test_an_exposure_inside_another(cdm):
 def test_check_counts_records_and_names_problems(cdm):
     check = od.check_study(cdm, s.study())
     rows = check.concepts.query("concept_set == 'exposures.alpha'").iloc[:, 1:].to_numpy().tolist()
-    assert rows == [[11, "Alpha", "listed", 0, 0], [111, "Alpha tablet", "descendant", 2, 1]]
+    assert rows == [
+        [11, "Alpha", "listed", 0, 0, True],
+        [111, "Alpha tablet", "descendant", 2, 1, True],
+    ]
     notes = "\n".join(check.notes)
     assert "exposures.beta: no record" in notes
     assert "some of its concepts are in Observation" in notes

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import support as s
 
 import omop_dml as od
-from omop_dml.study import comparison
+from omop_dml.study import estimation
 
 
 def cohort(*rows):
@@ -93,8 +93,8 @@ def test_nothing_forbidden_reaches_a_fit(database, monkeypatch):
             built.add(person, (drug, 0), *extra * with_forbidden)
         return built
 
-    fitted, real = [], comparison.Comparison
-    monkeypatch.setattr(comparison, "Comparison", lambda X, *a: fitted.append(X) or real(X, *a))
+    fitted, real = [], estimation.Comparison
+    monkeypatch.setattr(estimation, "Comparison", lambda X, *a: fitted.append(X) or real(X, *a))
     # The tablet is not in the exposure's set here, but it is still a descendant.
     exposures = {"alpha": {"concepts": s.ALPHA, "descendants": False}, "beta": {"concepts": s.BETA}}
     study = s.study(exposures=exposures, follow_up={"start_day": 0})

@@ -139,3 +139,19 @@ def test_repeated_cross_fitting(database):
         runs = [od.run_study(cdm, s.study(seed=seed, **settings)) for seed in range(8)]
         spread[repeats] = np.std([run.estimates.estimate.item() for run in runs])
     assert 0 < spread[9] < 0.7 * spread[1]
+
+
+def test_dropout_in_one_subgroup_invents_no_difference(database):
+    """The risk is 20% everywhere. Half of the smokers on alpha leave on day 10."""
+    people = s.People()
+    for person in range(2000):
+        treated, smoker, leaves = person % 2, person % 4 < 2, person % 8 == 1
+        records = [(ALPHA if treated else BETA, 0), *[(s.SMOKER, -1)] * smoker]
+        records += [(s.BLEED, 200)] * (person % 5 == 0)
+        people.add(person, *records, observed=[(-400, 10 if leaves else 400)])
+    study = s.study(
+        methods=["offset_dml", "aipw", "iptw"], subgroups=SMOKERS, effect_modifiers="smokers"
+    )
+    rows = od.run_study(database(people), study).heterogeneity
+    assert (rows.estimate.abs() < rows.se / 2).all()
+    assert not rows.columns.str.endswith("_days").any()

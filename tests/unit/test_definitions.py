@@ -86,7 +86,7 @@ def test_yaml_guesses_no_types(load):
         ("indication: {concepts: [1.5]}", "valid integer"),
         ("indication: {concepts: [99999999999999999999]}", "less than"),
         ("indication: {codes: [156370009]}", "lacks its vocabulary"),
-        ("indication: {atlas: file.json}", "does not read ATLAS"),
+        ("indication: {atlas: file.json}", "line 8: indication: .*file.json: No such file"),
         ("indication: [1, 2]", "keys with values"),
         ("indication: {concepts: [1}", "line 8: not valid YAML"),
         ("\tseed: 1", "line 8: not valid YAML"),

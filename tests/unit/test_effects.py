@@ -8,7 +8,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from support import claims
 
 import omop_dml as od
@@ -167,3 +168,69 @@ def test_missing_value_weights():
 def test_bad_input(model, options, message):
     with pytest.raises(od.DataError, match=message):
         model.fit(X, T, Y, **options)
+
+
+def rare_treatment(seed, n, level):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, rng.random(n) < expit(level + 0.5 * X[:, 0]), rng
+
+
+@pytest.mark.parametrize("estimator", [od.PartiallyLinear, od.AIPW, od.IPTW, od.Interactive])
+def test_a_modifier_needs_events_in_both_arms_at_both_levels(estimator):
+    for group, status in ((T == 0), "empty_arm"), ((T == 0) | (Y == 0), "no_events"):
+        group = group & (np.arange(len(T)) < 200)
+        table = estimator().fit(X, T, Y, modifiers={"g": group}).linear_effect_
+        assert set(table.status) == {status}
+
+
+def test_the_floor_widens_a_slope_and_does_not_move_it():
+    X, t, rng = rare_treatment(0, 3000, -2)
+    y, group = rng.random(3000) < 0.05, X[:, 1] > 1
+    y[np.flatnonzero(t & group & y)[1:]] = False
+    fit = od.IPTW().fit(X, t, y, subgroups=group, modifiers={"g": group})
+    w = fit.weights_ * np.array([~t, t])
+    w /= w.sum(axis=1, keepdims=True)
+    scores = [-1, 1] @ (w * (y - (w @ y)[:, None])) * len(y)
+    slope = fit.linear_effect_.iloc[1]
+    assert slope.estimate == pytest.approx(scores[group].mean() - scores[~group].mean())
+    assert slope.se > 0.9 * np.sqrt(0.05 * 0.95 / (t & group).sum())
+
+
+def test_a_tiny_subgroup_gives_no_number():
+    rows = [np.flatnonzero((t == T) & (y == Y))[0] for t in (0, 1) for y in (0, 1)]
+    table = od.PartiallyLinear().fit(X, T, Y, subgroups=np.isin(np.arange(len(T)), rows)).subgroups_
+    assert table.status.tolist() == ["ok", "too_few_values"]
+
+
+def test_a_rare_treatment_is_not_clipped_away():
+    X, t, rng = rare_treatment(0, 8000, -5.2)
+    model = od.Interactive(treatment_learner=LogisticRegression(), outcome_learner=Ridge())
+    assert model.fit(X, t, X[:, 0] + rng.normal(size=len(t))).effect_.se > 0.8 / np.sqrt(t.sum())
+
+
+@pytest.mark.parametrize("estimator", [od.IPTW, od.Interactive, od.PartiallyLinear])
+def test_few_events_give_any_learner_a_floor(estimator):
+    X, t, rng = rare_treatment(0, 1500, -2.5)
+    y = (rng.random(len(t)) < 0.03) & ~t
+    y[np.flatnonzero(t)[np.argmax(X[t, 0])]] = True  # the one whose weight is least
+    learners = dict.fromkeys(["treatment_learner", "outcome_learner"], LogisticRegression())
+    effect = estimator(**learners).fit(X, t, y).effects_["risk_difference"]
+    risk = 1 / t.sum() if math.isnan(effect.target_risk) else effect.target_risk
+    assert effect.se > 0.9 * np.sqrt(risk / t.sum())
+
+
+def test_a_small_trim_sees_the_extreme_scores():
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(4, size=(8000, 1))
+    t, y = rng.random(8000) < expit(x[:, 0]), rng.random(8000) < 0.2
+    effect = od.IPTW(trim=0.005).fit(x, t, y).effect_
+    trimmed = effect.target_trimmed + effect.comparator_trimmed
+    assert trimmed == pytest.approx(np.sum(np.abs(x) > 5.29), rel=0.25)
+
+
+def test_the_scale_of_the_weights_does_not_starve_a_learner():
+    forest = od.HDDML(treatment_learner="random_forest").fit(*claims(3000, 30, 0, level=-3.5))
+    assert forest.effect_.treatment_fit > 0.015
+    search = GridSearchCV(LogisticRegression(max_iter=500), {"C": [0.1]}, cv=2)
+    assert od.HDDML(treatment_learner=search).fit(X[:, :20], T, Y).effect_.ok

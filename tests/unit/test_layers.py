@@ -10,7 +10,17 @@ from omop_dml.spec.estimation import METHOD_NAMES
 from omop_dml.stats.methods import METHODS
 
 PACKAGE = ROOT / "src/omop_dml"
-LAYERS = ["errors", "spec", "definitions", "stats", "cdm", "queries", "backends", "extract"]
+LAYERS = [
+    "errors",
+    "documents",
+    "spec",
+    "definitions",
+    "stats",
+    "cdm",
+    "queries",
+    "backends",
+    "extract",
+]
 LAYERS += ["study", "simulation", "report", "synth", "demo", "cli"]
 MODULES = sorted(p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if p.stem[0] != "_")
 

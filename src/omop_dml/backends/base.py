@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 import sqlalchemy as sa
 
 from omop_dml.cdm.layout import Layout, StoredColumn, StoredTable
-from omop_dml.cdm.tables import REQUIRED_TABLES, TABLES, VOCABULARY_TABLES
+from omop_dml.cdm.tables import COHORT_COLUMNS, REQUIRED_TABLES, TABLES, VOCABULARY_TABLES
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.records import any_row
 from omop_dml.queries.vocabulary import Query
@@ -45,6 +45,10 @@ class Cdm(ABC):
         """The columns of a large result that holds only integers, none of them NULL."""
 
     @abstractmethod
+    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+        """The columns of these tables, in every schema. Their names are in lower case."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def __enter__(self) -> Self:
@@ -54,16 +58,37 @@ class Cdm(ABC):
         self.close()
 
     def has_rows(self, table: str) -> bool:
-        return table in self.layout and len(self.fetch(any_row(self.layout, table))) > 0
+        if table not in self._has_rows:
+            found = table in self.layout and len(self.fetch(any_row(self.layout, table))) > 0
+            self._has_rows[table] = found
+        return self._has_rows[table]
+
+    def with_cohort_table(self, given: str) -> Layout:
+        """A layout that has this table too, under the name given."""
+        schema, _, name = given.rpartition(".")
+        catalog = [
+            r
+            for r in self.catalog({name.lower(): COHORT_COLUMNS})
+            if r.table.lower() == name.lower()
+        ]
+        wanted = schema or self._cdm_schema or ""
+        rows = [row for row in catalog if row.schema == wanted]
+        rows = rows or [row for row in catalog if row.schema.lower() == wanted.lower()]
+        if len({row.schema for row in rows}) != 1:
+            others = ", ".join(sorted({f"{row.schema}.{row.table}" for row in catalog}))
+            raise DatabaseError(
+                f"The cohort table {given!r} is missing or may not be read. "
+                + (f"Did you mean {others}?" if others else "Write it as schema.table.")
+            )
+        return Layout(self.layout.tables | {given: _stored_table(rows)})
 
     def find_tables(
         self,
-        catalog: Iterable[CatalogRow],
         default_schema: str | None,
         cdm_schema: str | None,
         vocabulary_schema: str | None,
     ) -> None:
-        catalog = list(catalog)
+        catalog = self.catalog(TABLES)
         schemas = {row.schema for row in catalog}
         if cdm_schema is None:
             holders = {row.schema for row in catalog if row.table.lower() == "person"}
@@ -84,7 +109,8 @@ class Cdm(ABC):
                 row for row in catalog if (row.schema, row.table.lower()) == (schema, name)
             ]:
                 tables[name] = _stored_table(rows)
-        self.layout = Layout(tables)
+        self.layout, self._cdm_schema = Layout(tables), cdm_schema
+        self._has_rows: dict[str, bool] = {}
         for name in REQUIRED_TABLES:
             if self.fetch(any_row(self.layout, name)).empty:
                 raise DatabaseError(f"The table {name.upper()} is empty. Load it, then run again.")

@@ -37,6 +37,7 @@ class DuckDBCdm(Cdm):
         # Readable by this user alone: for unzipped tables, and what queries on files spill.
         self._scratch = TemporaryDirectory(prefix="omop-dml-")
         files = path.is_dir() or path.suffix.lower() == ".zip"
+        self._path, self._files = path, files
         self._connection = duckdb.connect() if files else _open(path, read_only=True)
         try:
             with _explained(f"read {path}", "Mend or export that table again."):
@@ -44,15 +45,19 @@ class DuckDBCdm(Cdm):
                 self._connection.execute("SET SESSION TimeZone = 'UTC'")  # not this machine's
                 if files:
                     self._connection.execute("SET temp_directory = ?", [self._scratch.name])
-                    create_views(self._connection, path, Path(self._scratch.name))
-                catalog = [
-                    CatalogRow(schema, f"{_quoted(database)}.{_quoted(schema)}", *column)
-                    for database, schema, *column in self._connection.execute(_CATALOG).fetchall()
-                ]
-            self.find_tables(catalog, "main", cdm_schema, vocabulary_schema)
+            self.find_tables("main", cdm_schema, vocabulary_schema)
         except BaseException:
             self.close()
             raise
+
+    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+        with _explained(f"read {self._path}", "Mend or export that table again."):
+            if self._files:
+                create_views(self._connection, self._path, Path(self._scratch.name), tables)
+            return [
+                CatalogRow(schema, f"{_quoted(database)}.{_quoted(schema)}", *column)
+                for database, schema, *column in self._connection.execute(_CATALOG).fetchall()
+            ]
 
     def fetch(self, query: Query) -> pd.DataFrame:
         return self._run(query, lambda result: result.df()).astype(dtypes(query))

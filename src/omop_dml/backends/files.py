@@ -5,33 +5,32 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import duckdb
 
-from omop_dml.cdm.tables import TABLES
 from omop_dml.errors import DatabaseError
 
-_FILE_NAME = re.compile(
-    rf"(?P<table>{'|'.join(TABLES)})(?P<part>[-_. ]*(part)?[-_ (]*\d+\)?)?"
-    r"(?P<suffix>\.parquet|\.[ct]sv(\.gz)?)"
-)
+_AFTER_TABLE = r"(?P<part>[-_. ]*(part)?[-_ (]*\d+\)?)?(?P<suffix>\.parquet|\.[ct]sv(\.gz)?)"
+Tables = Mapping[str, list[str]]  # the columns of each
 
 
-def create_views(connection: duckdb.DuckDBPyConnection, source: Path, scratch: Path) -> None:
+def create_views(
+    connection: duckdb.DuckDBPyConnection, source: Path, scratch: Path, tables: Tables
+) -> None:
     if source.is_dir():
-        names = (path.name for path in source.iterdir())
-        files = {table: source / name for table, name in _by_table(names, source).items()}
+        names = _by_table((path.name for path in source.iterdir()), source, tables)
+        files = {table: source / name for table, name in names.items()}
     else:
-        files = _unzipped(source, scratch)
+        files = _unzipped(source, scratch, tables)
     for table, path in files.items():
         if path.suffix.lower() == ".parquet":
             relation = connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
         else:
             try:
-                relation = _read_csv(connection, table, path)
+                relation = _read_csv(connection, tables[table], path)
             except duckdb.InvalidInputException:
                 raise DatabaseError(
                     f"{path.name} is not a plain table. Save it as UTF-8, with the column names on "
@@ -40,10 +39,11 @@ def create_views(connection: duckdb.DuckDBPyConnection, source: Path, scratch: P
         relation.create_view(table)
 
 
-def _by_table(names: Iterable[str], source: Path) -> dict[str, str]:
+def _by_table(names: Iterable[str], source: Path, tables: Tables) -> dict[str, str]:
+    file_name = re.compile(f"(?P<table>{'|'.join(map(re.escape, tables))}){_AFTER_TABLE}")
     found: dict[str, str] = {}
     for name in sorted(names):
-        if match := _FILE_NAME.fullmatch(PurePosixPath(name).name.lower()):
+        if match := file_name.fullmatch(PurePosixPath(name).name.lower()):
             table = match["table"]
             if match["part"] or table in found:
                 raise DatabaseError(
@@ -54,10 +54,10 @@ def _by_table(names: Iterable[str], source: Path) -> dict[str, str]:
     return found
 
 
-def _unzipped(source: Path, scratch: Path) -> dict[str, Path]:
+def _unzipped(source: Path, scratch: Path, tables: Tables) -> dict[str, Path]:
     try:
         with zipfile.ZipFile(source) as archive:
-            names = _by_table(archive.namelist(), source)
+            names = _by_table(archive.namelist(), source, tables)
             size = sum(archive.getinfo(name).file_size for name in names.values())
             if size > shutil.disk_usage(scratch).free:
                 raise DatabaseError(
@@ -70,7 +70,7 @@ def _unzipped(source: Path, scratch: Path) -> dict[str, Path]:
 
 
 def _read_csv(
-    connection: duckdb.DuckDBPyConnection, table: str, path: Path
+    connection: duckdb.DuckDBPyConnection, wanted: list[str], path: Path
 ) -> duckdb.DuckDBPyRelation:
     """Every column as text, so that no type is guessed from the first rows."""
     name = glob.escape(str(path))
@@ -83,7 +83,7 @@ def _read_csv(
         name, sep=separator, quotechar=quote, escapechar=quote, comment="", skiprows=0, **options
     )
     columns = {c.strip().lower(): '"' + c.replace('"', '""') + '"' for c in relation.columns}
-    known = [f"trim({columns[c]}) AS {c}" for c in TABLES[table] if c in columns]
+    known = [f"trim({columns[c]}) AS {c}" for c in wanted if c in columns]
     if not known:
         raise DatabaseError(f"{path.name} does not start with the CDM's column names. Add them.")
     return relation.project(", ".join(known))

@@ -14,7 +14,7 @@ from psycopg.sql import Identifier
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
 from omop_dml.backends.ddl import create_table
 from omop_dml.cdm.dialects import dialect
-from omop_dml.cdm.tables import EVENT_TABLES, TABLES
+from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
@@ -61,17 +61,17 @@ class PostgresCdm(Cdm):
         self._connection = _open(url)
         try:
             self._connection.read_only = True
-            quoted = _DIALECT.identifier_preparer.quote_identifier
-            catalog = [
-                CatalogRow(schema, quoted(schema), *column)
-                for schema, *column in self._rows(_CATALOG, [list(TABLES)])
-            ]
             settings = "SELECT current_schema(), current_setting('TimeZone')"
             [(default_schema, self.time_zone)] = self._rows(settings, None)
-            self.find_tables(catalog, default_schema, cdm_schema, vocabulary_schema)
+            self.find_tables(default_schema, cdm_schema, vocabulary_schema)
         except BaseException:
             self.close()
             raise
+
+    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+        quoted = _DIALECT.identifier_preparer.quote_identifier
+        found = self._rows(_CATALOG, [list(tables)])
+        return [CatalogRow(schema, quoted(schema), *column) for schema, *column in found]
 
     def fetch(self, query: Query) -> pd.DataFrame:
         types = dtypes(query)
@@ -90,14 +90,17 @@ class PostgresCdm(Cdm):
 
     def _run(self, query: Query) -> list[Any]:
         compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
-        return self._rows(compiled.string, compiled.params)
+        unpredictable = query.get_execution_options().get("unpredictable", False)
+        return self._rows(compiled.string, compiled.params, unpredictable)
 
-    def _rows(self, statement: Any, parameters: Any) -> list[Any]:
+    def _rows(self, statement: Any, parameters: Any, unpredictable: bool = False) -> list[Any]:
         remedy = "Check this user's SELECT rights, or mend that value or column."
         # One transaction each: a snapshot held through the fitting would hold back vacuum.
         with _explained("run a query", remedy), self._connection.transaction():
             # Compiling these plans takes longer than it saves.
             self._connection.execute("SET LOCAL jit = off")
+            if unpredictable:  # the planner takes such a step for one row, and would loop over it
+                self._connection.execute("SET LOCAL enable_nestloop = off")
             return self._connection.execute(statement, parameters, binary=True).fetchall()
 
     def close(self) -> None:

@@ -13,7 +13,18 @@ from sqlalchemy.sql.functions import FunctionElement
 Expression = sa.ColumnElement[Any]
 
 
-class add_days(FunctionElement[Any]):
+def whole(number: int) -> Expression:
+    """Written into the statement, so that its type is plain and GROUP BY can repeat it."""
+    return sa.literal_column(str(int(number)), sa.Integer)
+
+
+def add_days(day: Expression, days: Expression | int) -> Expression:
+    if isinstance(days, int):
+        return _add_days(day, whole(days)) if days else day
+    return _add_days(day, days)
+
+
+class _add_days(FunctionElement[Any]):
     type = sa.Date()
     inherit_cache = True
 
@@ -29,8 +40,8 @@ def year_of(day: Expression) -> Expression:
     return sa.cast(sa.extract("year", day), sa.Integer)
 
 
-@compiles(add_days)
-def _add_days(element: add_days, compiler: SQLCompiler, **options: Any) -> str:
+@compiles(_add_days)
+def _sum_of_days(element: _add_days, compiler: SQLCompiler, **options: Any) -> str:
     day, days = (compiler.process(part, **options) for part in element.clauses)
     return f"({day} + CAST({days} AS INTEGER))"
 

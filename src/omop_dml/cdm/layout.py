@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression
-from omop_dml.cdm.tables import TABLES, VOCABULARY_TABLES, column_type
+from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
 
 # Exports leave out empty tables. When missing, these are read as empty.
-_OPTIONAL_TABLES = {"concept_ancestor", "concept_relationship", "vocabulary", "death"}
+_OPTIONAL_TABLES = frozenset({"concept_ancestor", "concept_relationship", "vocabulary", "death"})
 # The CDM lets these be empty, so a table without them loses nothing.
 _OPTIONAL_COLUMNS = {
     "invalid_reason",
@@ -47,6 +47,7 @@ class StoredTable:
 @dataclass(frozen=True)
 class Layout:
     tables: dict[str, StoredTable]
+    read_as_empty: frozenset[str] = _OPTIONAL_TABLES  # if they are missing
 
     @classmethod
     def standard(cls, cdm_schema: str | None, vocabulary_schema: str | None) -> "Layout":
@@ -54,9 +55,13 @@ class Layout:
         tables = {}
         for name, columns in TABLES.items():
             schema = (vocabulary_schema or cdm_schema) if name in VOCABULARY_TABLES else cdm_schema
-            stored = {c: StoredColumn(c, str(column_type(c)).lower()) for c in columns}
-            tables[name] = StoredTable(schema, name, stored)
+            tables[name] = _standard_table(schema, name, columns)
         return cls(tables)
+
+    def with_standard_cohort_table(self, given: str) -> "Layout":
+        schema, _, name = given.rpartition(".")
+        quoted = '"' + schema.replace('"', '""') + '"' if schema else self.tables["person"].schema
+        return Layout(self.tables | {given: _standard_table(quoted, name, COHORT_COLUMNS)})
 
     @property
     def dates_with_zones(self) -> list[str]:
@@ -72,7 +77,7 @@ class Layout:
 
     def table(self, name: str, *columns: str) -> sa.FromClause:
         """Those columns of a CDM table, under their standard names and types."""
-        if name in _OPTIONAL_TABLES and name not in self:
+        if name in self.read_as_empty and name not in self:
             nothing = (sa.cast(sa.null(), column_type(c)).label(c) for c in columns)
             return sa.select(*nothing).where(sa.false()).subquery()
         if name not in self:
@@ -96,6 +101,12 @@ class Layout:
         if all(isinstance(column, sa.ColumnClause) for column in standard):
             return source.alias()
         return sa.select(*standard).select_from(source).subquery()
+
+
+def _standard_table(schema: str | None, name: str, columns: list[str]) -> StoredTable:
+    return StoredTable(
+        schema, name, {c: StoredColumn(c, str(column_type(c)).lower()) for c in columns}
+    )
 
 
 def _standardised(

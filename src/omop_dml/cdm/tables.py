@@ -1,12 +1,15 @@
 """The tables of CDM 5.4 that this package reads or writes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
-from omop_dml.spec.concepts import Domain
+from omop_dml.spec.concepts import DOMAINS
+from omop_dml.spec.sources import SOURCES
 
 _VISIT = "provider_id visit_occurrence_id visit_detail_id"
+_STAY = """admitted_from_concept_id admitted_from_source_value discharged_to_concept_id
+    discharged_to_source_value"""
 _VALIDITY = "valid_start_date valid_end_date invalid_reason"
 _COLUMNS = {
     "person": """person_id gender_concept_id year_of_birth month_of_birth day_of_birth
@@ -46,6 +49,35 @@ _COLUMNS = {
         device_exposure_end_datetime device_type_concept_id unique_device_id production_id quantity
         {_VISIT} device_source_value device_source_concept_id unit_concept_id unit_source_value
         unit_source_concept_id""",
+    "visit_occurrence": f"""visit_occurrence_id person_id visit_concept_id visit_start_date
+        visit_start_datetime visit_end_date visit_end_datetime visit_type_concept_id provider_id
+        care_site_id visit_source_value visit_source_concept_id {_STAY}
+        preceding_visit_occurrence_id""",
+    "visit_detail": f"""visit_detail_id person_id visit_detail_concept_id visit_detail_start_date
+        visit_detail_start_datetime visit_detail_end_date visit_detail_end_datetime
+        visit_detail_type_concept_id provider_id care_site_id visit_detail_source_value
+        visit_detail_source_concept_id {_STAY} preceding_visit_detail_id parent_visit_detail_id
+        visit_occurrence_id""",
+    "specimen": """specimen_id person_id specimen_concept_id specimen_type_concept_id specimen_date
+        specimen_datetime quantity unit_concept_id anatomic_site_concept_id
+        disease_status_concept_id specimen_source_id specimen_source_value unit_source_value
+        anatomic_site_source_value disease_status_source_value""",
+    "payer_plan_period": """payer_plan_period_id person_id payer_plan_period_start_date
+        payer_plan_period_end_date payer_concept_id payer_source_value payer_source_concept_id
+        plan_concept_id plan_source_value plan_source_concept_id sponsor_concept_id
+        sponsor_source_value sponsor_source_concept_id family_source_value stop_reason_concept_id
+        stop_reason_source_value stop_reason_source_concept_id""",
+    "condition_era": """condition_era_id person_id condition_concept_id condition_era_start_date
+        condition_era_end_date condition_occurrence_count""",
+    "drug_era": """drug_era_id person_id drug_concept_id drug_era_start_date drug_era_end_date
+        drug_exposure_count gap_days""",
+    "dose_era": """dose_era_id person_id drug_concept_id unit_concept_id dose_value
+        dose_era_start_date dose_era_end_date""",
+    "provider": """provider_id provider_name npi dea specialty_concept_id care_site_id year_of_birth
+        gender_concept_id provider_source_value specialty_source_value specialty_source_concept_id
+        gender_source_value gender_source_concept_id""",
+    "care_site": """care_site_id care_site_name place_of_service_concept_id location_id
+        care_site_source_value place_of_service_source_value""",
     "cdm_source": """cdm_source_name cdm_source_abbreviation cdm_holder source_description
         source_documentation_reference cdm_etl_reference source_release_date cdm_release_date
         cdm_version cdm_version_concept_id vocabulary_version""",
@@ -59,10 +91,21 @@ _COLUMNS = {
 }
 TABLES = {name: columns.split() for name, columns in _COLUMNS.items()}
 VOCABULARY_TABLES = {"concept", "concept_ancestor", "concept_relationship", "vocabulary"}
+COHORT_COLUMNS = ["cohort_definition_id", "subject_id", "cohort_start_date", "cohort_end_date"]
 REQUIRED_TABLES = ("person", "observation_period", "concept")
 
 _TEXT_IDS = {"domain", "vocabulary", "concept_class", "relationship", "unique_device", "production"}
-_INTEGERS = ("_id", "_id_1", "_id_2", "_of_birth", "_of_separation", "refills", "days_supply")
+_TEXT_IDS |= {"specimen_source"}
+_INTEGERS: tuple[str, ...] = (
+    "_id",
+    "_id_1",
+    "_id_2",
+    "_of_birth",
+    "_of_separation",
+    "refills",
+    "days_supply",
+)
+_INTEGERS += ("_count", "gap_days")
 
 
 def column_type(column: str) -> sa.types.TypeEngine[Any]:
@@ -72,32 +115,9 @@ def column_type(column: str) -> sa.types.TypeEngine[Any]:
         return sa.Date()
     if column.endswith("_datetime"):
         return sa.DateTime()
-    if column in ("quantity", "value_as_number", "range_low", "range_high"):
+    if column in ("quantity", "value_as_number", "range_low", "range_high", "dose_value"):
         return sa.Double()
     return sa.Text()
 
 
-class EventTable(NamedTuple):
-    name: str
-    concept: str
-    start: str
-    end: str | None = None
-
-
-EVENT_TABLES: dict[Domain, EventTable] = {
-    "Condition": EventTable(
-        "condition_occurrence", "condition_concept_id", "condition_start_date", "condition_end_date"
-    ),
-    "Drug": EventTable(
-        "drug_exposure", "drug_concept_id", "drug_exposure_start_date", "drug_exposure_end_date"
-    ),
-    "Procedure": EventTable("procedure_occurrence", "procedure_concept_id", "procedure_date"),
-    "Measurement": EventTable("measurement", "measurement_concept_id", "measurement_date"),
-    "Observation": EventTable("observation", "observation_concept_id", "observation_date"),
-    "Device": EventTable(
-        "device_exposure",
-        "device_concept_id",
-        "device_exposure_start_date",
-        "device_exposure_end_date",
-    ),
-}
+EVENT_TABLES = {domain: SOURCES[domain] for domain in DOMAINS}

@@ -7,10 +7,9 @@ import numpy as np
 
 from omop_dml.backends.base import Cdm
 from omop_dml.cdm.constructs import ClientTable
-from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.queries.study import cohort_table
 from omop_dml.queries.vocabulary import Query
-from omop_dml.spec.concepts import Domain
+from omop_dml.spec.sources import SOURCES
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,10 @@ class CohortRows:
         return cohort_table(np.arange(len(self))[rows], self.person_id[rows], self.index_date[rows])
 
     def scan(
-        self, cdm: Cdm, domain: Domain, query: Callable[[ClientTable], Query]
+        self, cdm: Cdm, source: str, query: Callable[[ClientTable], Query]
     ) -> list[np.ndarray]:
         """In batches where an index finds each person's records; without one, in a single pass."""
-        stored = cdm.layout.tables.get(EVENT_TABLES[domain].name)
+        stored = cdm.layout.tables.get(SOURCES[source].name)
         everyone = max(len(self), 1)
         size = (stored and stored.indexed_by_person and cdm.batch_rows) or everyone
         batches = [

@@ -1,19 +1,106 @@
-"""Building the cohort that a definition describes."""
+"""Building the cohort that a definition describes, or reading one that a site has stored."""
+
+import logging
+from dataclasses import replace
 
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.extract.concepts import Request, resolve
-from omop_dml.queries.cohort import cohort
-from omop_dml.spec.cohort import CohortDefinition
+from omop_dml.errors import DatabaseError
+from omop_dml.extract.concepts import Request, Resolved, resolve
+from omop_dml.queries import cohort as queries
+from omop_dml.queries.records import stored_cohort
+from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
+from omop_dml.spec.sources import SOURCES
+
+log = logging.getLogger(__name__)
+INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
+    [
+        *("events_meeting_rule", "events_failing_only_this_rule"),
+        *("events_before_rules", "events_meeting_all_rules"),
+    ],
+    int,
+)
 
 
-def build_cohort(cdm: Cdm, definition: CohortDefinition) -> pd.DataFrame:
+class Cohort:
+    """A definition with its concept sets looked up in one database."""
+
+    def __init__(self, cdm: Cdm, definition: CohortDefinition, place: str = "") -> None:
+        self.cdm, self.definition, place = cdm, definition, place or definition.name
+        keys = definition.concept_keys()
+        self.places = {
+            key: f"{place}, " + (f"'{key}'" if isinstance(key, str) else f"concept set {k}")
+            for k, key in enumerate(keys, 1)
+        }
+        requests = (
+            Request(definition.concept_sets[key], None) if isinstance(key, str) else Request(key)
+            for key in keys
+        )
+        found = resolve(cdm, dict(zip(self.places.values(), requests, strict=True)))
+        self.sets: dict[ConceptKey, Resolved] = dict(zip(keys, found.values(), strict=True))
+        self._members = {key: one.members for key, one in self.sets.items()}
+
+        parts = [part for part in definition.parts() if isinstance(part, Records)]
+        empty = sorted(table for table in self._tables(parts) if not cdm.has_rows(table))
+        notes = [f"{place}: {note}" for note in definition.notes]
+        notes += [
+            f"{place}: {name.upper()} is empty or missing, so nothing matches there."
+            for name in empty
+        ]
+        for note in notes:
+            log.warning(note)
+        self.notes = [*(note for one in self.sets.values() for note in one.notes), *notes]
+        # Exports leave out empty tables. Without any for its entry, though, nobody could be found.
+        entries = self._tables(list(definition.entry))
+        needed = entries if entries.isdisjoint(cdm.layout.tables) else set()
+        self._layout = replace(
+            cdm.layout, read_as_empty=cdm.layout.read_as_empty | {*empty} - needed
+        )
+
+    def domains(self, records: Records) -> tuple[str, ...]:
+        key = records.concept_key
+        return records.domain or (self.sets[key].domains if key else ())
+
+    def _tables(self, parts: list[Records]) -> set[str]:
+        return {SOURCES[domain].name for part in parts for domain in self.domains(part)}
+
+    def rows(self) -> pd.DataFrame:
+        return _sorted(self.cdm.fetch(queries.cohort(self._layout, self.definition, self._members)))
+
+    def inclusion_counts(self) -> pd.DataFrame:
+        rules, rows = self.definition.inclusion, []
+        if rules:
+            query = queries.inclusion_counts(self._layout, self.definition, self._members)
+            patterns = self.cdm.fetch(query).to_numpy("int64")
+            events, met = patterns[:, 0], patterns[:, 1:]
+            failed = len(rules) - met.sum(axis=1)
+            for k, rule in enumerate(rules):
+                counts = met[:, k], (failed == 1) & (met[:, k] == 0), failed >= 0, failed == 0
+                rows.append((k, rule.name or f"Rule {k + 1}", *(events @ n for n in counts)))
+        return pd.DataFrame(rows, columns=list(INCLUSION_COLUMNS)).astype(INCLUSION_COLUMNS)
+
+
+def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.DataFrame:
     """subject_id, cohort_start_date and cohort_end_date, sorted in that order."""
-    sets = list(dict.fromkeys(definition.concept_sets()))
-    requests = {f"{definition.name}, concept set {k}": Request(s) for k, s in enumerate(sets, 1)}
-    members = {
-        s: found.members for s, found in zip(sets, resolve(cdm, requests).values(), strict=True)
-    }
-    rows = cdm.fetch(cohort(cdm.layout, definition, members)).astype({"subject_id": "int64"})
-    return rows.sort_values(list(rows), ignore_index=True)
+    if isinstance(definition, CohortDefinition):
+        return Cohort(cdm, definition).rows()
+    table, number = definition.table, definition.id
+    rows = cdm.fetch(stored_cohort(cdm.with_cohort_table(table), table, number))
+    if rows.empty:
+        raise DatabaseError(
+            f"{table} has no row with the cohort_definition_id {number}. Check the id, and that "
+            "the cohort has been generated."
+        )
+    if rows[["subject_id", "cohort_start_date"]].isna().any(axis=None):
+        raise DatabaseError(f"{table} has rows without a subject or a start date. Remove them.")
+    return _sorted(rows)
+
+
+def count_inclusion(cdm: Cdm, definition: CohortDefinition) -> pd.DataFrame:
+    """For each inclusion rule, how many events meet it, and how many fail that one alone."""
+    return Cohort(cdm, definition).inclusion_counts()
+
+
+def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.astype({"subject_id": "int64"}).sort_values(list(rows), ignore_index=True)

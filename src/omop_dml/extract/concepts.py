@@ -6,22 +6,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from omop_dml.backends.base import Cdm
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import ConceptError
 from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
 from omop_dml.queries.records import Members
-from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet, Domain
+from omop_dml.spec.cohort import Listing
+from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
 from omop_dml.spec.outcomes import Outcome
+from omop_dml.spec.sources import SOURCES
 
 log = logging.getLogger(__name__)
+MAX_NAMED = 5
 Concept = Any  # a row of CONCEPT, as a named tuple
 
 
 class Request(NamedTuple):
     concept_set: ConceptSet
-    domains: tuple[Domain, ...] = DOMAINS  # what it may hold, unless it names its own
+    # What it may hold, unless it names its own. None takes anything, and names no table.
+    domains: tuple[str, ...] | None = DOMAINS
     bare_ids: bool = False  # the user's file has only ids here, and no place for `codes`
     # A list to keep out of the covariates may name whatever is in the records, fit or not.
     lenient: bool = False
@@ -39,7 +45,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class Resolved:
-    domains: tuple[Domain, ...]
+    domains: tuple[str, ...]
     ids: tuple[int, ...]
     roots: tuple[int, ...]  # the ids that were included by name, before descendants
     listed: tuple[Listed, ...]
@@ -52,11 +58,18 @@ class Resolved:
 
 def resolve(cdm: Cdm, requests: Mapping[str, Request]) -> dict[str, Resolved]:
     """Keys say where each set stands in the user's file. All problems are reported at once."""
+    if not requests:
+        return {}
     known = _Vocabulary(cdm, [request.concept_set for request in requests.values()])
     checked = {place: _Check(known, place, request) for place, request in requests.items()}
     if problems := [problem for check in checked.values() for problem in check.problems]:
         raise ConceptError("\n".join(problems))
-    resolved = {place: check.resolved(cdm) for place, check in checked.items()}
+    items = [check.items for check in checked.values()]
+    numbers, ids = cdm.fetch_integers(vocabulary.members(cdm.layout, items))
+    resolved = {
+        place: check.resolved(cdm, np.sort(ids[numbers == k]).tolist())
+        for k, (place, check) in enumerate(checked.items())
+    }
     for note in (note for found in resolved.values() for note in found.notes):
         log.warning(note)
     return resolved
@@ -86,16 +99,19 @@ def _as_code(concept: Concept) -> str:
 
 
 class _Vocabulary:
-    """Everything that the sets mention, fetched in three queries however many they are."""
+    """Everything that the sets mention, fetched in up to three queries however many they are."""
 
     def __init__(self, cdm: Cdm, sets: Sequence[ConceptSet]) -> None:
-        ids = {i for s in sets for i in (*s.concepts, *s.exclude, *(x.concept for x in s.items))}
-        self.by_id = describe(cdm, ids)
+        ids = {i for s in sets for i in (*s.concepts, *s.exclude)}
+        self.by_id = describe(cdm, ids | {item.concept for s in sets for item in s.items})
         codes = {code.partition(":")[2] for s in sets for code in s.codes} | set(map(str, ids))
         self.by_code: dict[str, list[Concept]] = defaultdict(list)
-        for concept in _rows(cdm, vocabulary.concepts_with_codes(cdm.layout, sorted(codes))):
+        coded = (
+            _rows(cdm, vocabulary.concepts_with_codes(cdm.layout, sorted(codes))) if codes else []
+        )
+        for concept in coded:
             self.by_code[concept.concept_code].append(concept)
-        found = [*self.by_id.values(), *(c for same in self.by_code.values() for c in same)]
+        found = [*(self.by_id[i] for i in ids & self.by_id.keys()), *coded]
         self.maps_to: dict[int, list[Concept]] = defaultdict(list)
         if sources := [c.concept_id for c in found if not _is_usable(c)]:
             for concept in _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)):
@@ -110,7 +126,9 @@ def _is_usable(concept: Concept) -> bool:
 class _Check:
     def __init__(self, known: _Vocabulary, place: str, request: Request) -> None:
         self.known, self.place, self.wanted = known, place, request.concept_set
-        self.allowed, self.lenient = self.wanted.domain or request.domains, request.lenient
+        self.takes_any, self.lenient = request.domains is None, request.lenient
+        searched = self.wanted.domain or request.domains or ()
+        self.allowed = [SOURCES[domain].holds for domain in searched]
         self.bare_ids = request.bare_ids
         self.problems: list[str] = []
         self.notes: list[str] = []
@@ -122,22 +140,44 @@ class _Check:
             self._add_code(code)
         for concept_id in dict.fromkeys(self.wanted.exclude):
             self._add_id(concept_id, excluded=True)
-        for item in self.wanted.items:
-            if concept := known.by_id.get(item.concept):
-                self._list(str(item.concept), concept, item.excluded)
-            else:
-                self.notes.append(f"{place}: {item.concept} is not in this vocabulary.")
+        self._add_items()
 
-    def resolved(self, cdm: Cdm) -> Resolved:
+    def resolved(self, cdm: Cdm, ids: list[int]) -> Resolved:
         found = {entry.domain_id for entry in self.listed if not entry.excluded}
-        domains = tuple(d for d in DOMAINS if d in (self.wanted.domain or found))
-        ids = sorted(cdm.fetch(vocabulary.members(cdm.layout, self.items)).iloc[:, 0].tolist())
+        domains = tuple(d for d in SOURCES if d in (self.wanted.domain or found & {*DOMAINS}))
         if self.lenient:
             domains = tuple(d for d in DOMAINS if EVENT_TABLES[d].name in cdm.layout)
-        elif not ids and not self.wanted.items:
+        elif not ids and self.items and not self.wanted.items:
             raise ConceptError(f"{self.place}: exclude leaves nothing in the set. Exclude less.")
         roots = tuple(item.concept for item in self.items if not item.excluded)
         return Resolved(domains, tuple(ids), roots, tuple(self.listed), tuple(self.notes))
+
+    def _add_items(self) -> None:
+        """They are not mapped. Their domains matter only where they say which tables to search."""
+        by_id, items = self.known.by_id, self.wanted.items
+        for item in (item for item in items if item.concept in by_id):
+            self._list(str(item.concept), by_id[item.concept], item.excluded)
+            if not (item.excluded or self.wanted.domain):
+                self._require_domain(str(item.concept), by_id[item.concept])
+        if unknown := sorted({item.concept for item in items} - by_id.keys()):
+            shown = ", ".join(map(str, unknown[:MAX_NAMED]))
+            more = f" and {len(unknown) - MAX_NAMED:,} more" * (len(unknown) > MAX_NAMED)
+            self.notes.append(f"{self.place}: this vocabulary lacks {shown}{more}.")
+        if items and not (self.wanted.domain or self.takes_any):
+            usable = (
+                _is_usable(by_id[e.concept_id])
+                for e in self.listed
+                if e.concept_id in by_id and not e.excluded
+            )
+            if not (any(usable) or self.wanted.concepts or self.wanted.codes):
+                self._fail(
+                    "none of its concepts is a standard one in this vocabulary, so no record holds "
+                    "them. Check that the vocabulary is complete, or use standard concepts."
+                )
+
+    def _require_domain(self, given: str, concept: Concept) -> None:
+        if not (self.takes_any or None in self.allowed or concept.domain_id in self.allowed):
+            self._fail(self._wrong_domain(given, concept))
 
     def _fail(self, problem: str) -> None:
         self.problems.append(f"{self.place}: {problem}")
@@ -200,8 +240,8 @@ class _Check:
                 "holds it. Use a standard concept from athena.ohdsi.org."
             )
         for standard in standards:
-            if standard.domain_id not in self.allowed and not (excluded or self.lenient):
-                self._fail(self._wrong_domain(given, standard))
+            if not (excluded or self.lenient):
+                self._require_domain(given, standard)
             if given != str(standard.concept_id):
                 source = (
                     given
@@ -226,11 +266,12 @@ class _Check:
         if given != str(concept.concept_id):
             subject = f"{given} stands for {subject}, which"
         remedy = "Check the id"
-        if concept.domain_id in DOMAINS and not self.bare_ids:
+        nameable = SOURCES if isinstance(self.wanted, Listing) else DOMAINS
+        if concept.domain_id in nameable and not self.bare_ids:
             remedy += f", or add domain: {concept.domain_id} to the set if you do mean it"
         if concept.domain_id == "Measurement" and isinstance(self.wanted, Outcome):
             remedy += ". To compare what was measured, add value: {unit: ID}"
         if given.isdigit() and looks_like_snomed(int(given)):
             remedy += ". It also looks like a SNOMED code, which is not a concept id"
-        wanted = " or ".join(self.allowed)
+        wanted = " or ".join(map(str, dict.fromkeys(self.allowed)))
         return f"{subject} is in the {concept.domain_id} domain, not {wanted}. {remedy}."

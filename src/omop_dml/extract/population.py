@@ -11,12 +11,10 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import study as queries
-from omop_dml.queries.records import Members
-from omop_dml.spec.concepts import DOMAINS
+from omop_dml.spec.concepts import DOMAINS, SEXES
 from omop_dml.spec.outcomes import Subgroup
 from omop_dml.spec.study import FollowUp, Population
 
-SEXES = {"male": 8507, "female": 8532}
 Step = tuple[str, np.ndarray]  # a description, and how many are left in each arm
 
 
@@ -39,7 +37,10 @@ class NewUsers:
 
 
 def find_new_users(
-    cdm: Cdm, exposures: Sequence[Members], indication: Members | None, rules: Population
+    cdm: Cdm,
+    exposures: Sequence[queries.Dated],
+    indication: queries.Dated | None,
+    rules: Population,
 ) -> NewUsers:
     frame = cdm.fetch(queries.first_exposures(cdm.layout, exposures, indication))
     frame = frame.sort_values(["person_id", "exposure"], ignore_index=True)
@@ -109,6 +110,13 @@ def first_record_days(cdm: Cdm, rows: CohortRows, sets: Sequence[Resolved]) -> n
             row, outcome, day = rows.scan(cdm, domain, query)
             days[outcome, row] = np.minimum(days[outcome, row], day)
     return days
+
+
+def first_start_days(rows: CohortRows, cohort: pd.DataFrame) -> np.ndarray:
+    """As `first_record_days`, for one cohort."""
+    first = cohort.groupby("subject_id").cohort_start_date.min().reindex(rows.person_id)
+    days = (first.to_numpy("datetime64[D]") - rows.index_date) / np.timedelta64(1, "D")
+    return np.where(np.isnan(days), np.inf, days).astype(np.float32)
 
 
 def membership(users: NewUsers, rules: Subgroup, first_record_day: np.ndarray | None) -> np.ndarray:

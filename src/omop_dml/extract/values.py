@@ -14,7 +14,7 @@ from omop_dml.spec.outcomes import Value
 from omop_dml.spec.study import FollowUp
 
 MAX_SHARE_IN_STRAY_UNITS = 0.05
-MAX_SPREADS_FROM_MEDIAN = 50  # in interquartile ranges; 9999 and the like lie further out
+MAX_SPREADS_FROM_MEDIAN = 25  # in interquartile ranges; 999 and the like lie further out
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """The dated records of a concept set, and spans of time. Cohorts and studies are built on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import add_days
+from omop_dml.cdm.constructs import Expression, add_days, whole
 from omop_dml.cdm.layout import Layout
-from omop_dml.cdm.tables import EVENT_TABLES, TABLES
+from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES
 from omop_dml.queries.vocabulary import Ids, Query, among
-from omop_dml.spec.concepts import Domain
+from omop_dml.spec.concepts import DOMAINS
+from omop_dml.spec.sources import SOURCES
 
 
 @dataclass(frozen=True)
@@ -19,47 +21,55 @@ class Members:
     A run resolves the ids first, which is several times faster. SQL written for review cannot.
     """
 
-    domains: tuple[Domain, ...]
+    domains: tuple[str, ...]
     ids: Ids
 
 
-def domain_records(layout: Layout, domain: Domain, spans: bool = False) -> sa.Select[Any]:
-    """person_id, concept_id and start_date; with `spans`, also event_id and end_date."""
-    event = EVENT_TABLES[domain]
-    labels = {"person_id": "person_id", event.concept: "concept_id", event.start: "start_date"}
-    ends = [event.end] if spans and event.end else []
-    supply = ["days_supply"] if spans and domain == "Drug" else []
-    if spans:
-        labels[f"{event.name}_id"] = "event_id"
-    table = layout.table(event.name, *labels, *ends, *supply)
-    query = sa.select(*(table.c[name].label(label) for name, label in labels.items()))
-    if not spans:
-        return query
-    lengths = [*(table.c[name] for name in supply), sa.literal(1)]
-    candidates = [table.c[end] for end in ends] + [
-        add_days(table.c[event.start], n) for n in lengths
-    ]
-    return query.add_columns(sa.func.coalesce(*candidates).label("end_date"))
+def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[Any]:
+    """person_id, start_date, and those stored attributes. Also event_id and end_date, if named."""
+    source = SOURCES[domain]
+    stored = {"person_id": "person_id", "start_date": source.start, **source.columns}
+    stored["event_id"] = "person_id" if domain == "Death" else f"{source.name}_id"
+    ends = []
+    if "end_date" in attributes:
+        ends = [name for name in (source.end, source.columns.get("days_supply")) if name]
+    names = ["person_id", "start_date", *attributes]
+    table = layout.table(
+        source.name, *dict.fromkeys([*filter(None, map(stored.get, names)), *ends])
+    )
+    row: dict[str, Expression] = {k: table.c[v] for k, v in stored.items() if v in table.c}
+    row.setdefault("visit_id", sa.cast(sa.null(), sa.BigInteger))
+    if "end_date" in attributes:
+        start = row["start_date"]
+        days = [
+            *(table.c[name] for name in ends[:1]),
+            *(add_days(start, table.c[n]) for n in ends[1:]),
+        ]
+        # Visits, eras and periods must have an end. All else lasts a day unless it says otherwise.
+        days += [add_days(start, 1)] * (domain in DOMAINS or not source.end)
+        row["end_date"] = sa.func.coalesce(*days) if len(days) > 1 else days[0]
+    if domain == "Death" and "concept" in row:
+        row["concept"] = sa.func.coalesce(row["concept"], whole(0))
+    return sa.select(*(row[name].label(name) for name in names))
 
 
-def records(layout: Layout, members: Members, spans: bool = False) -> sa.Subquery:
+def records(layout: Layout, members: Members) -> sa.Subquery:
+    """person_id, start_date and concept."""
     parts = []
     for domain in members.domains:
-        query = domain_records(layout, domain, spans)
+        query = domain_records(layout, domain, "concept")
         found = query.selected_columns
-        parts.append(
-            query.where(among(found.concept_id, members.ids), found.start_date.is_not(None))
-        )
+        parts.append(query.where(among(found.concept, members.ids), found.start_date.is_not(None)))
     return sa.union_all(*parts).subquery()
 
 
 def record_counts(layout: Layout, members: Members) -> Query:
     found = records(layout, members)
     return sa.select(
-        found.c.concept_id,
+        found.c.concept.label("concept_id"),
         sa.func.count().label("records"),
         sa.func.count(found.c.person_id.distinct()).label("persons"),
-    ).group_by(found.c.concept_id)
+    ).group_by(found.c.concept)
 
 
 def observation_periods(layout: Layout) -> sa.Subquery:
@@ -76,13 +86,11 @@ def observation_periods(layout: Layout) -> sa.Subquery:
 
 def merged(spans: sa.FromClause, gap_days: int = 0) -> sa.Select[Any]:
     """Join a person's spans that share a day, or lie no more than `gap_days` apart."""
-    unique = (
-        sa.select(spans.c.person_id, spans.c.start_date, spans.c.end_date).distinct().subquery()
-    )
-    reach = sa.func.max(unique.c.end_date).over(**_by_person(unique), rows=(None, -1))
-    opens = sa.case((add_days(unique.c.start_date, -gap_days) <= reach, 0), else_=1)
-    marked = sa.select(unique, opens.label("opens")).subquery()
-    era = sa.func.sum(marked.c.opens).over(**_by_person(marked), rows=(None, 0))
+    reach = sa.func.max(spans.c.end_date).over(**_by_person(spans), rows=(None, -1))
+    opens = sa.case((add_days(spans.c.start_date, -gap_days) <= reach, whole(0)), else_=whole(1))
+    marked = sa.select(spans, opens.label("opens")).subquery()
+    # This frame takes in a row's equals, so it does not matter which of them came first.
+    era = sa.func.sum(marked.c.opens).over(**_by_person(marked))
     numbered = sa.select(marked, era.label("era")).subquery()
     return sa.select(
         numbered.c.person_id,
@@ -95,18 +103,16 @@ def _by_person(spans: sa.FromClause) -> dict[str, Any]:
     return {"partition_by": spans.c.person_id, "order_by": [spans.c.start_date, spans.c.end_date]}
 
 
-def persons(layout: Layout) -> sa.Subquery:
+def persons(layout: Layout, concepts: Sequence[str] = ("gender_concept_id",)) -> sa.Subquery:
     """One row per person, even where PERSON repeats one."""
-    person = layout.table("person", "person_id", "year_of_birth", "gender_concept_id")
-    return (
-        sa.select(
-            person.c.person_id,
-            sa.func.min(person.c.year_of_birth).label("year_of_birth"),
-            sa.func.max(person.c.gender_concept_id).label("gender_concept_id"),
-        )
-        .group_by(person.c.person_id)
-        .subquery()
-    )
+    person_id, born, *others = layout.table("person", "person_id", "year_of_birth", *concepts).c
+    facts = sa.func.min(born).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
+    return sa.select(person_id, *facts).group_by(person_id).subquery()
+
+
+def stored_cohort(layout: Layout, table: str, cohort_id: int) -> Query:
+    number, *columns = layout.table(table, *COHORT_COLUMNS).c
+    return sa.select(*columns).where(number == cohort_id)
 
 
 def any_row(layout: Layout, table: str) -> Query:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import ClientTable, days_between
+from omop_dml.cdm.constructs import ClientTable, days_between, whole
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import (
     Members,
@@ -18,18 +18,26 @@ from omop_dml.queries.records import (
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.concepts import Domain
 
+Dated = Members | ClientTable  # a concept set's records, or a cohort's starts
 
-def first_exposures(
-    layout: Layout, exposures: Sequence[Members], indication: Members | None
-) -> Query:
+
+def cohort_starts(name: str, person_id: np.ndarray, start_date: np.ndarray) -> ClientTable:
+    return ClientTable(f"client_{name}", person_id=person_id, start_date=start_date)
+
+
+def _dated(layout: Layout, given: Dated) -> sa.FromClause:
+    return records(layout, given) if isinstance(given, Members) else given
+
+
+def first_exposures(layout: Layout, exposures: Sequence[Dated], indication: Dated | None) -> Query:
     """A row for each person and exposure: its first record, and the facts that judge it."""
     firsts = []
     for number, members in enumerate(exposures):
-        found = records(layout, members)
+        found = _dated(layout, members)
         firsts.append(
             sa.select(
                 found.c.person_id,
-                sa.literal_column(str(number), sa.Integer).label("exposure"),
+                whole(number).label("exposure"),
                 sa.func.min(found.c.start_date).label("index_date"),
             ).group_by(found.c.person_id)
         )
@@ -58,7 +66,7 @@ def first_exposures(
     death = layout.table("death", "person_id", "death_date")
     dates = {"death": (death.c.person_id, death.c.death_date)}
     if indication is not None:
-        found = records(layout, indication)
+        found = _dated(layout, indication)
         dates["indication"] = found.c.person_id, found.c.start_date
     for name, (person_id, date) in dates.items():
         earliest = sa.select(person_id, sa.func.min(date).label("date")).group_by(person_id)
@@ -81,30 +89,12 @@ def first_outcomes(
     layout: Layout, cohort: ClientTable, domain: Domain, outcomes: ClientTable
 ) -> Query:
     """The day of each person's first record of each outcome. One scan serves them all."""
-    found = domain_records(layout, domain).subquery()
+    found = domain_records(layout, domain, "concept").subquery()
     day = sa.func.min(days_between(cohort.c.index_date, found.c.start_date))
     return (
         sa.select(cohort.c.row_id, outcomes.c.outcome, day.label("day"))
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
-        .join(outcomes, outcomes.c.concept_id == found.c.concept_id)
+        .join(outcomes, outcomes.c.concept_id == found.c.concept)
         .where(found.c.start_date.is_not(None))
         .group_by(cohort.c.row_id, outcomes.c.outcome)
-    )
-
-
-def history(layout: Layout, cohort: ClientTable, domain: Domain) -> Query:
-    """Which concepts each cohort row has on record, up to and including its index day."""
-    found = domain_records(layout, domain).subquery()
-    return (
-        sa.select(cohort.c.row_id, found.c.concept_id)
-        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
-        .where(found.c.start_date <= cohort.c.index_date, found.c.concept_id != 0)
-        .group_by(cohort.c.row_id, found.c.concept_id)
-    )
-
-
-def demographics(layout: Layout, cohort: ClientTable) -> Query:
-    person = persons(layout)
-    return sa.select(cohort.c.row_id, person.c.year_of_birth, person.c.gender_concept_id).join_from(
-        cohort, person, person.c.person_id == cohort.c.person_id
     )

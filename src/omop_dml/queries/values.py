@@ -7,8 +7,7 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, days_between
 from omop_dml.cdm.layout import Layout
-from omop_dml.cdm.tables import EVENT_TABLES
-from omop_dml.queries.records import Members
+from omop_dml.queries.records import Members, domain_records
 from omop_dml.queries.vocabulary import Query, among
 from omop_dml.spec.outcomes import Value
 
@@ -32,9 +31,8 @@ def last_values(
     """
     parts = []
     for domain in members.domains:
-        event = EVENT_TABLES[domain]
-        names = "person_id", event.concept, event.start, "value_as_number", "unit_concept_id"
-        person_id, concept, date, recorded, unit_id = layout.table(event.name, *names).c
+        stored = domain_records(layout, domain, "concept", "value", "unit").subquery()
+        person_id, date, concept, recorded, unit_id = stored.c
         day, unit = days_between(cohort.c.index_date, date), sa.func.coalesce(unit_id, 0)
         factors = {k: f for k, f in {wanted.unit: 1.0, **wanted.other_units}.items() if f}
         value = recorded * sa.cast(sa.case(factors, value=unit), sa.Double)
@@ -47,7 +45,7 @@ def last_values(
                 unit.label("unit"),
                 sa.case((value.between(low, high), value)).label("value"),
             )
-            .join_from(cohort, person_id.table, person_id == cohort.c.person_id)
+            .join_from(cohort, stored, person_id == cohort.c.person_id)
             .where(among(concept, members.ids), recorded.is_not(None))
             .where((day <= 0) | day.between(first_day, cohort.c.last_day))
         )

@@ -3,34 +3,35 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, is_among
+from omop_dml.cdm.constructs import ClientTable, Expression, is_among, whole
 from omop_dml.cdm.layout import Layout
-from omop_dml.spec.concepts import ConceptItem, Domain
+from omop_dml.spec.concepts import ConceptItem
 
 Query = sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]
 Ids = Collection[int] | Query
 
-_DESCRIPTION = (
+DESCRIPTION = (
     *("concept_id", "concept_name", "domain_id", "vocabulary_id", "concept_class_id"),
     *("standard_concept", "concept_code"),
 )
 
 
 def concepts(layout: Layout, ids: Iterable[int]) -> Query:
-    concept = layout.table("concept", *_DESCRIPTION)
+    concept = layout.table("concept", *DESCRIPTION)
     return sa.select(concept).where(is_among(concept.c.concept_id, ids))
 
 
 def concepts_with_codes(layout: Layout, codes: Sequence[str]) -> Query:
-    concept = layout.table("concept", *_DESCRIPTION)
+    concept = layout.table("concept", *DESCRIPTION)
     return sa.select(concept).where(concept.c.concept_code.in_(codes))
 
 
 def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     """What each concept maps to."""
-    maps, concept = _maps_to(layout), layout.table("concept", *_DESCRIPTION)
+    maps, concept = _maps_to(layout), layout.table("concept", *DESCRIPTION)
     return (
         sa.select(maps.c.concept_id_1.label("source_id"), concept)
         .join_from(maps, concept, concept.c.concept_id == maps.c.concept_id_2)
@@ -38,13 +39,34 @@ def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     )
 
 
-def members(layout: Layout, items: Sequence[ConceptItem], *more: Query) -> Query:
-    """The ids in a concept set, with those that `more` finds. Exclusion wins over inclusion."""
-    included = sa.union(*_expanded(layout, [item for item in items if not item.excluded]), *more)
-    if excluded := [item for item in items if item.excluded]:
-        sides = included.subquery(), sa.union(*_expanded(layout, excluded)).subquery()
-        return sa.except_(*map(sa.select, sides))
-    return included
+def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query) -> Query:
+    """set_number and concept_id, for all these sets at once. Exclusion wins over inclusion.
+
+    The ids that `more` finds are included in the first set.
+    """
+    rows = [(k, *dict(item).values()) for k, items in enumerate(sets) for item in items]
+    names = ["set_number", *ConceptItem.model_fields]
+    columns = np.array(rows or [(-1, 0, 0, 0, 0)], np.int64).T
+    item = sa.select(ClientTable("client_items", **dict(zip(names, columns, strict=True)))).cte()
+    concept = layout.table("concept", "concept_id", "invalid_reason")
+    family = layout.table("concept_ancestor", "ancestor_concept_id", "descendant_concept_id")
+    flagged = sa.select(item.c.set_number, item.c.excluded, item.c.mapped, concept.c.concept_id)
+    own = sa.union_all(
+        flagged.join_from(item, concept, concept.c.concept_id == item.c.concept),
+        flagged.join_from(item, family, family.c.ancestor_concept_id == item.c.concept)
+        .join(concept, concept.c.concept_id == family.c.descendant_concept_id)
+        .where(item.c.descendants == whole(1), _is_valid(concept)),
+    ).cte()
+    parts = [sa.select(own.c.set_number, own.c.excluded, own.c.concept_id)]
+    if any(item.mapped for items in sets for item in items):
+        maps = _maps_to(layout)
+        sources = sa.select(own.c.set_number, own.c.excluded, maps.c.concept_id_1)
+        sources = sources.join_from(own, maps, maps.c.concept_id_2 == own.c.concept_id)
+        parts.append(sources.where(own.c.mapped == whole(1)))
+    parts += [sa.select(whole(0), whole(0), query.subquery()) for query in more]
+    found = sa.union_all(*parts).subquery()
+    keys = found.c.set_number, found.c.concept_id
+    return sa.select(*keys).group_by(*keys).having(sa.func.max(found.c.excluded) == whole(0))
 
 
 def coded(layout: Layout, codes: Sequence[str], with_descendants: bool) -> list[Query]:
@@ -57,22 +79,6 @@ def coded(layout: Layout, codes: Sequence[str], with_descendants: bool) -> list[
     return [found, _valid_descendants(layout, found)] if with_descendants else [found]
 
 
-def _expanded(layout: Layout, items: Sequence[ConceptItem]) -> list[Query]:
-    parts = _with_descendants(layout, items)
-    if mapped := [item for item in items if item.mapped]:
-        maps = _maps_to(layout)
-        targets = sa.union(*_with_descendants(layout, mapped))
-        parts.append(sa.select(maps.c.concept_id_1).where(maps.c.concept_id_2.in_(targets)))
-    return parts
-
-
-def _with_descendants(layout: Layout, items: Sequence[ConceptItem]) -> list[Query]:
-    concept = layout.table("concept", "concept_id")
-    listed = sa.select(concept).where(is_among(concept.c.concept_id, [i.concept for i in items]))
-    ancestors = [item.concept for item in items if item.descendants]
-    return [listed, _valid_descendants(layout, ancestors)] if ancestors else [listed]
-
-
 def _valid_descendants(layout: Layout, ids: Ids) -> Query:
     concept = layout.table("concept", "concept_id", "invalid_reason")
     below = concept.c.concept_id.in_(descendants(layout, ids))
@@ -81,29 +87,31 @@ def _valid_descendants(layout: Layout, ids: Ids) -> Query:
 
 def descendants(layout: Layout, ids: Ids) -> Query:
     """Every descendant, whether or not CONCEPT has it."""
+    found = lineage(layout, ids)
+    return found.with_only_columns(found.selected_columns.descendant_concept_id)
+
+
+def lineage(layout: Layout, ids: Ids) -> sa.Select[Any]:
+    """Each of the ids with each of its descendants."""
     family = layout.table("concept_ancestor", "ancestor_concept_id", "descendant_concept_id")
-    return sa.select(family.c.descendant_concept_id).where(among(family.c.ancestor_concept_id, ids))
+    return sa.select(family).where(among(family.c.ancestor_concept_id, ids))
 
 
 def among(column: Expression, ids: Ids) -> Expression:
     return column.in_(ids) if isinstance(ids, sa.SelectBase) else is_among(column, ids)
 
 
-def groups(layout: Layout, domain: Domain, ids: Iterable[int]) -> Query:
-    """The ancestors that each concept rolls up to, itself included."""
-    ids = list(ids)
-    concept = layout.table("concept", *_DESCRIPTION)
-    is_group = concept.c.domain_id == domain
-    if domain == "Drug":  # ingredients and classes; forms and brands would only repeat them
-        in_rxnorm = concept.c.vocabulary_id.in_(["RxNorm", "RxNorm Extension"])
-        is_group &= ~in_rxnorm | (concept.c.concept_class_id == "Ingredient")
-    group = concept.c.concept_id.label("group_id")
-    family = layout.table("concept_ancestor", "ancestor_concept_id", "descendant_concept_id")
-    return sa.union(
-        sa.select(concept.c.concept_id, group).where(is_among(concept.c.concept_id, ids), is_group),
-        sa.select(family.c.descendant_concept_id, group)
-        .join_from(family, concept, concept.c.concept_id == family.c.ancestor_concept_id)
-        .where(is_among(family.c.descendant_concept_id, ids), is_group),
+def mapped_from(layout: Layout, vocabulary_id: str, prefixes: Sequence[str]) -> Query:
+    """The SNOMED concepts that the codes with these beginnings map to, each with its code."""
+    names = "concept_id", "vocabulary_id", "concept_code"
+    source, target = (layout.table("concept", *names) for _ in range(2))
+    maps = _maps_to(layout)
+    return (
+        sa.select(source.c.concept_code, target.c.concept_id)
+        .join_from(source, maps, maps.c.concept_id_1 == source.c.concept_id)
+        .join(target, target.c.concept_id == maps.c.concept_id_2)
+        .where(source.c.vocabulary_id == vocabulary_id, target.c.vocabulary_id == "SNOMED")
+        .where(sa.func.substr(source.c.concept_code, 1, len(prefixes[0])).in_(prefixes))
     )
 
 

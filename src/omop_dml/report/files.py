@@ -1,12 +1,13 @@
 """The results folder, and cohort files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from omop_dml.errors import OutputError
+from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
 from omop_dml.spec.study import Study
 from omop_dml.study.results import COLUMNS, Results
@@ -94,6 +95,11 @@ def _typed(frame: pd.DataFrame, columns: dict[str, type]) -> pd.DataFrame:
         float: lambda text: text.replace("", "nan").astype(float),
     }
     return frame.assign(**{name: parsers[kind](frame[name]) for name, kind in columns.items()})
+
+
+def write_inclusion_counts(by_cohort: Mapping[int, pd.DataFrame], path: Path) -> None:
+    rows = [(k, *row) for k, counts in by_cohort.items() for row in counts.itertuples(index=False)]
+    write_csv(pd.DataFrame(rows, columns=["cohort_definition_id", *INCLUSION_COLUMNS]), path)
 
 
 def write_cohorts(cohorts: Sequence[tuple[str, pd.DataFrame]], path: Path) -> None:

@@ -100,10 +100,10 @@ def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) ->
 
 
 @contextmanager
-def staged_private_file(path: Path, overwrite: bool) -> Iterator[Path]:
+def staged_private_file(path: Path, overwrite: bool, option: str = "--overwrite") -> Iterator[Path]:
     """A file about persons, which only its owner may read."""
     if os.path.lexists(path) and not overwrite:
-        raise OutputError(f"{path} exists. Choose another name, or pass --overwrite.")
+        raise OutputError(f"{path} exists. Choose another name, or pass {option}.")
     with _scratch(path.parent, path) as stage:
         stage.chmod(0o700)
         yield stage / path.name

@@ -100,9 +100,24 @@ def _p_value(p: float) -> str:
     return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def inclusion_table(counts: pd.DataFrame) -> Table:
+    first = counts.iloc[0]
+    events, passing = first.events_before_rules, first.events_meeting_all_rules
+    title = f"Of {events:,} events, {passing:,} meet every rule"
+    table = _table(title, ["inclusion rule"], ["meet it", "fail it alone"])
+    for row in counts.itertuples():
+        _add(table, row.name, row.events_meeting_rule, row.events_failing_only_this_rule)
+    return table
+
+
 def check_tables(check: Check) -> Iterator[RenderableType]:
+    for place, text in check.cohorts.items():
+        yield Text.assemble((f"{place}: ", "bold"), text, "\n")
+        if len(counts := check.inclusion[check.inclusion.cohort == place]):
+            yield inclusion_table(counts)
     for place, rows in check.concepts.groupby("concept_set", sort=False):
-        table = _table(place, ["concept", "name", "role"], ["records", "persons"])
+        title = f"{place}, kept out of the covariates" if rows.kept_out.any() else place
+        table = _table(title, ["concept", "name", "role"], ["records", "persons"])
         hidden = rows[rows.role == "descendant"][MAX_DESCENDANTS_SHOWN:]
         for row in rows.drop(hidden.index).itertuples():
             counts = ("", "") if row.role == "excluded" else (row.records, row.persons)

@@ -22,10 +22,12 @@ class Checkpoint:
     """
 
     def __init__(
-        self, folder: Path | None, worlds: Iterable[World], settings: PlasmodeSettings
+        self, folder: Path | None, worlds: Iterable[World], users: int, settings: PlasmodeSettings
     ) -> None:
         self.done: dict[Key, list[Row]] = {}
-        self._path = folder and folder / f"plasmode-progress-{_digest(worlds, settings)}.jsonl"
+        self._path = (
+            folder and folder / f"plasmode-progress-{_digest(worlds, users, settings)}.jsonl"
+        )
         if self._path and self._path.exists():
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError):  # a line that was cut short is simply done again
@@ -48,8 +50,8 @@ class Checkpoint:
             ) from None
 
 
-def _digest(worlds: Iterable[World], settings: PlasmodeSettings) -> str:
-    total = hashlib.sha256(__version__.encode())
+def _digest(worlds: Iterable[World], users: int, settings: PlasmodeSettings) -> str:
+    total = hashlib.sha256(f"{__version__} {users}".encode())
     total.update(settings.model_dump_json(exclude={"repetitions"}).encode())
     for world in worlds:
         matrix = world.matrix

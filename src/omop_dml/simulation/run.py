@@ -10,7 +10,7 @@ import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 
 from omop_dml.backends.base import Cdm
-from omop_dml.definitions import from_keywords
+from omop_dml.documents import from_keywords
 from omop_dml.errors import DataError, DefinitionError
 from omop_dml.simulation.checkpoint import Checkpoint
 from omop_dml.simulation.replicate import World, replicate
@@ -139,7 +139,7 @@ def _simulate(
         for persons in settings.persons or [available]
         for k in range(settings.repetitions)
     }
-    checkpoint = Checkpoint(None if folder is None else Path(folder), worlds, settings)
+    checkpoint = Checkpoint(None if folder is None else Path(folder), worlds, available, settings)
     waiting = [key for key in tasks if key not in checkpoint.done]
     # In batches, since not every joblib backend can hand results back one by one.
     with Parallel(n_jobs, prefer="threads") as parallel:

@@ -1,10 +1,19 @@
 """What all the models share: they are frozen, and refuse keys that they do not know."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import date
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 MAX_DAYS = 100_000
@@ -19,6 +28,20 @@ Name = Annotated[str, Field(min_length=1, max_length=500)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
 Offset = Annotated[int, Field(ge=-MAX_DAYS, le=MAX_DAYS)]
 Age = Annotated[int, Field(ge=0, le=150)]
+
+
+def _iso_date(given: Any) -> Any:
+    """Pydantic would take 20200101 for a count of seconds."""
+    if not isinstance(given, str | int):
+        return given
+    try:
+        return date.fromisoformat(str(given))
+    except ValueError:
+        raise ValueError(f"{given!r} is not a date. Write it like 2020-12-31.") from None
+
+
+Date = Annotated[date, BeforeValidator(_iso_date)]
+Id = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -36,18 +59,29 @@ def require_order(model: BaseModel, low: str, high: str) -> None:
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Pydantic's own would take the changes unchecked."""
+        return (
+            self.model_validate(dict(self) | dict(update))
+            if update
+            else super().model_copy(deep=deep)
+        )
+
+    @classmethod
+    def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
+        """From a short form, or one that names a file, to the model's own keys."""
+        return given
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
+    def _refuse_unknown_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        given = cls._expanded(given, info)
         if not isinstance(given, dict):
             return given
         for key in given:
-            if key in ("atlas", "PrimaryCriteria"):
-                remedy = "This release does not read ATLAS definitions. List the concept ids."
-            elif key not in cls.model_fields:
-                remedy = suggestion(str(key), cls.model_fields)
-            else:
+            if key in cls.model_fields:
                 continue
+            remedy = suggestion(str(key), cls.model_fields)
             context = {"key": key, "remedy": remedy}
             raise PydanticCustomError("unknown_key", "unknown key '{key}'. {remedy}", context)
         return given

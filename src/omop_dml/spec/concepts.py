@@ -2,12 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 
-from omop_dml.spec.base import OneOrMore, Spec
+from omop_dml.documents import Document
+from omop_dml.spec import atlas
+from omop_dml.spec.base import Id, OneOrMore, Spec
 
 Domain = Literal["Condition", "Drug", "Procedure", "Measurement", "Observation", "Device"]
 DOMAINS: tuple[Domain, ...] = get_args(Domain)
+SEXES = {"male": 8507, "female": 8532}
 EXPOSURE_DOMAINS: tuple[Domain, ...] = ("Drug",)
 # A measurement is left out: its record says that a test was done, not what it found.
 CLINICAL_DOMAINS: tuple[Domain, ...] = ("Condition", "Observation", "Procedure")
@@ -35,16 +38,14 @@ def _code(given: str) -> str:
     return f"{vocabulary}:{code}"
 
 
-ConceptId = Annotated[
-    int, Field(gt=-(2**63), lt=2**63), BeforeValidator(_concept_id), AfterValidator(_matched)
-]
+ConceptId = Annotated[Id, BeforeValidator(_concept_id), AfterValidator(_matched)]
 Code = Annotated[str, AfterValidator(_code)]
 
 
 class ConceptItem(Spec):
     """One concept with its own flags, as in an ATLAS concept set."""
 
-    concept: ConceptId
+    concept: Id
     descendants: bool = False
     excluded: bool = False
     mapped: bool = False  # also the concepts that map to it
@@ -60,15 +61,40 @@ class ConceptSet(Spec):
     items: tuple[ConceptItem, ...] = ()
     domain: OneOrMore[Domain] = ()  # by default, the domains of the listed concepts
 
+    @classmethod
+    def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
+        if type(given) is ConceptSet:  # where a subclass is wanted
+            return dict(given)
+        if not (isinstance(given, dict) and "atlas" in given):
+            return given
+        document = Document.named(given["atlas"], info)
+        found = atlas.translate(document)
+        if not found.keys() <= cls.model_fields.keys():
+            raise document.error("it defines a cohort, and a concept set is needed here.")
+        for key in (found.keys() | {"descendants"}) & given.keys():
+            raise ValueError(f"{key} cannot stand beside atlas. Set that in ATLAS, or remove it.")
+        return {key: value for key, value in given.items() if key != "atlas"} | found
+
     @model_validator(mode="after")
     def _lists_something(self) -> Self:
-        if not (self.concepts or self.codes or self.items):
+        if not (self.lists_concepts or self._stands_without_concepts()):
             raise ValueError("no concept is listed. Add some, as in {concepts: [192671]}.")
-        if self.items and not self.domain:
-            raise ValueError("items need a domain to be looked for in, as in domain: Condition.")
         return self
 
+    def _stands_without_concepts(self) -> bool:
+        return False
+
     @property
-    def concept_set(self) -> "ConceptSet":
-        """The set alone, without what a subclass adds to it."""
-        return ConceptSet(**{name: getattr(self, name) for name in ConceptSet.model_fields})
+    def lists_concepts(self) -> bool:
+        return bool(self.concepts or self.codes or self.items)
+
+    def _require_alone(self, key: str) -> None:
+        if self.lists_concepts or self.exclude:
+            raise ValueError(f"it has both {key} and concepts of its own. Keep one of the two.")
+
+
+class NamedSet(ConceptSet):
+    """One of a cohort definition's sets. As in ATLAS it may be empty, and then matches nothing."""
+
+    def _stands_without_concepts(self) -> bool:
+        return True

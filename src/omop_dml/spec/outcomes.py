@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from omop_dml.spec.base import Age, Days, Spec, require_order
-from omop_dml.spec.concepts import ConceptSet, Domain
+from omop_dml.spec.concepts import Domain
+from omop_dml.spec.phenotypes import Phenotype
 
 VALUE_DOMAINS: tuple[Domain, ...] = ("Measurement", "Observation")
 UnitId = Annotated[int, Field(ge=0, lt=2**63)]  # 0 stands for no unit
@@ -31,23 +32,18 @@ class Value(Spec):
         return self
 
 
-class Outcome(ConceptSet):
+class Outcome(Phenotype):
     """The first record of the concepts or, with `value`, what they measured."""
 
     value: Value | None = None
 
     @model_validator(mode="after")
     def _has_values(self) -> Self:
+        if self.value and self.is_cohort:
+            raise ValueError("a cohort has no values. List the measurement's concepts.")
         if self.value and not set(self.domain) <= set(VALUE_DOMAINS):
             raise ValueError("only the Measurement and Observation domains have values. Use one.")
         return self
-
-
-def _from_concept_set(given: Any) -> Any:
-    return given.model_dump() if type(given) is ConceptSet else given
-
-
-OutcomeOrSet = Annotated[Outcome, BeforeValidator(_from_concept_set)]
 
 
 class Subgroup(Spec):
@@ -58,12 +54,11 @@ class Subgroup(Spec):
     )
     min_age: Age | None = None
     max_age: Age | None = None
-    history: ConceptSet | None = None
+    history: Phenotype | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _point_to_history(cls, given: Any) -> Any:
-        if isinstance(given, dict) and {"concepts", "codes"} & given.keys():
+    def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, dict) and {"concepts", "codes", "atlas"} & given.keys():
             raise ValueError("put concepts under history, as in {history: {concepts: [201826]}}.")
         return given
 

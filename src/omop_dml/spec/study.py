@@ -1,13 +1,13 @@
 """The study: who is compared with whom, on what, and how."""
 
-from datetime import date
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from omop_dml.spec.base import (
     DISTINCT,
     Age,
+    Date,
     Days,
     Name,
     OneOrMore,
@@ -15,26 +15,14 @@ from omop_dml.spec.base import (
     require_order,
     suggestion,
 )
-from omop_dml.spec.concepts import ConceptId, ConceptSet
+from omop_dml.spec.concepts import ConceptId
 from omop_dml.spec.covariates import CovariateSettings
 from omop_dml.spec.estimation import Estimation
-from omop_dml.spec.outcomes import Outcome, OutcomeOrSet, Subgroup, Value
+from omop_dml.spec.outcomes import Outcome, Subgroup, Value
+from omop_dml.spec.phenotypes import Exposure, Phenotype
 
 AGE = "age"  # the one effect modifier that is not a subgroup
 MAX_SUBGROUPS = 50
-
-
-def _iso_date(given: Any) -> Any:
-    """Pydantic would take 20200101 for a count of seconds."""
-    if not isinstance(given, str | int):
-        return given
-    try:
-        return date.fromisoformat(str(given))
-    except ValueError:
-        raise ValueError(f"{given!r} is not a date. Write it like 2020-12-31.") from None
-
-
-Date = Annotated[date, BeforeValidator(_iso_date)]
 
 
 class Population(Spec):
@@ -70,10 +58,10 @@ class FollowUp(Spec):
 
 class Study(Estimation):
     name: Name
-    indication: ConceptSet | None = None
-    exposures: dict[Name, ConceptSet] = Field(min_length=2)
+    indication: Phenotype | None = None
+    exposures: dict[Name, Exposure] = Field(min_length=2)
     reference: Name
-    outcomes: dict[Name, OutcomeOrSet] = Field(min_length=1)
+    outcomes: dict[Name, Outcome] = Field(min_length=1)
     negative_controls: Annotated[OneOrMore[ConceptId], DISTINCT] = ()
     population: Population = Population()
     follow_up: FollowUp = FollowUp()
@@ -110,6 +98,15 @@ class Study(Estimation):
                     f"outcomes.{name}: its window from day {first} to day {last} is empty. "
                     "Set value.from_day and value.to_day."
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _covariates_end_by_the_index(self) -> Self:
+        if (settings := self.covariates.feature_extraction) and settings.end_days > 0:
+            raise ValueError(
+                "covariates: endDays is after the index day, so the drugs' own effects would be "
+                "adjusted away. Set it to 0 or less."
+            )
         return self
 
     @property

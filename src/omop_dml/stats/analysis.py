@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from omop_dml.stats.effect import Among, Estimand, Estimate, NotEstimable, Status
-from omop_dml.stats.heterogeneity import DIFFERENCES, INTERCEPT, linear_effect
+from omop_dml.stats.heterogeneity import DIFFERENCES, INTERCEPT, higher, linear_effect
 from omop_dml.stats.methods import Method
 from omop_dml.stats.nuisances import Fitter, Models
 from omop_dml.stats.sample import Sample
@@ -54,7 +54,10 @@ class Analysis:
         return ["", *self.subgroups]
 
     def _among(self, sample: Sample, group: str) -> Sample:
-        return sample.among(self.subgroups[group]) if group else sample
+        """Dropout may differ by subgroup, and would then look like an effect that does."""
+        if not group:
+            return sample
+        return sample.stratified(self.subgroups[group]).among(self.subgroups[group])
 
     def _run_once(self, sample: Sample, fitter: Fitter, apply: Map) -> Estimates:
         models = Models(fitter, sample)
@@ -67,19 +70,25 @@ class Analysis:
                 for group in self._groups
                 for estimate in _score(method, self._among(sample, group), models, group)
             ]
-            by_method[method] = found + self._terms(method, found, sample.binary)
+            by_method[method] = found + self._terms(method, found, sample, models)
         return {name: by_method[method] for name, method in self.methods.items()}
 
-    def _terms(self, method: Method, found: list[Estimate], binary: bool) -> list[Estimate]:
+    def _terms(
+        self, method: Method, found: list[Estimate], sample: Sample, models: Models
+    ) -> list[Estimate]:
         if not (self.modifiers and method.takes_modifiers):
             return []
+        if sample.weigh_within:
+            sides = [higher(values) for values in self.modifiers.values()]
+            sample = sample.stratified(np.unique(sides, axis=1, return_inverse=True)[1])
+            found = _score(method, sample, models, "")
         overall = next(e for e in found if e.effect.estimand in DIFFERENCES)
         try:
             if not overall.effect.ok:
                 raise NotEstimable(Status(overall.effect.status), overall.effect.detail)
-            return linear_effect(overall, self.modifiers)
+            return linear_effect(sample, overall, self.modifiers)
         except NotEstimable as reason:
-            return self._failed_terms(method, reason, binary)
+            return self._failed_terms(method, reason, sample.binary)
 
     def _failed_terms(self, method: Method, reason: NotEstimable, binary: bool) -> list[Estimate]:
         if not (self.modifiers and method.takes_modifiers):
@@ -106,7 +115,7 @@ def _score(method: Method, sample: Sample, models: Models, group: str) -> list[E
         if not (sample.binary or method.takes_values):
             detail = "an odds ratio needs a yes/no outcome; use partially_linear or aipw"
             raise NotEstimable(Status.NOT_APPLICABLE, detail)
-        sample.require_outcomes()
+        sample.require_outcomes(is_part=bool(group))
         found = method.score(sample, models)
     except NotEstimable as reason:
         return _failed(method, reason, sample.binary, group)

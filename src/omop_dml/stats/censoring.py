@@ -16,8 +16,10 @@ def censoring_weights(day: ArrayLike, censored: ArrayLike, treatment: ArrayLike)
     where `censored`, of leaving. The censored get weight zero.
     """
     day, censored, treatment = np.asarray(day), np.asarray(censored, bool), np.asarray(treatment)
-    if not (day.shape == censored.shape == treatment.shape and np.isfinite(day + treatment).all()):
+    if not (day.shape == censored.shape == treatment.shape and np.isfinite(day).all()):
         raise DataError("day, censored and treatment each need a value for every person.")
+    if (treatment != treatment).any():
+        raise DataError("treatment has missing values. Drop those rows.")
     weight = np.zeros(len(day))
     for arm in np.unique(treatment):
         rows = np.flatnonzero(treatment == arm)

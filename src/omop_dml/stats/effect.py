@@ -129,6 +129,7 @@ class Estimate:
     share: np.ndarray | None = None  # of the population that the effect is for; sums to 1
     rows: np.ndarray | None = None  # who was analysed, if not everyone at risk
     weights: np.ndarray | None = None  # the treatment weights, where the method has any
+    shortfall: np.ndarray | float = 0.0  # of the influence's square; see `sandwich`
     subgroup: str = ""
     term: str = ""  # of the effect as a linear function
 

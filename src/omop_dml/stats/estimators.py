@@ -97,8 +97,8 @@ class EffectEstimator(BaseEstimator):
         order = canonical_order(matrix, t, y, weight, *uptake, ties=ties)
         matrix = matrix[order]
         comparison = Comparison(matrix, t[order])
-        everyone, uptake = np.ones(n, bool), [values[order] for values in uptake]
-        sample = Sample(comparison, y[order], weight[order], everyone, arrays.is_binary(y), *uptake)
+        everyone, took = np.ones(n, bool), uptake[0][order] if uptake else None
+        sample = Sample(comparison, y[order], weight[order], everyone, arrays.is_binary(y), took)
         analysis = Analysis(
             {self.method: method},
             {str(k + 1): group[order] == k for k in range(len(names))},

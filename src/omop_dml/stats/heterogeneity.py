@@ -5,13 +5,23 @@ from collections.abc import Mapping
 import numpy as np
 
 from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Status
+from omop_dml.stats.sample import Sample
+from omop_dml.stats.sandwich import floored_error
 
 INTERCEPT = "intercept"
 DIFFERENCES = (Estimand.RISK_DIFFERENCE, Estimand.MEAN_DIFFERENCE)
-MIN_RESIDUAL_ROWS = 20  # carrying a term; with fewer, its sandwich error is far too small
 
 
-def linear_effect(overall: Estimate, modifiers: Mapping[str, np.ndarray]) -> list[Estimate]:
+def higher(values: np.ndarray) -> np.ndarray:
+    """The rows in a modifier's upper half or, if it has two values, at the upper one."""
+    known = values[np.isfinite(values)]
+    middle = np.median(known) if len(known) else 0
+    return values > middle if (known > middle).any() else values >= middle
+
+
+def linear_effect(
+    sample: Sample, overall: Estimate, modifiers: Mapping[str, np.ndarray]
+) -> list[Estimate]:
     """The best linear predictor of the effect: its intercept, then a slope for each modifier.
 
     A difference's score is linear, so its influences give this without another model. Persons
@@ -20,13 +30,14 @@ def linear_effect(overall: Estimate, modifiers: Mapping[str, np.ndarray]) -> lis
     influence, share = overall.influence, overall.share
     assert influence is not None and share is not None
     terms = np.array([np.ones(len(share)), *modifiers.values()])
-    known = np.isfinite(terms).all(axis=0)
-    counted = known & ((share != 0) | (influence != 0))
-    terms = np.where(counted, terms, 0)
-    for name, values in zip(modifiers, terms[1:, counted], strict=True):
-        if len(values) == 0 or np.count_nonzero(values != np.median(values)) < MIN_RESIDUAL_ROWS:
-            detail = f"{name} is the same for all but under {MIN_RESIDUAL_ROWS} persons"
-            raise NotEstimable(Status.NO_SOLUTION, detail)
+    known = np.isfinite(terms).all(axis=0) & (True if overall.rows is None else overall.rows)
+    for name, values in modifiers.items():
+        for side, rows in ("higher", higher(values)), ("lower", ~higher(values)):
+            try:
+                sample.among(known & rows).require_outcomes(is_part=True)
+            except NotEstimable as reason:
+                raise NotEstimable(reason.status, f"at {side} {name}, {reason.detail}") from None
+    terms = np.where(known & sample.at_risk, terms, 0)
     sizes = np.linalg.norm(terms, axis=1, keepdims=True)
     moments = (terms / sizes * share) @ (terms / sizes).T
     if np.linalg.cond(moments) > 1e12:
@@ -36,12 +47,9 @@ def linear_effect(overall: Estimate, modifiers: Mapping[str, np.ndarray]) -> lis
     coefficients = projection @ signal
     errors = projection * (signal - share * (coefficients @ terms))
     estimand, population = Estimand(overall.effect.estimand), overall.effect.population
-    return [
-        Estimate(
-            Effect.wald(estimand, value, float(np.linalg.norm(error)), population=population),
-            error,
-            rows=known if overall.rows is None else known & overall.rows,
-            term=name,
-        )
-        for name, value, error in zip([INTERCEPT, *modifiers], coefficients, errors, strict=True)
-    ]
+    found = []
+    for k, name in enumerate([INTERCEPT, *modifiers]):
+        se = floored_error(sample, errors[k], projection[k] ** 2 * overall.shortfall)
+        effect = Effect.wald(estimand, coefficients[k], se, population=population)
+        found.append(Estimate(effect, errors[k], rows=known, term=name))
+    return found

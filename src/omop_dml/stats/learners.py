@@ -127,10 +127,14 @@ class Learner:
         labels = y[rows].astype(int) if hasattr(model, "predict_proba") else y[rows]
         if np.ptp(weight[rows]) == 0:
             return model.fit(covariates[rows], labels)
-        if not has_fit_parameter(_last_step(model), "sample_weight"):
+        last = _last_step(model)
+        searched = last.estimator if hasattr(last, "refit") and hasattr(last, "estimator") else last
+        if not has_fit_parameter(searched, "sample_weight"):
             raise DataError(f"{model!r} takes no sample_weight, which is needed here. Use another.")
         prefix = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-        return model.fit(covariates[rows], labels, **{f"{prefix}sample_weight": weight[rows]})
+        # Penalties and a forest's sample sizes take weights for counts.
+        counts = {f"{prefix}sample_weight": weight[rows] / weight[rows].mean()}
+        return model.fit(covariates[rows], labels, **counts)
 
 
 def make_learner(given: Any, covariates: sp.csr_array | np.ndarray, seed: int) -> Learner | None:

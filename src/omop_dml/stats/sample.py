@@ -1,5 +1,6 @@
 """The data of one comparison and one outcome, and whether they can hold an answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
 ARM_NAMES = ("comparator", "target")
 ARMS = np.array([[0], [1]])
 MIN_VALUES = 10  # in an arm; a normal interval means little with fewer
+FEW_EVENTS = 30  # in an arm; under this, even a textbook error gets a floor
 
 
 class Comparison:
@@ -33,6 +35,8 @@ class Sample:
     at_risk: np.ndarray  # who belongs to this outcome's population
     binary: bool = True
     uptake: np.ndarray | None = None  # where the arms are an instrument's: who took the treatment
+    # The weights again, from a label for each row, if they can be worked out within strata.
+    weigh_within: Callable[[np.ndarray], np.ndarray] | None = None
 
     @property
     def treatment(self) -> np.ndarray:
@@ -41,10 +45,18 @@ class Sample:
     def among(self, rows: np.ndarray) -> "Sample":
         return replace(self, weight=self.weight * rows, at_risk=self.at_risk & rows)
 
+    def stratified(self, strata: np.ndarray) -> "Sample":
+        return replace(self, weight=self.weigh_within(strata)) if self.weigh_within else self
+
+    @property
+    def has_few_events(self) -> bool:
+        cells = (2 * self.treatment + self.outcome)[self.weight > 0]
+        return self.binary and np.bincount(cells.astype(int), minlength=4).min() < FEW_EVENTS
+
     def mean(self, values: np.ndarray) -> float:
         return float(self.weight @ values / self.weight.sum())
 
-    def require_outcomes(self) -> None:
+    def require_outcomes(self, is_part: bool = False) -> None:
         require_both_arms(self.treatment[self.at_risk])
         for arm, name in enumerate(ARM_NAMES):
             known = self.outcome[(self.treatment == arm) & (self.weight > 0)]
@@ -59,6 +71,9 @@ class Sample:
             elif known.all():
                 detail = f"everybody in the {name} arm has the outcome"
                 raise NotEstimable(Status.ONLY_EVENTS, detail)
+            elif is_part and len(known) < MIN_VALUES:
+                detail = f"the {name} arm has under {MIN_VALUES} persons with a known outcome"
+                raise NotEstimable(Status.TOO_FEW_VALUES, detail)
 
 
 def require_both_arms(treatment: np.ndarray) -> None:

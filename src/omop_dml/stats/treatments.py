@@ -9,7 +9,7 @@ from sklearn.base import clone
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
 from omop_dml.stats.effect import Estimate
-from omop_dml.stats.estimators import EffectEstimator, effect_table
+from omop_dml.stats.estimators import ComplierEffect, EffectEstimator, effect_table
 from omop_dml.stats.matrices import as_sparse
 
 
@@ -25,6 +25,8 @@ def compare_treatments(
 
     `treatment` has a label for each row. Each comparison is fitted on its own two arms.
     """
+    if isinstance(estimator, ComplierEffect):
+        raise DataError("An instrument goes with one treatment. Fit ComplierEffect for each.")
     matrix = as_sparse(X)
     n = matrix.shape[0]
     arm, names = arrays.labels(treatment, "treatment", n)

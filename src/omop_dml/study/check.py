@@ -1,45 +1,68 @@
 """What a study would find in a database, without any estimate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.cdm.tables import EVENT_TABLES
+from omop_dml.cdm.tables import TABLES
+from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.extract.concepts import Resolved, describe
 from omop_dml.queries.records import record_counts
+from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
-from omop_dml.study.selection import Selection
+from omop_dml.study.selection import Selection, phenotypes
 
 
 @dataclass(frozen=True)
 class Check:
-    # concept_set, concept_id, concept_name, role (listed, excluded or descendant), records, persons
+    # concept_set, concept_id, concept_name, role (listed, excluded or descendant), records,
+    # persons, and kept_out (of the covariates)
     concepts: pd.DataFrame
     attrition: pd.DataFrame
     notes: tuple[str, ...]
+    cohorts: dict[str, str]  # each in plain English, with its size
+    inclusion: pd.DataFrame  # cohort, and the columns of `count_inclusion`
 
 
 def check_study(cdm: Cdm, study: Study) -> Check:
     """Concept names, records per concept, attrition, and problems of the database."""
     selection = Selection(cdm, study)
-    concepts = [_concepts(cdm, selection, place, found) for place, found in selection.sets.items()]
-    for domain in study.covariates.domains:
-        table = EVENT_TABLES[domain].name
+    sets = {place: found for place, found in selection.sets.items() if found.domains}
+    concepts = [_concepts(cdm, selection, place, found) for place, found in sets.items()]
+    for source in dict.fromkeys(wanted.analysis.source for wanted in study.covariates.wanted()):
+        table = SOURCES[source].name if source else "person"
         if not cdm.has_rows(table):
-            selection.note(f"{table.upper()} is empty or missing, so it gives no covariates.")
-        elif cdm.batch_rows and not cdm.layout.tables[table].indexed_by_person:
+            instead = (
+                "its occurrences stand in" if source.endswith("Era") else "it gives no covariates"
+            )
+            selection.note(f"{table.upper()} is empty or missing, so {instead}.")
+        elif source and cdm.batch_rows and not cdm.layout.tables[table].indexed_by_person:
             selection.note(f"{table.upper()} has no index on person_id, so it is read whole.")
-    frame = pd.concat(concepts, ignore_index=True)
-    return Check(frame, selection.attrition(), tuple(selection.notes))
+
+    wanted, cohorts, inclusion = phenotypes(study), {}, []
+    for place, built in selection.built.items():
+        size = f"It has {len(built.rows):,} rows of {built.rows.subject_id.nunique():,} persons."
+        cohorts[place] = f"{wanted[place]}\n\n{size}"
+        counts = built.cohort.inclusion_counts().to_dict("records") if built.cohort else []
+        inclusion += [{"cohort": place} | row for row in counts]
+    return Check(
+        pd.concat(concepts, ignore_index=True),
+        selection.attrition(),
+        tuple(selection.notes),
+        cohorts,
+        pd.DataFrame(inclusion, columns=["cohort", *INCLUSION_COLUMNS]),
+    )
 
 
 def _concepts(cdm: Cdm, selection: Selection, place: str, found: Resolved) -> pd.DataFrame:
-    counts = cdm.fetch(record_counts(cdm.layout, found.members))
+    layout = replace(cdm.layout, read_as_empty=frozenset(TABLES))
+    counts = cdm.fetch(record_counts(layout, found.members))
     if counts.empty:
         selection.note(f"{place}: no record in the database has any of its concepts.")
     known = describe(cdm, found.ids)
-    if elsewhere := sorted({c.domain_id for c in known.values()} - set(found.domains)):
+    elsewhere = sorted({c.domain_id for c in known.values()} - set(found.domains))
+    if elsewhere and place not in selection.built:
         selection.note(
             f"{place}: it is looked for in {', '.join(found.domains)}, but some of its concepts "
             f"are in {', '.join(elsewhere)}. To look there too, list the domains under domain."
@@ -54,9 +77,10 @@ def _concepts(cdm: Cdm, selection: Selection, place: str, found: Resolved) -> pd
         {
             "concept_set": place,
             "concept_id": ids,
-            "concept_name": [names[c] for c in ids],
+            "concept_name": [names.get(c, "") for c in ids],
             "role": [roles.get(c, "descendant") for c in ids],
         }
     )
     counts = counts.set_index("concept_id").reindex(ids, fill_value=0).astype("int64")
-    return frame.join(counts, on="concept_id")
+    kept_out = place.startswith(("exposures.", "covariates."))
+    return frame.join(counts, on="concept_id").assign(kept_out=kept_out)

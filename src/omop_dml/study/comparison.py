@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import islice, product
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from omop_dml.extract.covariates import Block
+from omop_dml.extract.blocks import Block
 from omop_dml.extract.population import Followed
 from omop_dml.spec.study import Study
 from omop_dml.stats.censoring import censoring_weights
@@ -156,11 +157,22 @@ def _sample(fitters: Fitters, followed: Followed, values: np.ndarray | None) -> 
     if values is not None:
         weight = weigh_measured(fitter, event, at_risk)
         return Sample(comparison, np.where(event, values, 0), weight, at_risk, binary=False)
+
+    def weigh(rows: np.ndarray) -> np.ndarray:
+        arms = comparison.treatment[rows]
+        return censoring_weights(followed.day[rows], followed.censored[rows], arms)
+
+    def weigh_within(strata: np.ndarray) -> np.ndarray:
+        stratified = weight.copy()
+        for rows in at_risk & (strata == np.unique(strata)[:, None]):
+            with suppress(NotEstimable):  # too few of them stay to say more than their arm does
+                stratified[rows] = weigh(rows)
+        return stratified
+
     weight = np.zeros(len(at_risk))
-    weight[at_risk] = censoring_weights(
-        followed.day[at_risk], followed.censored[at_risk], comparison.treatment[at_risk]
-    )
-    return Sample(comparison, event, weight, at_risk)
+    weight[at_risk] = weigh(at_risk)
+    within = weigh_within if followed.censored.any() else None
+    return Sample(comparison, event, weight, at_risk, weigh_within=within)
 
 
 def _with_simultaneous_intervals(

@@ -29,7 +29,9 @@ _ESTIMATES = (
 # Each table's columns in order, with their types.
 COLUMNS = {
     "estimates": _ESTIMATES,
-    "heterogeneity": _of(str, "subgroup term") | _ESTIMATES,
+    # In a small subgroup, the days at risk would tell the day of someone's event.
+    "heterogeneity": _of(str, "subgroup term")
+    | {name: kind for name, kind in _ESTIMATES.items() if not name.endswith("_days")},
     "attrition": _of(str, "target comparator outcome")
     | _of(int, "step")
     | _of(str, "description")

@@ -6,17 +6,22 @@ from collections.abc import Iterator
 import numpy as np
 import sqlalchemy as sa
 import sqlparse
+from sqlparse.exceptions import SQLParseError
 
 from omop_dml.cdm.dialects import dialect
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries import history, values, vocabulary
 from omop_dml.queries import study as queries
-from omop_dml.queries import values, vocabulary
 from omop_dml.queries.cohort import cohort
-from omop_dml.queries.records import Members
+from omop_dml.queries.groups import groups
+from omop_dml.queries.records import Members, stored_cohort
 from omop_dml.spec.cohort import CohortDefinition
-from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet, Domain
+from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
+from omop_dml.spec.feature_extraction import Form
+from omop_dml.spec.phenotypes import Phenotype
+from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
-from omop_dml.study.selection import requests
+from omop_dml.study.selection import phenotypes, requests
 
 Statement = tuple[str, vocabulary.Query]
 
@@ -45,12 +50,18 @@ def review_sql(
         parts.append(_comment(_CLIENT_TABLES))
         statements = list(_study_statements(layout, definition))
     else:
-        members = {s: _members(layout, s, "Condition") for s in definition.concept_sets()}
-        statements = [("The cohort.", cohort(layout, definition, members))]
+        statements = [("The cohort.", _cohort(layout, definition))]
     for purpose, query in statements:
         text = str(query.compile(dialect=engine, compile_kwargs={"literal_binds": True}))
-        parts.append(f"{_comment(purpose)}\n{sqlparse.format(text, reindent=True, wrap_after=80)};")
+        parts.append(f"{_comment(purpose)}\n{_indented(text)};")
     return "\n\n".join(parts) + "\n"
+
+
+def _indented(statement: str) -> str:
+    try:
+        return sqlparse.format(statement, reindent=True, wrap_after=80)
+    except SQLParseError:  # too long for it, and already on many lines
+        return statement
 
 
 def _comment(text: str) -> str:
@@ -58,15 +69,45 @@ def _comment(text: str) -> str:
     return textwrap.fill(" ".join(text.split()), 98, initial_indent="-- ", subsequent_indent="-- ")
 
 
-def _members(layout: Layout, wanted: ConceptSet, default: Domain) -> Members:
+def _members(layout: Layout, wanted: ConceptSet, default: str) -> Members:
     listed = [(c, False) for c in wanted.concepts] + [(c, True) for c in wanted.exclude]
     items = [ConceptItem(concept=c, descendants=wanted.descendants, excluded=x) for c, x in listed]
     coded = vocabulary.coded(layout, wanted.codes, wanted.descendants) if wanted.codes else []
-    query = vocabulary.members(layout, [*items, *wanted.items], *coded)
-    return Members(wanted.domain or (default,), query)
+    found = vocabulary.members(layout, [[*items, *wanted.items]], *coded).cte()
+    return Members(wanted.domain or (default,), sa.select(found.c.concept_id))
+
+
+def _cohort(layout: Layout, definition: CohortDefinition) -> vocabulary.Query:
+    members = {
+        key: _members(
+            layout, definition.concept_sets[key] if isinstance(key, str) else key, "Condition"
+        )
+        for key in definition.concept_keys()
+    }
+    return cohort(layout, definition, members)
+
+
+def _cohort_statements(layout: Layout, study: Study) -> Iterator[Statement]:
+    for place, wanted in phenotypes(study).items():
+        if wanted.cohort:
+            yield f"The cohort of {place}.", _cohort(layout, wanted.cohort)
+        elif stored := wanted.cohort_table:
+            query = stored_cohort(
+                layout.with_standard_cohort_table(stored.table), stored.table, stored.id
+            )
+            yield f"The cohort of {place}.", query
 
 
 def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
+    one, day = np.array([1]), np.array(["2020-01-01"], "datetime64[D]")
+
+    def dated(wanted: Phenotype, name: str, domain: str) -> queries.Dated:
+        return (
+            queries.cohort_starts(name, one, day)
+            if wanted.is_cohort
+            else _members(layout, wanted, domain)
+        )
+
     sets = {place: request.concept_set for place, request in requests(study).items()}
     listed = [c for s in sets.values() for c in (*s.concepts, *s.exclude)]
     codes = [code.partition(":")[2] for s in sets.values() for code in s.codes]
@@ -77,8 +118,9 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     )
     yield "What non-standard ones map to.", vocabulary.standard_equivalents(layout, listed)
 
-    exposures = [_members(layout, wanted, "Drug") for wanted in study.exposures.values()]
-    indication = _members(layout, study.indication, "Condition") if study.indication else None
+    yield from _cohort_statements(layout, study)
+    exposures = [dated(s, f"exposure_{k}", "Drug") for k, s in enumerate(study.exposures.values())]
+    indication = dated(study.indication, "indication", "Condition") if study.indication else None
     numbers = ", ".join(f"{k} is {name}" for k, name in enumerate(study.exposures))
     yield (
         f"Each person's first record of each exposure ({numbers}). The client applies the "
@@ -87,16 +129,17 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     )
     yield (
         "The exposures' descendants, which are kept out of the covariates.",
-        vocabulary.descendants(layout, [c for s in study.exposures.values() for c in s.concepts]),
+        vocabulary.descendants(
+            layout, [c for s in study.exposures.values() for c in s.concepts] or [1]
+        ),
     )
 
-    one = np.array([1])
-    rows = queries.cohort_table(one, one, np.array(["2020-01-01"], "datetime64[D]"))
-    searched: set[Domain] = set()
-    dated: dict[str, ConceptSet] = {}
+    rows = queries.cohort_table(one, one, day)
+    searched: set[str] = set()
+    firsts: dict[str, Phenotype] = {}
     for name, outcome in study.all_outcomes.items():
         if outcome.value is None:
-            dated[f"outcome {name}"] = outcome
+            firsts[f"outcome {name}"] = outcome
             continue
         members = _members(layout, outcome, "Measurement")
         first_day, _ = study.follow_up.window(outcome.value)
@@ -105,8 +148,10 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
             f"The last values of the outcome {name}, by the index day and in its window.",
             values.last_values(layout, followed, members, outcome.value, first_day),
         )
-    dated |= {f"subgroup {name}": s.history for name, s in study.subgroups.items() if s.history}
-    for name, wanted in dated.items():
+    firsts |= {f"subgroup {name}": s.history for name, s in study.subgroups.items() if s.history}
+    for name, wanted in firsts.items():
+        if wanted.is_cohort:
+            continue
         members = _members(layout, wanted, "Condition")
         searched.update(members.domains)
         assert isinstance(members.ids, sa.SelectBase)
@@ -116,9 +161,15 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
             f"The first record of each outcome in the {domain} domain.",
             queries.first_outcomes(layout, rows, domain, queries.outcome_table(one, one)),
         )
-    for domain in study.covariates.domains:
-        yield f"{domain} covariates.", queries.history(layout, rows, domain)
-        yield "The groups of the concepts found.", vocabulary.groups(layout, domain, [1])
-    yield "Age and sex.", queries.demographics(layout, rows)
+    analyses = study.covariates.wanted()
+    for scan in history.scans(analyses, study.covariates.end_day):
+        yield f"{scan.source} covariates.", history.history(layout, rows, scan)
+        for form in scan.forms & {Form.ANCESTOR, Form.GROUP}:
+            holds = str(SOURCES[scan.source].holds)
+            yield "The groups of the concepts found.", groups(layout, form, holds, [1])
+        if Form.SCORE in scan.forms:
+            yield "The concepts that give points in a score.", vocabulary.lineage(layout, [1])
+            yield "And by code, for the DCSI.", vocabulary.mapped_from(layout, "ICD9CM", ["250"])
+    yield "Age and sex.", history.demographics(layout, rows, analyses)
     yield "The names of the concepts found.", vocabulary.concepts(layout, [1])
     yield "The vocabulary's version.", vocabulary.version(layout)

@@ -6,10 +6,12 @@ import pandas as pd
 
 from omop_dml import __version__
 from omop_dml.backends.base import Cdm
+from omop_dml.extract.blocks import Block
 from omop_dml.extract.concepts import with_descendants
-from omop_dml.extract.covariates import Block, History
+from omop_dml.extract.history import History
 from omop_dml.queries import vocabulary
-from omop_dml.spec.concepts import DOMAINS
+from omop_dml.queries.groups import groups
+from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import threads
 from omop_dml.study.comparison import Row, estimate_outcomes
@@ -66,10 +68,17 @@ def read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]],
     always = with_descendants(
         cdm, [c for found in barred if found for c in found.roots + found.ids]
     )
-    domains = selection.study.covariates.domains
-    history = History(cdm, selection.users.rows, domains)
-    empty = [domain for domain in DOMAINS if domain in domains and not history.has_records(domain)]
-    if empty and len(selection.users.rows):
+    settings = selection.study.covariates
+    if any(wanted.analysis.source == "DrugEra" for wanted in settings.wanted()):
+        # An era holds the ingredient, even where an exposure lists only its products.
+        products = [c for found in selection.exposures.values() for c in found.roots]
+        always.update(
+            cdm.fetch_integers(groups(cdm.layout, Form.CONCEPT, "Drug", products))[1].tolist()
+        )
+    history = History(cdm, selection.users.rows, settings)
+    for note in history.notes:
+        selection.note(note)
+    if (empty := history.silent_sources()) and len(selection.users.rows):
         selection.note(
             f"No covariates came from {', '.join(empty)}: the table is missing, or has no record "
             "for the cohort by its index day."

@@ -12,18 +12,22 @@ from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.extract.covariates import exclusion_request
+from omop_dml.extract.phenotypes import build_phenotype
 from omop_dml.extract.population import (
     Followed,
     Step,
     find_new_users,
     first_record_days,
+    first_start_days,
     follow,
     in_common_period,
     membership,
 )
 from omop_dml.extract.values import Values, follow_values, read_values
-from omop_dml.spec.concepts import CLINICAL_DOMAINS, EXPOSURE_DOMAINS
-from omop_dml.spec.outcomes import VALUE_DOMAINS
+from omop_dml.queries.study import Dated, cohort_starts
+from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
+from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
+from omop_dml.spec.phenotypes import Exposure, Phenotype
 from omop_dml.spec.study import AGE, Study
 from omop_dml.study.results import COLUMNS
 
@@ -31,22 +35,28 @@ log = logging.getLogger(__name__)
 REFERENCE_AGE = 50  # fixed, so that an intercept means the same at every site
 
 
+def phenotypes(study: Study) -> dict[str, Phenotype]:
+    """All that the study looks for, by its place in the study's file."""
+    found: dict[str, Phenotype | None] = {f"exposures.{k}": s for k, s in study.exposures.items()}
+    found["indication"] = study.indication
+    found |= {f"outcomes.{name}": outcome for name, outcome in study.outcomes.items()}
+    found |= {f"negative_controls.{s.concepts[0]}": s for s in study.control_outcomes.values()}
+    found |= {f"subgroups.{name}": subgroup.history for name, subgroup in study.subgroups.items()}
+    return {place: wanted for place, wanted in found.items() if wanted}
+
+
 def requests(study: Study) -> dict[str, Request]:
-    """The study's concept sets, by their place in its file."""
-    found = {
-        f"exposures.{name}": Request(s, EXPOSURE_DOMAINS) for name, s in study.exposures.items()
-    }
-    if study.indication:
-        found["indication"] = Request(study.indication, CLINICAL_DOMAINS)
-    for name, outcome in study.outcomes.items():
-        domains = VALUE_DOMAINS if outcome.value else CLINICAL_DOMAINS
-        found[f"outcomes.{name}"] = Request(outcome, domains)
-    for control in study.control_outcomes.values():
-        place = f"negative_controls.{control.concepts[0]}"
-        found[place] = Request(control, CLINICAL_DOMAINS, bare_ids=True)
-    for name, subgroup in study.subgroups.items():
-        if subgroup.history:
-            found[f"subgroups.{name}"] = Request(subgroup.history)
+    """The concept sets among those, and the drugs that are listed for a cohort."""
+    found = {}
+    for place, wanted in phenotypes(study).items():
+        kind = place.partition(".")[0]
+        domains = {"exposures": EXPOSURE_DOMAINS, "subgroups": DOMAINS}.get(kind, CLINICAL_DOMAINS)
+        if isinstance(wanted, Exposure) and wanted.drugs:
+            found[place] = Request(ConceptSet(concepts=wanted.drugs), bare_ids=True)
+        elif isinstance(wanted, Outcome) and wanted.value:
+            found[place] = Request(wanted, VALUE_DOMAINS)
+        elif not wanted.is_cohort:
+            found[place] = Request(wanted, domains, bare_ids=kind == "negative_controls")
     return found | exclusion_request(study.covariates)
 
 
@@ -67,14 +77,20 @@ class Arms:
 class Selection:
     def __init__(self, cdm: Cdm, study: Study) -> None:
         self.study = study
-        self.sets = resolve(cdm, requests(study))
+        wanted, listed = phenotypes(study), resolve(cdm, requests(study))
+        self.built = {p: build_phenotype(cdm, p, one) for p, one in wanted.items() if one.is_cohort}
+        own = {place: built.own for place, built in self.built.items()}
+        # Of a cohort, these are the concepts that are the thing itself.
+        self.sets = {place: (own | listed)[place] for place in [*wanted, *listed]}
         self.exposures = {name: self.sets[f"exposures.{name}"] for name in study.exposures}
         places = [p for p in self.sets if p.startswith(("outcomes.", "negative_controls."))]
         self.outcomes = dict(
             zip(study.all_outcomes, map(self.sets.__getitem__, places), strict=True)
         )
-        _require_distinct(self.exposures)
-        self.notes = [note for found in self.sets.values() for note in found.notes]
+        _require_distinct(
+            {k: s for k, s in self.exposures.items() if not study.exposures[k].is_cohort}
+        )
+        self.notes = [note for found in (*listed.values(), *own.values()) for note in found.notes]
         if not cdm.has_rows("concept_ancestor"):
             self.note(
                 "CONCEPT_ANCESTOR is empty or missing, so concept sets have no descendants and "
@@ -88,8 +104,11 @@ class Selection:
                 "If they were recorded in another zone, store them as dates."
             )
 
-        indication = self.sets["indication"].members if study.indication else None
-        exposures = [found.members for found in self.exposures.values()]
+        indication = self._dated("indication", "indication") if study.indication else None
+        exposures = [
+            self._dated(f"exposures.{name}", f"exposure_{k}")
+            for k, name in enumerate(study.exposures)
+        ]
         self.users = find_new_users(cdm, exposures, indication, study.population)
         self.values: dict[str, Values] = {}
         for name, outcome in study.outcomes.items():
@@ -103,12 +122,21 @@ class Selection:
         self._places = dict(zip(self.outcomes, places, strict=True))
         dated = [place for name, place in self._places.items() if name not in self.values]
         dated += [place for place in self.sets if place.startswith("subgroups.")]
-        days = first_record_days(cdm, self.users.rows, [self.sets[place] for place in dated])
-        self._first_day = dict(zip(dated, days, strict=True))
+        searched = [place for place in dated if place not in self.built]
+        days = first_record_days(cdm, self.users.rows, [self.sets[place] for place in searched])
+        self._first_day = dict(zip(searched, days, strict=True))
+        for place in self.built.keys() & dated:
+            self._first_day[place] = first_start_days(self.users.rows, self.built[place].rows)
         self._membership = {
             name: membership(self.users, rules, self._first_day.get(f"subgroups.{name}"))
             for name, rules in study.subgroups.items()
         }
+
+    def _dated(self, place: str, name: str) -> Dated:
+        if place not in self.built:
+            return self.sets[place].members
+        first = self.built[place].rows.drop_duplicates("subject_id")
+        return cohort_starts(name, first.subject_id.to_numpy(), first.cohort_start_date.to_numpy())
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -33,7 +33,7 @@ class Augmentation(NamedTuple):
         influence = held_out - np.outer(held_out.sum(axis=1), share)
         residual = y - in_own_arm(self.held_out, sample.treatment)
         means = Means(best.sum(axis=1), influence, share, leverage, residual)
-        return means.floored(sample, leverage, self.held_out) if floored else means
+        return means.floored(sample, leverage, self.held_out.clip(0, 1)) if floored else means
 
 
 def aipw(sample: Sample, models: Models, among: Among = Among.EVERYONE) -> list[Estimate]:
@@ -59,7 +59,8 @@ def interactive(
 ) -> list[Estimate]:
     model = models[Nuisance.OUTCOME_BY_ARM]
     parts = _as_published(sample, models, model, sample.outcome, among, cross_fit)
-    estimates = contrasts(sample, parts.means(sample, sample.outcome, floored=model.is_lasso))
+    floored = model.is_lasso or sample.has_few_events
+    estimates = contrasts(sample, parts.means(sample, sample.outcome, floored))
     return sorted(estimates, key=lambda e: e.effect.estimand != Estimand.RISK_DIFFERENCE)
 
 
@@ -100,7 +101,11 @@ def _as_published(
     else:
         check_overlap(sample, models)
         chance = expit(treatment_model.predictions(cross_fit))
-        chances = np.clip([1 - chance, chance], TEXTBOOK_CLIP, 1 - TEXTBOOK_CLIP)
+        # A fixed bound would hold nearly everyone where a treatment is rare.
+        treated = sample.treatment[sample.at_risk].mean()
+        low, high = np.minimum(TEXTBOOK_CLIP, [treated / 10, (1 - treated) / 10])
+        chance = np.clip(chance, low, 1 - high)
+        chances = np.array([1 - chance, chance])
     share, inverse = _weighting(sample, chances, among)
     leverage, means = sample.weight * inverse, model.mean(model.predictions(cross_fit))
     return Augmentation(

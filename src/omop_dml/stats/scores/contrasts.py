@@ -7,7 +7,7 @@ from scipy.special import logit
 
 from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Status
 from omop_dml.stats.sample import Sample
-from omop_dml.stats.sandwich import shortfall
+from omop_dml.stats.sandwich import floored_error, shortfall
 from omop_dml.stats.sensitivity import confounding_scale
 
 OF_RISKS = (Estimand.MARGINAL_LOG_OR, Estimand.RISK_DIFFERENCE, Estimand.LOG_RISK_RATIO)
@@ -22,12 +22,12 @@ class Means(NamedTuple):
     # With an outcome model: the weight `[arm, row]` of each of its residuals, and those residuals.
     leverage: np.ndarray | None = None
     residual: np.ndarray | None = None
+    shortfall: np.ndarray | None = None  # [arm, row]
 
     def floored(self, sample: Sample, leverage: np.ndarray, risks: np.ndarray) -> "Means":
         """With each arm's variance no less than its `risks` imply."""
-        added = [shortfall(sample, *arm) for arm in zip(leverage, risks, strict=True)]
-        growth = np.sqrt(1 + added / (self.influence**2).sum(axis=1))
-        return self._replace(influence=self.influence * growth[:, None])
+        arms = zip(leverage, risks, strict=True)
+        return self._replace(shortfall=np.array([shortfall(sample, *arm) for arm in arms]))
 
 
 def contrasts(sample: Sample, means: Means) -> list[Estimate]:
@@ -50,7 +50,8 @@ def contrasts(sample: Sample, means: Means) -> list[Estimate]:
         if means.leverage is not None and means.residual is not None:
             leverage = signed @ means.leverage
             more["confounding_scale"] = confounding_scale(sample, leverage, means.residual)
-        se = float(np.linalg.norm(influence))
+        short = 0.0 if means.shortfall is None else signed**2 @ means.shortfall
+        se = floored_error(sample, influence, short)
         effect = Effect.wald(estimand, scaled[1] - scaled[0], se, **more)
-        estimates.append(Estimate(effect, influence, means.share))
+        estimates.append(Estimate(effect, influence, means.share, shortfall=short))
     return estimates

@@ -47,7 +47,7 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
     leverage, residual = factor * fit.leverage, y - fit.mean
     # The prior counts as one more observation.
     variance = LOG_OR_PRECISION * (factor * fit.inverse[-1, -1]) ** 2
-    variance += leverage**2 @ residual**2 + shortfall(sample, leverage, fit.mean)
+    variance += leverage**2 @ residual**2 + max(shortfall(sample, leverage, fit.mean).sum(), 0)
     effect = Effect.wald(
         Estimand.CONDITIONAL_LOG_OR,
         factor * fit.coefficients[-1],

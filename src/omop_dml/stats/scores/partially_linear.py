@@ -8,6 +8,7 @@ from omop_dml.stats.leftover import find_leftover
 from omop_dml.stats.nuisances import CrossFit, Models, Nuisance
 from omop_dml.stats.regression import FLAT, regress
 from omop_dml.stats.sample import Sample
+from omop_dml.stats.sandwich import floored_error, shortfall
 from omop_dml.stats.scores.balancing import ROW_INFORMATION, balanced
 from omop_dml.stats.scores.weighting import check_overlap
 from omop_dml.stats.sensitivity import confounding_scale
@@ -57,11 +58,14 @@ def _solve(
         fit = regress(y, weight, (score, x), (1, FLAT), offset, logistic=False, instrument=z)
         theta, leverage = fit.coefficients[-1], fit.leverage
         residual = y - held_out - fit.predictor  # a model's own residuals are too small
-    influence = leverage * residual
+    if sample.binary and abs(theta) >= 1:
+        raise NotEstimable(Status.NO_SOLUTION, "too few persons: the difference came out beyond 1")
+    influence, floored = leverage * residual, model.is_lasso or sample.has_few_events
+    short = shortfall(sample, leverage, np.clip(y - residual, 0, 1)) if floored else 0.0
     effect = Effect.wald(
         Estimand.RISK_DIFFERENCE if sample.binary else Estimand.MEAN_DIFFERENCE,
         theta,
-        float(np.linalg.norm(influence)),
+        floored_error(sample, influence, short),
         confounding_scale=confounding_scale(sample, leverage, residual),
     )
-    return Estimate(effect, influence, leverage * x)
+    return Estimate(effect, influence, leverage * x, shortfall=short)

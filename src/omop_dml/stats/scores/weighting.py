@@ -32,7 +32,8 @@ def iptw(
 ) -> list[Estimate]:
     t, limits = sample.treatment, limits or Limits()
     chances = propensities(sample, models)
-    trimmed = sample.at_risk & (chances.min(axis=0) < limits.trim)
+    unbounded = _recalibrated(sample, models[Nuisance.PROPENSITY].closest) if limits.trim else 0
+    trimmed = sample.at_risk & (expit(-np.abs(unbounded)) < limits.trim)
     kept = sample.among(~trimmed)
     kept.require_outcomes()
 
@@ -42,7 +43,7 @@ def iptw(
     weights = in_own_arm(stabilised, t) * kept.at_risk
     truncated, weights = weights > limits.max_weight, np.minimum(weights, limits.max_weight)
 
-    textbook = not models[Nuisance.PROPENSITY].is_lasso
+    textbook = not (models[Nuisance.PROPENSITY].is_lasso or kept.has_few_events)
     means = _weighted_means(kept, weights, t if among is Among.TREATED else tilt, textbook)
     report = _report(sample, among, {"trimmed": trimmed, "truncated": truncated})
     return [

@@ -1,0 +1,107 @@
+"""The key ATLAS definitions against Circe's SQL, on the key database enlarged by copying.
+
+Needs the package duckcdm, which writes Circe's SQL. That is done before the clock starts, while
+our own time includes looking up the concept sets and compiling. Both sides fetch their rows.
+"""
+
+import argparse
+import logging
+import tempfile
+import time
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import psycopg
+from duckcdm.circe import build_cohort_query
+from duckcdm.sqlrender import render, translate
+
+import omop_dml as od
+from omop_dml.cdm.tables import TABLES
+
+SCHEMA = "circe_benchmark"
+COHORT = """CREATE TEMP TABLE found (
+    cohort_definition_id int, subject_id bigint, cohort_start_date date, cohort_end_date date)"""
+
+
+def enlarged(folder, persons):
+    """Each copy of a person gets new ids, for their records and visits too."""
+    original = duckdb.read_parquet(str(folder / "person.parquet")).count("*").fetchall()[0][0]
+    copies, tables = -(-persons // original), {}
+    for name, columns in TABLES.items():
+        source = f"read_parquet('{folder / name}.parquet')"
+        query = f"FROM {source}"
+        if "person_id" in columns:
+            ids = {"person_id", f"{name}_id", "visit_occurrence_id", "visit_detail_id"} & {*columns}
+            shifted = ", ".join(f"{c} + copy * 10000000 AS {c}" for c in ids)
+            query = (
+                f"SELECT t.* REPLACE ({shifted}) FROM {source} t, range({copies}) r(copy) "
+                "ORDER BY copy, t.person_id"
+            )
+        tables[name] = duckdb.sql(query).df().dropna(axis=1, how="all")
+    return tables
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def with_circe(connection, statements):
+    connection.execute(statements)
+    result = connection.execute("SELECT subject_id, cohort_start_date, cohort_end_date FROM found")
+    return (
+        result.df() if hasattr(result, "df") else pd.DataFrame(result.fetchall(), columns=[0, 1, 2])
+    )
+
+
+def compare(paths, db, connection, dialect, rounds):
+    connection.execute(COHORT)
+    with od.connect(db, SCHEMA) as cdm:
+        for path in paths:
+            sql = build_cohort_query(
+                path.read_text("utf-8"), cdm_schema=SCHEMA, target_table="found", cohort_id=1
+            )
+            statements, definition = translate(render(sql), dialect), od.load_cohort(path)
+            for _ in range(rounds):
+                theirs, expected = timed(with_circe, connection, statements)
+                ours, rows = timed(od.build_cohort, cdm, definition)
+                expected = expected.set_axis(rows.columns, axis=1).astype(rows.dtypes)
+                same = rows.equals(expected.sort_values(list(rows), ignore_index=True))
+                yield path.stem, theirs, ours, len(rows), same
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("keys", type=Path, help="the folder that holds cdm/ and definitions/")
+    parser.add_argument("--persons", type=int, default=250_000)
+    parser.add_argument("--rounds", type=int, default=2, help="the quickest of these counts")
+    parser.add_argument("--postgres", metavar="URL", help="in place of DuckDB; it gains a schema")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    paths = sorted((options.keys / "definitions").glob("*.json"))
+    with tempfile.TemporaryDirectory() as folder:
+        db = options.postgres or Path(folder, "cdm.duckdb")
+        od.write_cdm(db, enlarged(options.keys / "cdm", options.persons), SCHEMA)
+        if options.postgres:
+            connection, dialect = psycopg.connect(db, autocommit=True), "postgresql"
+            connection.execute("SET jit = off")  # as we do
+        else:
+            connection, dialect = duckdb.connect(db, read_only=True), "duckdb"
+            connection.execute("SET enable_progress_bar = false")
+        with connection:
+            found = list(compare(paths, db, connection, dialect, options.rounds))
+    columns = ["definition", "circe", "ours", "rows", "same"]
+    table = pd.DataFrame(found, columns=columns).groupby("definition").min()
+    table["times faster"] = table.circe / table.ours
+    print(table.nsmallest(8, "times faster").round(3).to_string(), end="\n\n")
+    print(
+        f"{table.same.sum()} of {len(table)} have the same rows. Circe {table.circe.sum():.1f} s, "
+        f"ours {table.ours.sum():.1f} s: {table.circe.sum() / table.ours.sum():.2f} times faster. "
+        f"The median is {table['times faster'].median():.2f}."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""Reading YAML and JSON files within limits, with errors that give the line."""
+
+import copy
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError, ValidationInfo
+
+from omop_dml.errors import DefinitionError
+
+MAX_YAML_BYTES, MAX_JSON_BYTES = 5_000_000, 25_000_000
+MAX_DEPTH = 50
+MAX_VALUES = 500_000  # of YAML, after its aliases are expanded
+MAX_ERRORS_SHOWN = 10
+
+Model = TypeVar("Model", bound=BaseModel)
+Place = tuple[str | int, ...]
+
+
+class Document:
+    """Scalars stay text until a model types them: YAML itself reads `no` as false, 010 as 8."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.n_values = path, 0
+        self.lines: dict[Place, int] = {}
+        is_json = path.suffix.lower() == ".json"
+        limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
+        try:
+            with path.open("rb") as file:
+                data = file.read(limit + 1)
+            if len(data) > limit:
+                raise self.error(f"it is over {limit:,} bytes. Is it the right file?")
+            if is_json:
+                self.content = self.parse_json(data)
+            else:
+                self.content = self._plain(yaml.compose(data, yaml.BaseLoader), ())
+        except OSError as error:
+            raise self.error(f"{error.strerror}. Check the path.") from None
+        except RecursionError:
+            raise self._too_deep() from None
+        except (UnicodeError, yaml.reader.ReaderError):
+            raise self.error("it is not UTF-8 text. Save it as UTF-8.") from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            remedy = "Use plain spaces (no tabs), close brackets, and quote text with a colon."
+            raise self.error(f"not valid YAML: {error.problem}. {remedy}", line) from None
+        if isinstance(self.content, list) and len(self.content) == 1:  # as R writes a list of one
+            [self.content] = self.content
+        if isinstance(self.content, list):
+            raise self.error("it holds a list. Save each item in a file of its own.")
+        if not isinstance(self.content, dict):
+            raise self.error("it holds no keys. Start with a line such as 'name: My study'.")
+
+    @classmethod
+    def named(cls, name: Any, info: ValidationInfo) -> Self:
+        """A file that another one names, and that is looked for beside it."""
+        if not isinstance(name, str | Path) or "\0" in str(name):
+            raise ValueError("the name of a file is needed here, such as cohort.json.")
+        return cls((info.context or Path()) / Path(name).expanduser())
+
+    def holding(self, content: dict[str, Any]) -> Self:
+        other = copy.copy(self)
+        other.content = content
+        return other
+
+    def parse_json(self, text: str | bytes) -> Any:
+        as_text: dict[str, Any] = dict.fromkeys(["parse_int", "parse_float", "parse_constant"], str)
+        try:
+            return self._json_value(
+                json.loads(text, object_pairs_hook=self._json_object, **as_text)
+            )
+        except RecursionError:
+            raise self._too_deep() from None
+        except json.JSONDecodeError as error:
+            problem = f"not valid JSON: {error.msg}. Mend it there."
+            raise self.error(problem, error.lineno) from None
+
+    def _json_value(self, value: Any, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:
+            raise self._too_deep()
+        if isinstance(value, dict):
+            return {key: self._json_value(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._json_value(item, depth + 1) for item in value]
+        return str(value).lower() if isinstance(value, bool) else value
+
+    def _json_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in pairs:
+            self._require_new(key, mapping, None)
+            mapping[key] = value
+        return mapping
+
+    def _require_new(self, key: str, mapping: dict[str, Any], line: int | None) -> None:
+        if key in mapping:
+            raise self.error(f"{key!r} is given twice. Remove or rename one.", line)
+
+    def _plain(self, node: yaml.Node | None, place: Place) -> Any:
+        self.n_values += 1
+        if len(place) > MAX_DEPTH:
+            raise self._too_deep()
+        if self.n_values > MAX_VALUES:
+            raise self.error(f"it holds over {MAX_VALUES:,} values. Split it.")
+        if node is None:
+            return None
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(item, (*place, k)) for k, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            mapping: dict[str, Any] = {}
+            for key_node, value in node.value:
+                line = key_node.start_mark.line + 1
+                if not isinstance(key_node, yaml.ScalarNode):
+                    raise self.error("a key must be plain text. Check the brackets.", line)
+                key = key_node.value
+                self._require_new(key, mapping, line)
+                self.lines[*place, key] = line
+                mapping[key] = self._plain(value, (*place, key))
+            return mapping
+        unquoted = isinstance(node, yaml.ScalarNode) and not node.style
+        if unquoted and not node.value and place:
+            raise self.error(
+                f"{_dotted(place)} has no value. Give one, or remove the key.", self.lines[place]
+            )
+        return None if unquoted and node.value in ("~", "null", "Null", "NULL") else node.value
+
+    def validated(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate(self.content, context=self.path.parent)
+        except ValidationError as failure:
+            errors = failure.errors()
+        # A list whose only item is wrong is also reported as too short.
+        errors = [e for e in errors if e["type"] != "too_short"] or errors
+        problems = []
+        for error in errors[:MAX_ERRORS_SHOWN]:
+            place = error["loc"]
+            at = (*place, error["ctx"]["key"]) if error["type"] == "unknown_key" else place
+            lines = (self.lines.get(at[:k]) for k in range(len(at), 0, -1))
+            where = f"{_dotted(place)}: " if place else ""
+            problems.append(str(self.error(where + reason(error), next(filter(None, lines), None))))
+        raise DefinitionError("\n".join(problems))
+
+    def error(self, problem: str, line: int | None = None) -> DefinitionError:
+        return DefinitionError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
+
+    def _too_deep(self) -> DefinitionError:
+        return self.error(f"it is nested over {MAX_DEPTH} levels deep. Flatten it.")
+
+
+def from_keywords(model: type[Model], given: dict[str, Any]) -> Model:
+    """For settings that come from no file."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    where = f"{_dotted(error['loc'])}: " if error["loc"] else ""
+    raise DefinitionError(where + reason(error))
+
+
+def _dotted(place: Sequence[str | int]) -> str:
+    return ".".join(part for part in place if isinstance(part, str))
+
+
+def reason(error: Any) -> str:
+    match error["type"]:
+        case "value_error" | "unknown_key":
+            return str(error["msg"]).removeprefix("Value error, ")
+        case "missing":
+            return "this key is required. Add it."
+        case "too_short":
+            return f"at least {error['ctx']['min_length']} must be given. Add more."
+        case "too_long":
+            return f"at most {error['ctx']['max_length']} may be given. Remove some."
+        case "model_type" | "dict_type":
+            return "keys with values are needed here, as in {concepts: [192671]}."
+        case "tuple_type":
+            return "a list is needed here, in square brackets."
+    return f"{error['msg']}; got {error['input']!r:.60}."

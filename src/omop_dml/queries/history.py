@@ -1,0 +1,88 @@
+"""What a cohort's rows have on record, for their covariates."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, whole
+from omop_dml.cdm.layout import Layout
+from omop_dml.queries.records import domain_records, persons
+from omop_dml.queries.vocabulary import Query
+from omop_dml.spec.covariates import Wanted
+from omop_dml.spec.feature_extraction import Form
+
+NEVER = -(2**30)
+
+
+class Scan(NamedTuple):
+    """One pass over a table, which serves all its analyses and all their windows."""
+
+    source: str
+    end_day: int
+    wanted: tuple[Wanted, ...]
+
+    @property
+    def forms(self) -> set[Form]:
+        return {one.analysis.form for one in self.wanted}
+
+
+def scans(wanted: Iterable[Wanted], end_day: int) -> list[Scan]:
+    by_source: dict[str, list[Wanted]] = {}
+    for one in wanted:
+        if one.analysis.source:
+            by_source.setdefault(one.analysis.source, []).append(one)
+    return [Scan(source, end_day, tuple(own)) for source, own in by_source.items()]
+
+
+def latest_day(wanted: Wanted) -> str:
+    """The column of `history` that must reach this window's first day."""
+    is_era = wanted.analysis.source.endswith("Era")
+    return "last_end" if is_era and not wanted.analysis.starting else "last_start"
+
+
+def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
+    """Each cohort row's concepts up to the end day and, for windows, the last day of each."""
+    days = sorted({latest_day(one) for one in scan.wanted if one.start_day is not None})
+    columns = ["end_date"] * ("last_end" in days)
+    columns += ["value", "range_low", "range_high"] * (Form.RANGE in scan.forms)
+    columns += ["value_concept"] * (Form.VALUE_CONCEPT in scan.forms)
+    found = domain_records(layout, scan.source, "concept", *columns).subquery()
+
+    keys: list[Expression] = [cohort.c.row_id, found.c.concept]
+    if Form.RANGE in scan.forms:
+        value, low, high = found.c.value, found.c.range_low, found.c.range_high
+        groups = (low.is_(None) | high.is_(None), 0), (value < low, 1), (value > high, 3)
+        keys.append(
+            sa.case(*((t, whole(k)) for t, k in groups), else_=whole(2)).label("range_group")
+        )
+    if Form.VALUE_CONCEPT in scan.forms:
+        keys.append(sa.func.coalesce(found.c.value_concept, whole(0)).label("value_concept"))
+    dates = {name: found.c[name.removeprefix("last_") + "_date"] for name in days}
+    latest = (
+        sa.func.coalesce(sa.func.max(days_between(cohort.c.index_date, date)), whole(NEVER)).label(
+            name
+        )
+        for name, date in dates.items()
+    )
+    query = (
+        sa.select(*keys, *latest)
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .where(found.c.start_date <= add_days(cohort.c.index_date, scan.end_day))
+        .where(found.c.concept != 0)
+        .group_by(*keys)
+    )
+    starts = [one.start_day for one in scan.wanted if one.start_day is not None]
+    if len(starts) == len(scan.wanted):  # no analysis looks further back
+        earliest = add_days(cohort.c.index_date, min(starts))
+        query = query.where(sa.or_(*(date >= earliest for date in dates.values())))
+    return query
+
+
+def demographics(layout: Layout, cohort: ClientTable, wanted: Sequence[Wanted]) -> Query:
+    names = {one.name.removeprefix("Demographics").lower() for one in wanted}
+    kinds = ["gender", *(kind for kind in ("race", "ethnicity") if kind in names)]
+    person = persons(layout, [f"{kind}_concept_id" for kind in kinds])
+    return sa.select(cohort.c.row_id, *list(person.c)[1:]).join_from(
+        cohort, person, person.c.person_id == cohort.c.person_id
+    )

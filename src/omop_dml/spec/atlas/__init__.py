@@ -1,0 +1,36 @@
+"""ATLAS's JSON, as the keys of our own models. What is not understood is refused by name."""
+
+from typing import Any
+
+from omop_dml.documents import Document
+from omop_dml.spec.atlas.expression import concept_items, translate_cohort
+from omop_dml.spec.atlas.nodes import Node
+
+# Where ATLAS, WebAPI, ROhdsiWebApi and Strategus put an expression, as an object or as text.
+_WRAPPED = ("expression", "cohortDefinition", "json")
+_NAMES = ("name", "cohortName", "Title")
+
+
+def is_atlas(content: dict[str, Any]) -> bool:
+    items = content.get("items")
+    first = items[0] if items and isinstance(items, list) else None
+    is_set = isinstance(first, dict) and isinstance(first.get("concept"), dict)
+    return is_set or bool(content.keys() & {"PrimaryCriteria", "ConceptSets", *_WRAPPED})
+
+
+def translate(document: Document) -> dict[str, Any]:
+    """`{"cohort": ...}` for a cohort expression, and `{"items": ...}` for a concept set."""
+    content, names = document.content, []
+    while isinstance(content, dict):
+        names += [content.get(key) for key in _NAMES]
+        if content.keys() & {"PrimaryCriteria", "ConceptSets"}:
+            name = next((n for n in names if n and isinstance(n, str)), document.path.stem)
+            return {"cohort": translate_cohort(Node(content, "", document), name)}
+        if "items" in content:
+            return {"items": concept_items(Node(content, "", document), {})}
+        content = next(filter(None, map(content.get, _WRAPPED)), None)
+        content = document.parse_json(content) if isinstance(content, str) else content
+    raise document.error(
+        "it holds neither PrimaryCriteria nor a concept set's items. Save the JSON from the Export "
+        "tab of ATLAS."
+    )

@@ -1,0 +1,223 @@
+"""A cohort definition in plain English."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+
+from omop_dml.spec.cohort import CohortDefinition, Count, Exit, Group, Limit, Records, Window
+from omop_dml.spec.concepts import ConceptSet
+from omop_dml.spec.filters import Filter
+from omop_dml.spec.sources import ATTRIBUTES, SOURCES, Kind
+
+MAX_CONCEPTS_SHOWN = 10
+_LABELS = {
+    "length": "length in days",
+    "low_ratio": "ratio to the low end of normal",
+    "high_ratio": "ratio to the high end of normal",
+    "range_low": "low end of normal",
+    "range_high": "high end of normal",
+    "count": "number of records",
+    "specialty": "provider's specialty",
+    "visit": "kind of visit",
+    "visit_id": "visit",
+}
+_OF_NUMBERS = {"min": "at least", "max": "at most", "above": "above", "below": "below"}
+_OF_DATES = {"min": "on or after", "max": "on or before", "above": "after", "below": "before"}
+Lines = Iterator[str]
+
+
+def describe(definition: CohortDefinition) -> str:
+    # A line break in a name must not pass for a rule.
+    return "\n".join(" ".join(line.splitlines()) for line in _Writer(definition).lines())
+
+
+def _indented(lines: Lines, bullet: str = "- ") -> Lines:
+    for k, line in enumerate(lines):
+        yield "  " + (" " * len(bullet) if k else bullet) + line
+
+
+def _days(count: int) -> str:
+    return f"{abs(count):,} day{'s' * (abs(count) != 1)}"
+
+
+def _shifted(days: int, day: str) -> str:
+    return f"{_days(days)} {'after' if days > 0 else 'before'} {day}" if days else day
+
+
+def _label(attribute: str) -> str:
+    return _LABELS.get(attribute, attribute.replace("_", " "))
+
+
+def _amount(low: int | None, high: int | None) -> str:
+    if high is None:
+        return f"at least {low}"
+    if high == 0 and not low:
+        return "no"
+    return f"exactly {low}" if low == high else f"{low} to {high}" if low else f"at most {high}"
+
+
+def _limit(limit: Limit) -> Lines:
+    if limit != "all":
+        yield f"Of those, each person's {'earliest' if limit == 'first' else 'latest'} is kept."
+
+
+def _window(window: Window, observed: bool) -> str:
+    def edge(day: int | str) -> str:
+        if isinstance(day, str):
+            return f"the {day.removeprefix('period_')} of its observation period"
+        return _shifted(day, f"its {window.anchor}")
+
+    verb, start, end = f"{window.of}ing", window.start, window.end
+    if observed and window.of == "end":  # for a start, that goes without saying
+        start = "period_start" if start is None else start
+        end = "period_end" if end is None else end
+    if start is None:
+        return "at any time" if end is None else f"{verb} any time up to {edge(end)}"
+    if end is None:
+        return f"{verb} any time from {edge(start)}"
+    if start == end:
+        return f"{verb} on the day of {edge(start)}" if start == 0 else f"{verb} at {edge(start)}"
+    return f"{verb} between {edge(start)} and {edge(end)}"
+
+
+class _Writer:
+    def __init__(self, definition: CohortDefinition) -> None:
+        self.definition, self.names = definition, definition.concept_names
+
+    def lines(self) -> Lines:
+        d = self.definition
+        yield from (d.name, "", "An event is any of these, if it starts during observation:")
+        for records in d.entry:
+            yield from _indented(self.records(records, "a"))
+        if d.prior_observation_days > 0 or d.post_observation_days > 0:
+            before, after = _days(d.prior_observation_days), _days(d.post_observation_days)
+            yield f"It needs {before} of observation before it, and {after} after."
+        yield from _limit(d.entry_limit)
+        if d.qualifying and d.qualifying.size:
+            yield "To qualify, it needs:"
+            yield from _indented(self.group(d.qualifying))
+        yield from _limit(d.qualifying_limit)
+        if d.inclusion:
+            yield "It must meet every inclusion rule:"
+        for number, rule in enumerate(d.inclusion, 1):
+            yield from _indented(self.group(rule), f"{number}. ")
+        yield from _limit(d.limit)
+        yield f"A person enters the cohort at each event's start, and leaves {self.exit(d.exit)}."
+        if d.censoring:
+            yield "They leave sooner at any of these:"
+        for records in d.censoring:
+            yield from _indented(self.records(records, "a"))
+        apart = f"lie at most {_days(d.collapse_days)} apart" if d.collapse_days else "share a day"
+        yield f"Stays in the cohort are joined if they {apart}."
+        for word, day in ("before", d.clip.start), ("after", d.clip.end):
+            yield from [f"Time {word} {day} is cut off."] if day else []
+        for name in (key for key in d.concept_keys() if isinstance(key, str)):
+            yield from ("", f"'{name}' is {concept_list(d.concept_sets[name], self.names)}.")
+
+    def exit(self, exit: Exit | None) -> str:
+        if exit is None:
+            return "at the end of observation"
+        if exit.era is None:
+            day = _shifted(exit.days, f"its {exit.anchor}")
+            return f"{'' if exit.days else 'at '}{day}, or at the end of observation if sooner"
+        supply = "" if exit.days_supply is None else f", each lasting {_days(exit.days_supply)},"
+        return (
+            f"{'' if exit.days else 'at '}{_shifted(exit.days, 'the end')} of the era that it "
+            f"lies in, or else at the end of observation. Exposures to {self.named(exit.era)}"
+            f"{supply} make one era across gaps of up to {_days(exit.gap_days + exit.days)}"
+        )
+
+    def group(self, group: Group) -> Lines:
+        members = [self.count(count) for count in group.requires]
+        members += [self.count(count, excluded=True) for count in group.excludes]
+        members += [iter([self.where(group.demographics)])] if group.demographics else []
+        members += map(self.group, group.groups)
+        name, plain = (
+            f"{group.name}: " if group.name else "",
+            group.at_least is group.at_most is None,
+        )
+        if not members:
+            yield f"{name}nothing more"
+        elif len(members) == 1 and (plain or (group.at_least, group.at_most) == (1, None)):
+            yield name + next(members[0])
+            yield from members[0]
+        else:
+            amount = "all" if plain else _amount(group.at_least, group.at_most)
+            yield f"{name}{'none' if amount == 'no' else amount} of these:"
+            for member in members:
+                yield from _indented(member)
+
+    def count(self, count: Count, excluded: bool = False) -> Lines:
+        amount = _amount(*count.bounds)
+        if excluded:
+            amount = "no" if count.bounds == (1, None) else f"not {amount}"
+        if count.distinct:
+            amount += f" distinct {_label(count.distinct)}(s) among each"
+        clauses = [_window(window, count.within_observation) for window in count.window]
+        clauses += ["in the same visit"] * count.same_visit
+        clauses += ["observed or not"] * (not count.within_observation)
+        return self.records(count, amount, clauses)
+
+    def records(self, records: Records, amount: str, more: Sequence[str] = ()) -> Lines:
+        noun = " or ".join(SOURCES[name].noun for name in records.domain) or "record"
+        amount = "an" if amount == "a" and noun[0] in "aeiou" else amount
+        concepts = self.named(records)
+        clauses = [f"{amount} {noun}" + (f" of {concepts}" if concepts else "")]
+        clauses += [f"with a source concept in '{records.source_set}'"] * bool(records.source_set)
+        clauses += ["the person's first ever"] * records.first
+        if moved := records.adjust:
+            start = _shifted(moved.start_days, f"its recorded {moved.start_from}")
+            end = _shifted(moved.end_days, f"its recorded {moved.end_from}")
+            clauses.append(f"taken to run from {start} to {end}")
+        clauses += [f"where {self.where(records.where)}"] * bool(records.where)
+        for edge, day in records.containing or ():
+            clauses += [f"holding {day} and taken to {edge} then"] * bool(day)
+        yield ", ".join([*clauses, *more]) + ", that itself has:" * bool(records.having)
+        if records.having:
+            yield from _indented(self.group(records.having))
+
+    def where(self, where: dict[str, tuple[Filter, ...]]) -> str:
+        return " and ".join(self.filter(name, one) for name in where for one in where[name])
+
+    def filter(self, name: str, given: Filter) -> str:
+        words = _OF_DATES if ATTRIBUTES[name] is Kind.DATE else _OF_NUMBERS
+        bounds = {
+            k: str(b) if isinstance(b, date) else f"{b:.15g}" for k, b in given.bounds.items()
+        }
+        parts = [f"{words[key]} {bound}" for key, bound in bounds.items()]
+        if bounds.keys() == {"min", "max"}:
+            parts = [" to ".join(dict.fromkeys(bounds.values()))]
+        if given.concepts is not None:
+            parts.append(" or ".join(_concept(c, self.names) for c in given.concepts) or "nothing")
+        parts += [f"in '{given.set}'"] * bool(given.set)
+        parts += [f"like '{given.like}'"] * (given.like is not None)
+        verb = "is not" if given.negated else "is"
+        if ATTRIBUTES[name] is Kind.FLAG:
+            return f"it {verb} {name}"
+        return f"the {_label(name)} {verb} {' and '.join(parts) or 'recorded'}"
+
+    def named(self, records: Records) -> str:
+        if records.lists_concepts:
+            return f"[{concept_list(records, self.names)}]"
+        return f"'{records.set}'" if records.set else ""
+
+
+def concept_list(given: ConceptSet, names: Mapping[int, str]) -> str:
+    below = " with descendants" * given.descendants
+    included = [_concept(c, names) + below for c in given.concepts] + [
+        c + below for c in given.codes
+    ]
+    excluded = [_concept(c, names) + below for c in given.exclude]
+    for item in given.items:
+        brought = ["descendants"] * item.descendants + ["what maps to it"] * item.mapped
+        text = _concept(item.concept, names) + f" with {' and '.join(brought)}" * bool(brought)
+        (excluded if item.excluded else included).append(text)
+    return (_listed(included) or "empty") + f"; without {_listed(excluded)}" * bool(excluded)
+
+
+def _concept(concept_id: int, names: Mapping[int, str]) -> str:
+    return f"{names[concept_id]} ({concept_id})" if names.get(concept_id) else str(concept_id)
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MAX_CONCEPTS_SHOWN
+    return ", ".join(names[:MAX_CONCEPTS_SHOWN]) + f" and {more:,} more" * (more > 0)

@@ -1,0 +1,150 @@
+"""FeatureExtraction's covariate settings, and the analyses that they name."""
+
+from enum import Enum, auto
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, TypeAdapter, ValidationInfo, model_validator
+from pydantic.alias_generators import to_camel
+
+from omop_dml.documents import Document
+from omop_dml.spec.base import DISTINCT, Id, Offset, OneOrMore, Spec, suggestion
+
+
+class Form(Enum):
+    DEMOGRAPHIC = auto()
+    CONCEPT = auto()
+    GROUP = auto()  # rolled up as FeatureExtraction does it
+    ANCESTOR = auto()  # rolled up to every ancestor
+    RANGE = auto()
+    VALUE_CONCEPT = auto()
+    SCORE = auto()
+
+
+class Analysis(NamedTuple):
+    id: int
+    form: Form
+    source: str = ""
+    term: str = "AnyTimePrior"
+    starting: bool = False  # an era must start in the window, and not just overlap it
+
+
+_TERMS = ("AnyTimePrior", "LongTerm", "MediumTerm", "ShortTerm")
+
+
+def _windowed(stem: str, first_id: int, form: Form, source: str) -> dict[str, Analysis]:
+    terms = _TERMS
+    if source.endswith("Era"):
+        terms += ("Overlapping", *(f"Start{term}" for term in _TERMS[1:]))  # type: ignore[assignment]
+    return {
+        stem + term: Analysis(k, form, source, term.removeprefix("Start"), term.startswith("Start"))
+        for k, term in enumerate(terms, first_id)
+    }
+
+
+_DEMOGRAPHICS = ("Gender", "Age", "AgeGroup", "Race", "Ethnicity", "IndexYear", "IndexMonth")
+_SCORES = ("CharlsonIndex", "Dcsi", "Chads2", "Chads2Vasc")
+ANALYSES = (
+    {
+        f"Demographics{name}": Analysis(k, Form.DEMOGRAPHIC)
+        for k, name in enumerate(_DEMOGRAPHICS, 1)
+    }
+    | _windowed("ConditionOccurrence", 101, Form.CONCEPT, "Condition")
+    | _windowed("ConditionEra", 201, Form.CONCEPT, "ConditionEra")
+    | _windowed("ConditionGroupEra", 209, Form.GROUP, "ConditionEra")
+    | _windowed("DrugExposure", 301, Form.CONCEPT, "Drug")
+    | _windowed("DrugEra", 401, Form.CONCEPT, "DrugEra")
+    | _windowed("DrugGroupEra", 409, Form.GROUP, "DrugEra")
+    | _windowed("ProcedureOccurrence", 501, Form.CONCEPT, "Procedure")
+    | _windowed("DeviceExposure", 601, Form.CONCEPT, "Device")
+    | _windowed("Measurement", 701, Form.CONCEPT, "Measurement")
+    | _windowed("MeasurementRangeGroup", 709, Form.RANGE, "Measurement")
+    | _windowed("MeasurementValueAsConcept", 713, Form.VALUE_CONCEPT, "Measurement")
+    | _windowed("Observation", 801, Form.CONCEPT, "Observation")
+    | _windowed("ObservationValueAsConcept", 805, Form.VALUE_CONCEPT, "Observation")
+    | {name: Analysis(k, Form.SCORE, "ConditionEra") for k, name in enumerate(_SCORES, 901)}
+)
+_FUNCTIONS = ("attr_fun", "fun", "attr_class")  # R's attributes
+
+
+def _available(name: str) -> str:
+    if name not in ANALYSES:
+        raise ValueError(
+            f"this release has no analysis {name!r}. Turn it off. {suggestion(name, ANALYSES)}"
+        )
+    return name
+
+
+def is_feature_extraction(content: dict[str, Any]) -> bool:
+    """Its keys have capitals, and ours have none."""
+    return any(key != key.lower() or key in ("temporal", "analyses") for key in content)
+
+
+class FeatureExtraction(Spec):
+    """The fields are FeatureExtraction's, in snake case. Its ids are taken as they are."""
+
+    analyses: Annotated[OneOrMore[Annotated[str, AfterValidator(_available)]], DISTINCT] = ()
+    long_term_start_days: Offset = -365
+    medium_term_start_days: Offset = -180
+    short_term_start_days: Offset = -30
+    end_days: Offset = 0
+    included_covariate_concept_ids: OneOrMore[Id] = ()
+    add_descendants_to_include: bool = False
+    excluded_covariate_concept_ids: OneOrMore[Id] = ()
+    add_descendants_to_exclude: bool = False
+    included_covariate_ids: OneOrMore[Id] = ()
+
+    @classmethod
+    def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict | cls):
+            return Document.named(given, info).validated(cls)
+        if not isinstance(given, dict) or not given.keys() - cls.model_fields.keys():
+            return given
+        own = {name: field for field in cls.model_fields for name in (field, to_camel(field))}
+        found: dict[str, Any] = {"analyses": []}
+        for key, value in given.items():
+            if key == "analyses":
+                raise ValueError("detailed covariate settings are not read. Use the plain ones.")
+            if key in own:
+                found |= {} if value in (None, {}) else {own[key]: _unboxed(value)}
+            elif key in _FUNCTIONS:
+                if key.endswith("fun") and _unboxed(value) != "getDbDefaultCovariateData":
+                    raise ValueError(
+                        f"the covariate builder {value!r} is not available. Remove it."
+                    )
+            elif _is_on(key, _unboxed(value)):
+                found["analyses"].append(_available(key.removeprefix("use")))
+        return found
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if not self.analyses:
+            raise ValueError("no analysis is turned on. Add one, as in DemographicsAge: true.")
+        for name in self.analyses:
+            start = self.start_day(ANALYSES[name])
+            if start is not None and start > self.end_days:
+                raise ValueError(
+                    f"{name} starts after endDays. Days before the index are negative."
+                )
+        return self
+
+    def start_day(self, analysis: Analysis) -> int | None:
+        return {
+            "LongTerm": self.long_term_start_days,
+            "MediumTerm": self.medium_term_start_days,
+            "ShortTerm": self.short_term_start_days,
+            "Overlapping": self.end_days,
+        }.get(analysis.term)
+
+
+def _unboxed(value: Any) -> Any:
+    """R's jsonlite writes each value as a list of one."""
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def _is_on(key: str, value: Any) -> bool:
+    try:
+        return value is not None and TypeAdapter(bool).validate_python(value)
+    except ValueError:
+        known = [*ANALYSES, *map(to_camel, FeatureExtraction.model_fields)]
+        remedy = "Give it true or false." if key in ANALYSES else suggestion(key, known)
+        raise ValueError(f"{key!r} is not understood. {remedy}") from None

@@ -1,0 +1,97 @@
+"""ATLAS cohorts against Circe's rows, and covariates against FeatureExtraction's."""
+
+import zipfile
+
+import duckdb
+import pandas as pd
+import pytest
+
+import omop_dml as od
+from omop_dml.cdm.tables import TABLES
+from omop_dml.extract.cohort import Cohort
+
+
+def read(path):
+    return duckdb.read_parquet(str(path)).df()
+
+
+@pytest.fixture(scope="module")
+def folder(shared):
+    return shared / "keys/cohorts"
+
+
+@pytest.fixture(
+    scope="module", params=["duckdb", pytest.param("postgres", marks=pytest.mark.postgres)]
+)
+def cdm(request, folder, tmp_path_factory):
+    tables = {name: read(folder / f"cdm/{name}.parquet") for name in TABLES}
+    if request.param == "postgres":
+        server = request.getfixturevalue("postgres")
+        address = server.reader, server.load(tables)
+    else:
+        address = [tmp_path_factory.mktemp("keys") / "cdm.duckdb"]
+        od.write_cdm(*address, tables)
+    with od.connect(*address) as opened:
+        yield opened
+
+
+def test_circes_rows_and_inclusion_counts(folder, cdm):
+    paths = sorted((folder / "definitions").glob("*.json"))
+    keys = read(folder / "expected.parquet"), pd.read_csv(folder / "inclusion_counts.csv")
+    assert len(paths) == 181
+    for path in paths:
+        cohort = Cohort(cdm, od.load_cohort(path))
+        for key, found in zip(keys, (cohort.rows(), cohort.inclusion_counts()), strict=True):
+            columns = [name for name in found if name != "name"]
+            expected = key.loc[key.cohort_definition_id == int(path.stem), columns]
+            assert found[columns].to_numpy().tolist() == sorted(expected.to_numpy().tolist()), path
+
+
+@pytest.mark.parametrize("cdm", ["duckdb"], indirect=True)
+def test_the_phenotype_library(shared, cdm, tmp_path):
+    with zipfile.ZipFile(shared / "public/phenotype-library.zip") as archive:
+        archive.extractall(tmp_path)
+    paths, filled = sorted(tmp_path.glob("*.json")), 0
+    assert len(paths) == 1100
+    for path in paths:
+        definition = od.load_cohort(path)
+        assert od.CohortDefinition.model_validate_json(definition.model_dump_json()) == definition
+        assert "An event is any of these" in str(definition)
+        rows = od.build_cohort(cdm, definition)
+        assert (rows.cohort_start_date <= rows.cohort_end_date).all()
+        filled += len(rows) > 0
+    assert filled > 181
+
+
+def entries(found, cohort):
+    cells, ids = found.matrix.tocoo(), found.covariates.covariate_id.to_numpy()
+    rows = cohort.row_id.to_numpy()[cells.row]
+    return sorted(zip(rows.tolist(), ids[cells.col].tolist(), cells.data.tolist(), strict=True))
+
+
+def as_entries(expected):
+    """A sparse matrix holds no zero, though FeatureExtraction writes an age of 0."""
+    return sorted(expected[expected.value != 0].itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize("variant", ["", "_excluding"])
+def test_feature_extractions_covariates(folder, cdm, variant):
+    cohort = read(folder / "features/cohort.parquet")
+    settings = od.load_covariate_settings(folder / f"features/settings{variant}.json")
+    found = od.build_covariates(cdm, cohort, settings)
+    assert entries(found, cohort) == as_entries(
+        read(folder / f"features/expected{variant}.parquet")
+    )
+    if not variant:
+        columns = ["covariate_id", "covariate_name", "concept_id", "analysis_id"]
+        names = read(folder / "features/covariate_ref.parquet")[columns]
+        assert sorted(found.covariates.to_numpy().tolist()) == sorted(names.to_numpy().tolist())
+
+
+def test_our_default_covariates_agree_where_they_share_an_analysis(folder, cdm):
+    cohort, expected = (
+        read(folder / f"features/{name}.parquet") for name in ("cohort", "expected")
+    )
+    shared = [1, 2, 3, 6, 101, 301, 501, 601, 701, 801]
+    ours = [e for e in entries(od.build_covariates(cdm, cohort), cohort) if e[1] % 1000 in shared]
+    assert ours == as_entries(expected[(expected.covariate_id % 1000).isin(shared)])
