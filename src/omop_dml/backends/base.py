@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,10 @@ class Cdm(ABC):
         """The rows in no set order, typed by `dtypes`."""
 
     @abstractmethod
+    def fetch_rows(self, query: Query) -> list[tuple[Any, ...]]:
+        """A small result as it comes."""
+
+    @abstractmethod
     def fetch_integers(self, query: Query) -> list[np.ndarray]:
         """The columns of a large result that holds only integers, none of them NULL."""
 
@@ -59,7 +63,7 @@ class Cdm(ABC):
 
     def has_rows(self, table: str) -> bool:
         if table not in self._has_rows:
-            found = table in self.layout and len(self.fetch(any_row(self.layout, table))) > 0
+            found = table in self.layout and bool(self.fetch_rows(any_row(self.layout, table)))
             self._has_rows[table] = found
         return self._has_rows[table]
 
@@ -112,7 +116,7 @@ class Cdm(ABC):
         self.layout, self._cdm_schema = Layout(tables), cdm_schema
         self._has_rows: dict[str, bool] = {}
         for name in REQUIRED_TABLES:
-            if self.fetch(any_row(self.layout, name)).empty:
+            if not self.fetch_rows(any_row(self.layout, name)):
                 raise DatabaseError(f"The table {name.upper()} is empty. Load it, then run again.")
 
 

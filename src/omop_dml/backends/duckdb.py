@@ -62,6 +62,9 @@ class DuckDBCdm(Cdm):
     def fetch(self, query: Query) -> pd.DataFrame:
         return self._run(query, lambda result: result.df()).astype(dtypes(query))
 
+    def fetch_rows(self, query: Query) -> list[Any]:
+        return list(self._run(query, lambda result: result.fetchall()))
+
     def fetch_integers(self, query: Query) -> list[np.ndarray]:
         columns = self._run(query, lambda result: result.fetchnumpy())
         return [values.astype(np.int64, casting="safe", copy=False) for values in columns.values()]

@@ -75,7 +75,7 @@ class PostgresCdm(Cdm):
 
     def fetch(self, query: Query) -> pd.DataFrame:
         types = dtypes(query)
-        return pd.DataFrame(self._run(query), columns=list(types), dtype=object).astype(types)
+        return pd.DataFrame(self.fetch_rows(query), columns=list(types), dtype=object).astype(types)
 
     def fetch_integers(self, query: Query) -> list[np.ndarray]:
         """The server packs the rows into a few byte strings, which numpy reads in one go."""
@@ -85,10 +85,10 @@ class PostgresCdm(Cdm):
         packets = sa.select(sa.func.string_agg(row, sa.literal_column("''::bytea"))).group_by(
             found.c[0].op("/")(sa.literal_column(str(_ROWS_PER_PACKET)))
         )
-        packed = np.frombuffer(b"".join(packet for (packet,) in self._run(packets)), ">i8")
+        packed = np.frombuffer(b"".join(packet for (packet,) in self.fetch_rows(packets)), ">i8")
         return [packed[k :: len(cells)].astype(np.int64) for k in range(len(cells))]
 
-    def _run(self, query: Query) -> list[Any]:
+    def fetch_rows(self, query: Query) -> list[Any]:
         compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
         unpredictable = query.get_execution_options().get("unpredictable", False)
         return self._rows(compiled.string, compiled.params, unpredictable)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -52,6 +52,41 @@ def _days_between(element: days_between, compiler: SQLCompiler, **options: Any) 
     return f"({end} - {start})"
 
 
+def numbered(rows: sa.FromClause, name: str) -> sa.CTE:
+    """With a last column that tells the rows apart, as their own ids may repeat."""
+    return (
+        sa.select(rows, sa.func.row_number().over().label(name)).cte().prefix_with("MATERIALIZED")
+    )
+
+
+class Match(NamedTuple):
+    table: sa.FromClause
+    on: Expression
+    present: bool  # or else there must be none
+
+
+def matching(rows: sa.FromClause, matches: Iterable[Match]) -> sa.Subquery:
+    source = rows
+    for match in matches:
+        source = _SemiJoin(source, match.table, match.on, isouter=not match.present)
+    return sa.select(*rows.c).select_from(source).subquery()
+
+
+class _SemiJoin(sa.Join):
+    inherit_cache = False
+
+
+@compiles(_SemiJoin)
+def _semi_join(join: _SemiJoin, compiler: SQLCompiler, **options: Any) -> str:
+    """DuckDB runs EXISTS at half the speed of a SEMI JOIN, which Postgres does not have."""
+    left, right = (compiler.process(side, **options) for side in (join.left, join.right))
+    on = compiler.process(join.onclause, **options | {"asfrom": False})  # type: ignore[arg-type]
+    if compiler.dialect.name == "duckdb":
+        return f"{left} {'ANTI' if join.isouter else 'SEMI'} JOIN {right} ON {on}"
+    word = "AND" if isinstance(join.left, _SemiJoin) else "WHERE"
+    return f"{left} {word} {'NOT ' * join.isouter}EXISTS (SELECT 1 FROM {right} WHERE {on})"
+
+
 class ClientTable(sa.TableClause):
     """Integers and dates sent along with a statement, where others would write a temp table."""
 
@@ -98,7 +133,7 @@ def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
     if len(element.ids) == 0:
         return "(1 = 0)"
     if options.get("literal_binds") or len(element.ids) <= 100:
-        return f"({column} IN ({', '.join(map(str, element.ids))}))"
+        return f"({column} IN ({', '.join(map(str, element.ids.tolist()))}))"
     if compiler.dialect.name == "duckdb":
         table = ClientTable(f"client_ids_{len(compiler.client_tables)}", id=element.ids)
         return f"({column} IN (SELECT id FROM {compiler.process(table, **options)}))"

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
@@ -103,4 +104,8 @@ def count_inclusion(cdm: Cdm, definition: CohortDefinition) -> pd.DataFrame:
 
 
 def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.astype({"subject_id": "int64"}).sort_values(list(rows), ignore_index=True)
+    columns = {
+        name: values.to_numpy() for name, values in rows.astype({"subject_id": "int64"}).items()
+    }
+    order = np.lexsort([values.view(np.int64) for values in columns.values()][::-1])
+    return pd.DataFrame({name: values[order] for name, values in columns.items()})

@@ -1,7 +1,7 @@
 """Checking the concepts that a user listed, and resolving each set to ids."""
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,7 +21,9 @@ from omop_dml.spec.sources import SOURCES
 
 log = logging.getLogger(__name__)
 MAX_NAMED = 5
-Concept = Any  # a row of CONCEPT, as a named tuple
+Concept = Any  # one of these two
+_Concept = namedtuple("_Concept", vocabulary.DESCRIPTION)  # type: ignore[misc]
+_Mapped = namedtuple("_Mapped", ["source_id", *vocabulary.DESCRIPTION])  # type: ignore[misc]
 
 
 class Request(NamedTuple):
@@ -85,9 +87,8 @@ def describe(cdm: Cdm, ids: Iterable[int]) -> dict[int, Concept]:
 
 
 def _rows(cdm: Cdm, query: vocabulary.Query) -> list[Concept]:
-    frame = cdm.fetch(query).drop_duplicates()
-    frame = frame.fillna(dict.fromkeys(frame.select_dtypes("str"), ""))
-    return sorted(frame.astype(object).itertuples(index=False))
+    kind = _Mapped if "source_id" in query.selected_columns else _Concept
+    return sorted({kind(*("" if x is None else x for x in row)) for row in cdm.fetch_rows(query)})
 
 
 def _named(concept: Concept) -> str:

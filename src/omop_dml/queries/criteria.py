@@ -1,20 +1,22 @@
 """The records that a criterion asks for, and tests of their attributes."""
 
 import operator
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, add_days, days_between, year_of
+from omop_dml.cdm.constructs import Expression, add_days, days_between, whole, year_of
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import Members, domain_records, persons
-from omop_dml.queries.vocabulary import among
-from omop_dml.spec.cohort import ConceptKey, Limit, Records
+from omop_dml.queries.vocabulary import Ids, all_of, among
+from omop_dml.spec.cohort import CohortDefinition, ConceptKey, Count, Group, Limit, Records
 from omop_dml.spec.filters import Filter
 from omop_dml.spec.sources import DERIVED_FROM, OF_PERSON
 
 ABNORMAL = (4155142, 4155143)  # the value concepts "abnormally low" and "abnormally high"
+ERA_COLUMNS = ("end_date", "concept", "source_concept")
 _COMPARISONS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
 # Each attribute that another table holds: that table, the key to it, and its column.
 _LINKED = {
@@ -31,12 +33,44 @@ def stored_for(where: Where) -> set[str]:
     return needed - {*OF_PERSON, "start_date"}
 
 
+def judged_columns(groups: Iterable[Group]) -> set[str]:
+    """What these groups ask of the event that they judge."""
+    columns = set()
+    for group in (inner for outer in groups for inner in outer.flattened()):
+        columns |= stored_for(group.where)
+        for count in *group.requires, *group.excludes:
+            columns |= {"end_date" for window in count.window if window.anchor == "end"}
+            columns |= {"visit_id"} if count.same_visit else set()
+    return columns
+
+
+def counted_columns(count: Count) -> set[str]:
+    columns = {"end_date" for window in count.window if window.of == "end"}
+    columns |= {"visit_id"} if count.same_visit else set()
+    return columns | stored_for({count.distinct: ()} if count.distinct else {})
+
+
+def entry_columns(definition: CohortDefinition) -> set[str]:
+    columns = judged_columns(filter(None, [definition.qualifying, *definition.inclusion]))
+    if definition.exit and definition.exit.anchor == "end":
+        columns.add("end_date")
+    # With nothing but their day to go by, it does not matter which of tied events is kept.
+    return columns | {"event_id"} if columns and definition.keeps_one else columns
+
+
+def _stored_columns(wanted: Records, columns: Collection[str]) -> set[str]:
+    stored = {*columns} | stored_for(wanted.where) | judged_columns(filter(None, [wanted.having]))
+    if wanted.adjust or (wanted.containing and any(day for _, day in wanted.containing)):
+        stored.add("end_date")
+    return stored | {"event_id"} if wanted.first and stored else stored
+
+
 def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
     """Each person's first or last event. On a day the lowest row id wins, then the first end."""
     if limit == "all":
         return events
     person, start = events.c.person_id, events.c.start_date
-    others = sorted(set(events.c.keys()) - {"person_id", "start_date", "copies"})
+    others = sorted(set(events.c.keys()) - {"person_id", "start_date"})
     if not others:
         day = sa.func.min(start) if limit == "first" else sa.func.max(start)
         return sa.select(person, day.label("start_date")).group_by(person).subquery()
@@ -47,22 +81,62 @@ def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
     ]
     rank = sa.func.row_number().over(partition_by=person, order_by=order).label("rank")
     ranked = sa.select(person, start, *(events.c[name] for name in others), rank).subquery()
-    return sa.select(*list(ranked.c)[:-1]).where(ranked.c.rank == sa.literal_column("1")).subquery()
+    return sa.select(*list(ranked.c)[:-1]).where(ranked.c.rank == whole(1)).subquery()
 
 
-@dataclass(frozen=True)
 class Criteria:
-    layout: Layout
-    members: Mapping[ConceptKey, Members]
+    """The records of one definition. A table that several of its criteria search is read once."""
+
+    def __init__(
+        self, layout: Layout, definition: CohortDefinition, members: Mapping[ConceptKey, Members]
+    ) -> None:
+        self.layout, self.members = layout, members
+        era = definition.exit and definition.exit.era
+        asked = dict.fromkeys(map(id, definition.entry), entry_columns(definition))
+        uses: dict[str, list[tuple[set[str], dict[str, Ids]]]] = defaultdict(list)
+        for part in definition.parts():
+            if isinstance(part, Records) and part is not era and (ids := self._ids(part)):
+                columns = counted_columns(part) if isinstance(part, Count) else set()
+                columns = _stored_columns(part, columns | asked.get(id(part), set()))
+                for domain in self._domains(part):
+                    uses[domain].append((columns | ids.keys(), dict([next(iter(ids.items()))])))
+        if era:
+            uses["Drug"].append(({*ERA_COLUMNS}, self.era_ids(era)))
+        self._shared = {d: self._read_once(d, own) for d, own in uses.items() if len(own) > 1}
+
+    def _read_once(self, domain: str, uses: list[tuple[set[str], dict[str, Ids]]]) -> sa.CTE:
+        query = domain_records(self.layout, domain, *sorted({c for own, _ in uses for c in own}))
+        tests = [
+            among(query.selected_columns[name], all_of(sets))
+            for name in ("concept", "source_concept")
+            if (sets := [ids[name] for _, ids in uses if name in ids])
+        ]
+        return query.where(sa.or_(*tests)).cte().prefix_with("MATERIALIZED")
+
+    def table(self, domain: str, columns: Iterable[str], by_concept: bool = True) -> sa.Select[Any]:
+        if by_concept and domain in self._shared:
+            return sa.select(self._shared[domain])
+        return domain_records(self.layout, domain, *dict.fromkeys(columns))
+
+    def era_ids(self, era: Records) -> dict[str, Ids]:
+        return dict.fromkeys(["concept", "source_concept"], self._ids(era)["concept"])
+
+    def _ids(self, wanted: Records) -> dict[str, Ids]:
+        sets = {"concept": wanted.concept_key, "source_concept": wanted.source_set}
+        return {name: self.members[key].ids for name, key in sets.items() if key}
+
+    def _domains(self, wanted: Records) -> tuple[str, ...]:
+        key = wanted.concept_key
+        return wanted.domain or (self.members[key].domains if key else ())
 
     def records(self, wanted: Records, columns: Collection[str]) -> sa.FromClause:
         """person_id, start_date and `columns`, after every key but `having`."""
-        stored = {*columns} | stored_for(wanted.where)
-        if wanted.adjust or (wanted.containing and any(day for _, day in wanted.containing)):
-            stored.add("end_date")
-        if wanted.first and stored:
-            stored.add("event_id")
-        found = limited(self._stored(wanted, sorted(stored)), "first" if wanted.first else "all")
+        stored = sorted(_stored_columns(wanted, columns))
+        found = limited(self._stored(wanted, stored), "first" if wanted.first else "all")
+        if stored == [*columns] and not (
+            wanted.first or wanted.adjust or wanted.where or wanted.containing
+        ):
+            return found
 
         row: dict[str, Expression] = dict(found.c.items())
         tests = []
@@ -96,12 +170,9 @@ class Criteria:
         return events, [self._test(name, one, known) for name in where for one in where[name]]
 
     def _stored(self, wanted: Records, columns: list[str]) -> sa.FromClause:
-        key = wanted.concept_key
-        sets = {"concept": key, "source_concept": wanted.source_set}
-        ids = {name: self.members[given].ids for name, given in sets.items() if given}
-        parts = []
-        for domain in wanted.domain or (self.members[key].domains if key else ()):
-            query = domain_records(self.layout, domain, *dict.fromkeys([*columns, *ids]))
+        ids, parts = self._ids(wanted), []
+        for domain in self._domains(wanted):
+            query = self.table(domain, [*columns, *ids], by_concept=bool(ids))
             found = query.selected_columns
             query = query.where(*(among(found[name], ids[name]) for name in ids))
             kept = (found[name] for name in ("person_id", "start_date", *columns))

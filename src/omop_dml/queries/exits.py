@@ -5,14 +5,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, add_days
-from omop_dml.queries.criteria import Criteria
-from omop_dml.queries.records import domain_records, merged
+from omop_dml.queries.criteria import ERA_COLUMNS
+from omop_dml.queries.records import merged
+from omop_dml.queries.rules import Rules
 from omop_dml.queries.vocabulary import among
 from omop_dml.spec.cohort import CohortDefinition, Exit
 
 
 def cohort_rows(
-    compiler: Any, events: sa.FromClause, definition: CohortDefinition
+    rules: Rules, events: sa.FromClause, definition: CohortDefinition
 ) -> sa.Select[Any]:
     """An event ends on the earliest of its candidates that is not before its start."""
     exit, era = definition.exit, definition.exit and definition.exit.era
@@ -26,11 +27,11 @@ def cohort_rows(
         end = sa.case((day > end, end), else_=day)  # LEAST would pass over a missing end
     candidates = [sa.select(events, end.label("last_day")).where(end >= events.c.start_date)]
     if exit and era:
-        eras = _eras(compiler, events, exit)
+        eras = _eras(rules, events, exit)
         inside = events.c.start_date.between(eras.c.start_date, eras.c.end_date)
         candidates.append(_joined(events, eras, eras.c.end_date).where(inside))
     for records in definition.censoring:
-        found = compiler.events(records, [])
+        found = rules.events(records, [])
         inside = found.c.start_date.between(events.c.start_date, events.c.period_end)
         candidates.append(_joined(events, found, found.c.start_date).where(inside))
 
@@ -51,12 +52,9 @@ def _joined(events: sa.FromClause, other: sa.FromClause, day: Expression) -> sa.
     return sa.select(events, day.label("last_day")).join_from(events, other, same_person)
 
 
-def _eras(criteria: Criteria, events: sa.FromClause, exit: Exit) -> sa.Subquery:
-    assert exit.era and exit.era.concept_key
-    ids = criteria.members[exit.era.concept_key].ids
-    drugs = domain_records(
-        criteria.layout, "Drug", "end_date", "concept", "source_concept"
-    ).subquery()
+def _eras(rules: Rules, events: sa.FromClause, exit: Exit) -> sa.Subquery:
+    assert exit.era
+    drugs = rules.table("Drug", ERA_COLUMNS).subquery()
     end: Expression = drugs.c.end_date
     if exit.days_supply is not None:
         end = add_days(drugs.c.start_date, exit.days_supply)
@@ -64,7 +62,7 @@ def _eras(criteria: Criteria, events: sa.FromClause, exit: Exit) -> sa.Subquery:
         drugs.c.person_id, drugs.c.start_date, add_days(end, exit.days).label("end_date")
     )
     spans = spans.where(
-        among(drugs.c.concept, ids) | among(drugs.c.source_concept, ids),
+        sa.or_(*(among(drugs.c[name], ids) for name, ids in rules.era_ids(exit.era).items())),
         drugs.c.start_date.is_not(None),
         drugs.c.person_id.in_(sa.select(events.c.person_id)),
     )

@@ -97,6 +97,12 @@ def lineage(layout: Layout, ids: Ids) -> sa.Select[Any]:
     return sa.select(family).where(among(family.c.ancestor_concept_id, ids))
 
 
+def all_of(sets: Sequence[Ids]) -> Ids:
+    if queries := [ids for ids in sets if isinstance(ids, sa.SelectBase)]:
+        return sa.union(*queries)
+    return {c for ids in sets for c in ids}  # type: ignore[union-attr]
+
+
 def among(column: Expression, ids: Ids) -> Expression:
     return column.in_(ids) if isinstance(ids, sa.SelectBase) else is_among(column, ids)
 

@@ -1,0 +1,229 @@
+"""Which events meet a group of rules.
+
+Most rules only ask whether a record exists, and become a semi-join or an anti-join. The rest
+need each event's matches counted.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
+from typing import Any
+
+import sqlalchemy as sa
+
+from omop_dml.cdm.constructs import (
+    Expression,
+    Match,
+    add_days,
+    days_between,
+    matching,
+    numbered,
+    whole,
+)
+from omop_dml.queries.criteria import Criteria, counted_columns, judged_columns
+from omop_dml.queries.records import observation_periods
+from omop_dml.spec.cohort import Count, Group, Records, Window
+
+MAX_JOINS = 20  # planning more takes longer than counting does
+
+
+@dataclass
+class _Plan:
+    """Rules that must all hold. The counts in one list have the same windows."""
+
+    present: list[list[Count]] = field(default_factory=list)  # a record of any in each list
+    absent: list[list[Count]] = field(default_factory=list)
+    demographic: list[Group] = field(default_factory=list)
+    tallied: list[Group] = field(default_factory=list)
+
+    def add(self, group: Group) -> None:
+        bounds = group.at_least, group.at_most
+        if not group.size or bounds in ((None, None), (group.size, None)):
+            for count in group.requires:
+                if count.at_most == 0 and not (count.at_least or count.distinct):
+                    self._add_joins(self.absent, [count], Group(requires=(count,)))
+                else:
+                    self._add_joins(
+                        self.present, [count] * _asks_if_any(count), Group(requires=(count,))
+                    )
+            for count in group.excludes:
+                self._add_joins(
+                    self.absent, [count] * _asks_if_any(count), Group(excludes=(count,))
+                )
+            self.demographic += [group] * bool(group.demographics)
+            for inner in group.groups:
+                self.add(inner)
+        else:
+            kinds = {(1, None): self.present, (None, 0): self.absent}
+            self._add_joins(
+                kinds.get(bounds, []), _alternatives(group) if bounds in kinds else [], group
+            )  # type: ignore[arg-type]
+
+    def _add_joins(self, joins: list[list[Count]], counts: list[Count], otherwise: Group) -> None:
+        fits = counts and len(self.present) + len(self.absent) < MAX_JOINS
+        if fits and joins is self.absent:
+            for count in counts:
+                same = next((others for others in joins if _alike(others[0], count)), None)
+                (joins.append([count]) if same is None else same.append(count))
+        elif fits and all(_alike(counts[0], count) for count in counts):
+            joins.append(counts)
+        else:
+            self.tallied.append(otherwise)
+
+
+def _asks_if_any(count: Count) -> bool:
+    return count.bounds == (1, None) and not count.distinct
+
+
+def _alike(one: Count, other: Count) -> bool:
+    return (one.window, one.same_visit) == (other.window, other.same_visit)
+
+
+def _alternatives(group: Group) -> list[Count]:
+    """Its members, if each only asks for a record."""
+    is_plain = len(group.requires) == group.size and all(map(_asks_if_any, group.requires))
+    return list(group.requires) if is_plain else []
+
+
+class Rules(Criteria):
+    def events(self, wanted: Records, columns: Sequence[str], once: bool = False) -> sa.FromClause:
+        """Where observation periods overlap, `having` repeats an event unless it is wanted once."""
+        if wanted.having is None:
+            return self.records(wanted, columns)
+        found = self.records(wanted, sorted({*columns} | judged_columns([wanted.having])))
+        found = numbered(found, "record_key") if once else found
+        met = self.meeting(self.observed(found), [wanted.having])
+        names = "person_id", "start_date", *columns
+        if once:
+            met = sa.select(*(met.c[name] for name in (*names, "record_key"))).distinct().subquery()
+        return sa.select(*(met.c[name] for name in names)).subquery()
+
+    def observed(self, events: sa.FromClause, prior: int = 0, post: int = 0) -> sa.Subquery:
+        """The events that lie well enough inside an observation period, with that period."""
+        period = observation_periods(self.layout)
+        inside = sa.and_(
+            period.c.person_id == events.c.person_id,
+            period.c.start_date <= add_days(events.c.start_date, -max(prior, 0)),
+            period.c.end_date >= add_days(events.c.start_date, max(post, 0)),
+        )
+        edges = period.c.start_date.label("period_start"), period.c.end_date.label("period_end")
+        return sa.select(events, *edges).join_from(events, period, inside).subquery()
+
+    def meeting(self, events: sa.FromClause, groups: Iterable[Group]) -> sa.FromClause:
+        """The events for which all the groups hold."""
+        plan = _Plan()
+        for group in groups:
+            plan.add(group)
+        if joins := [(c, True) for c in plan.present] + [(c, False) for c in plan.absent]:
+            events = matching(events, [self._match(counts, events, has) for counts, has in joins])
+        if plan.demographic:
+            where: dict[str, list[Any]] = {}
+            for name, filters in (
+                item for g in plan.demographic for item in g.demographics.items()
+            ):
+                where.setdefault(name, []).extend(filters)
+            source, tests = self.tested(events, dict(events.c.items()), where)
+            events = sa.select(events).select_from(source).where(*tests).subquery()
+        if plan.tallied:
+            query, tests = self.tallied(events, plan.tallied)
+            events = query.where(*tests).subquery()
+        return events
+
+    def _match(self, counts: Sequence[Count], index: sa.FromClause, present: bool) -> Match:
+        each = [self.events(count, sorted(counted_columns(counts[0]))) for count in counts]
+        found = sa.union_all(*map(sa.select, each)).subquery() if each[1:] else each[0]
+        return Match(found, _near(counts[0], found, index), present)
+
+    def tallied(
+        self, events: sa.FromClause, groups: Sequence[Group]
+    ) -> tuple[sa.Select[Any], list[Expression]]:
+        """The events, and for each group a test of whether it holds.
+
+        The matches are stacked and summed, since a join for each would pass over every event.
+        """
+        members = list(_members(groups))
+        if not members:
+            return sa.select(events), [sa.true() for _ in groups]
+        index = numbered(events, "event_key")
+        matches = (self._matches(member, index) for member in members)
+        stacked = sa.union_all(
+            *(query.add_columns(whole(k).label("member")) for k, query in enumerate(matches))
+        ).subquery()
+        sums = (
+            sa.func.sum(sa.case((stacked.c.member == whole(k), stacked.c.n))).label(f"n_{k}")
+            for k in range(len(members))
+        )
+        key, *totals = (
+            sa.select(stacked.c.event_key, *sums).group_by(stacked.c.event_key).subquery().c
+        )
+        tally = {id(m): sa.func.coalesce(n, whole(0)) for m, n in zip(members, totals, strict=True)}
+        joined = index.outerjoin(key.table, key == index.c.event_key)
+        query = sa.select(*list(index.c)[:-1]).select_from(joined)
+        return query, [_holds(group, tally) for group in groups]
+
+    def _matches(self, member: Count | Group, index: sa.FromClause) -> sa.Select[Any]:
+        key = index.c.event_key
+        if isinstance(member, Group):
+            source, tests = self.tested(index, dict(index.c.items()), member.demographics)
+            return sa.select(key, whole(1).label("n")).select_from(source).where(*tests)
+        once = not member.distinct and member.bounds not in ((1, None), (0, 0), (None, 0))
+        found = self.events(member, sorted(counted_columns(member)), once)
+        n = sa.func.count()
+        if member.distinct == "length":
+            n = sa.func.count(days_between(found.c.start_date, found.c.end_date).distinct())
+        elif member.distinct:
+            n = sa.func.count(found.c[member.distinct].distinct())
+        return (
+            sa.select(key, n.label("n"))
+            .join_from(index, found, _near(member, found, index))
+            .group_by(key)
+        )
+
+
+def _members(groups: Iterable[Group]) -> Iterator[Count | Group]:
+    for group in (inner for outer in groups for inner in outer.flattened()):
+        yield from (*group.requires, *group.excludes, *[group] * bool(group.demographics))
+
+
+def _near(count: Count, found: sa.FromClause, index: sa.FromClause) -> Expression:
+    """Whether a record counts for an event."""
+    observed, tests = count.within_observation, [found.c.person_id == index.c.person_id]
+
+    def edge(window: Window, day: int | str | None, period: str) -> Expression | None:
+        if isinstance(day, int):
+            return add_days(index.c[f"{window.anchor}_date"], day)
+        return index.c[day or period] if day or (observed and window.of == "end") else None
+
+    for window in count.window:
+        low, high = (
+            edge(window, window.start, "period_start"),
+            edge(window, window.end, "period_end"),
+        )
+        tests += _bounded(found.c[f"{window.of}_date"], low, high)
+    if observed:
+        tests += _bounded(found.c.start_date, index.c.period_start, index.c.period_end)
+    if count.same_visit:
+        tests.append(found.c.visit_id == index.c.visit_id)
+    return sa.and_(*tests)
+
+
+def _holds(group: Group, tally: Mapping[int, Expression]) -> Expression:
+    def counted(count: Count) -> Expression:
+        return sa.and_(*_bounded(tally[id(count)], *count.bounds))
+
+    tests = [*map(counted, group.requires), *(~counted(count) for count in group.excludes)]
+    tests += [tally[id(group)] > whole(0)] if group.demographics else []
+    tests += [_holds(inner, tally) for inner in group.groups]
+    if tests and (group.at_least, group.at_most) != (None, None):
+        tests = _bounded(reduce(add, map(as_number, tests)), group.at_least, group.at_most)
+    return sa.and_(sa.true(), *tests)
+
+
+def as_number(test: Expression) -> Expression:
+    return sa.case((test, whole(1)), else_=whole(0))
+
+
+def _bounded(value: Expression, low: Any, high: Any) -> list[Expression]:
+    low, high = (whole(bound) if isinstance(bound, int) else bound for bound in (low, high))
+    return ([] if low is None else [value >= low]) + ([] if high is None else [value <= high])
