@@ -21,7 +21,7 @@ def whole(number: int) -> Expression:
 def add_days(day: Expression, days: Expression | int) -> Expression:
     if isinstance(days, int):
         return _add_days(day, whole(days)) if days else day
-    return _add_days(day, days)
+    return _add_days(day, sa.cast(days, sa.Integer))
 
 
 class _add_days(FunctionElement[Any]):
@@ -43,7 +43,7 @@ def year_of(day: Expression) -> Expression:
 @compiles(_add_days)
 def _sum_of_days(element: _add_days, compiler: SQLCompiler, **options: Any) -> str:
     day, days = (compiler.process(part, **options) for part in element.clauses)
-    return f"({day} + CAST({days} AS INTEGER))"
+    return f"({day} + {days})"
 
 
 @compiles(days_between)
@@ -108,6 +108,9 @@ def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
         rows = zip(*(values.tolist() for values in table.arrays.values()), strict=True)
         cells = ([f"DATE '{v}'" if isinstance(v, date) else str(v) for v in row] for row in rows)
         return f"(VALUES {', '.join('(' + ', '.join(row) + ')' for row in cells)}) AS {named}"
+    if compiler.dialect.name == "duckdb" and _is_short(*table.arrays.values()):
+        columns = (f"{_unnested(values)} AS {name}" for name, values in table.arrays.items())
+        return f"(SELECT {', '.join(columns)}) AS {table.name}"
     if compiler.dialect.name == "duckdb":
         compiler.client_tables[table.name] = table  # the backend registers these
         typed = ", ".join(f"CAST({c.name} AS {c.type}) AS {c.name}" for c in table.c)
@@ -132,12 +135,24 @@ def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
     column = compiler.process(element.clauses, **options)
     if len(element.ids) == 0:
         return "(1 = 0)"
-    if options.get("literal_binds") or len(element.ids) <= 100:
+    is_duckdb = compiler.dialect.name == "duckdb"
+    if options.get("literal_binds") or len(element.ids) <= (1 if is_duckdb else 100):
         return f"({column} IN ({', '.join(map(str, element.ids.tolist()))}))"
-    if compiler.dialect.name == "duckdb":
+    if is_duckdb and _is_short(element.ids):  # it would try a plain list's ids one by one
+        return f"({column} IN (SELECT {_unnested(element.ids)}))"
+    if is_duckdb:
         table = ClientTable(f"client_ids_{len(compiler.client_tables)}", id=element.ids)
         return f"({column} IN (SELECT id FROM {compiler.process(table, **options)}))"
     return f"({column} = ANY({_array(element.ids, compiler, **options)}))"
+
+
+def _is_short(*arrays: np.ndarray) -> bool:
+    """Whether DuckDB reads them sooner as text than as a table."""
+    return all(values.dtype.kind == "i" and len(values) <= 2000 for values in arrays)
+
+
+def _unnested(values: np.ndarray) -> str:
+    return f"unnest(CAST('{values.tolist()}' AS BIGINT[]))"
 
 
 def _array(values: np.ndarray, compiler: SQLCompiler, **options: Any) -> str:

@@ -1,5 +1,6 @@
 """SQLAlchemy dialects that only compile. Statements run on each engine's own driver."""
 
+from datetime import date
 from typing import Any
 
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
@@ -10,6 +11,15 @@ class _DuckDBCompiler(PGCompiler):
     def __init__(self, *args: Any, **options: Any) -> None:
         self.client_tables: dict[str, Any] = {}
         super().__init__(*args, **options)
+
+    def visit_bindparam(self, bindparam: Any, *args: Any, **options: Any) -> str:
+        """A statement with parameters is planned twice, so only text is sent as one."""
+        if type(bindparam.value) is int:
+            return f"({bindparam.value})" if bindparam.value < 0 else str(bindparam.value)
+        if type(bindparam.value) in (float, date):
+            kind = "DATE" if type(bindparam.value) is date else "DOUBLE"
+            return f"CAST('{bindparam.value}' AS {kind})"
+        return str(super().visit_bindparam(bindparam, *args, **options))
 
 
 class _DuckDBDialect(PGDialect):

@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from omop_dml.cdm.constructs import Expression, add_days, days_between, whole, year_of
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import Members, domain_records, persons
-from omop_dml.queries.vocabulary import Ids, all_of, among
+from omop_dml.queries.vocabulary import Ids, Query, all_of, among
 from omop_dml.spec.cohort import CohortDefinition, ConceptKey, Count, Group, Limit, Records
 from omop_dml.spec.filters import Filter
 from omop_dml.spec.sources import DERIVED_FROM, OF_PERSON
@@ -85,7 +85,10 @@ def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
 
 
 class Criteria:
-    """The records of one definition. A table that several of its criteria search is read once."""
+    """The records of one definition. Each table is searched once, for the concepts of all its criteria.
+
+    Storing what is found also keeps the planner from joining a whole table before filtering it.
+    """
 
     def __init__(
         self, layout: Layout, definition: CohortDefinition, members: Mapping[ConceptKey, Members]
@@ -102,7 +105,8 @@ class Criteria:
                     uses[domain].append((columns | ids.keys(), dict([next(iter(ids.items()))])))
         if era:
             uses["Drug"].append(({*ERA_COLUMNS}, self.era_ids(era)))
-        self._shared = {d: self._read_once(d, own) for d, own in uses.items() if len(own) > 1}
+        self._shared = {d: self._read_once(d, own) for d, own in uses.items()}
+        self._alone = {domain for domain, own in uses.items() if len(own) == 1}
 
     def _read_once(self, domain: str, uses: list[tuple[set[str], dict[str, Ids]]]) -> sa.CTE:
         query = domain_records(self.layout, domain, *sorted({c for own, _ in uses for c in own}))
@@ -117,6 +121,20 @@ class Criteria:
         if by_concept and domain in self._shared:
             return sa.select(self._shared[domain])
         return domain_records(self.layout, domain, *dict.fromkeys(columns))
+
+    def holders(self, counts: Sequence[Count]) -> Query | None:
+        """The persons with a concept of any of these, if each names some."""
+        ids: dict[str, list[Ids]] = defaultdict(list)
+        for count in counts:
+            if not count.concept_key:
+                return None
+            for domain in self._domains(count):
+                ids[domain].append(self._ids(count)["concept"])
+        tables = ((self._shared[domain], all_of(sets)) for domain, sets in ids.items())
+        parts = [
+            sa.select(table.c.person_id).where(among(table.c.concept, own)) for table, own in tables
+        ]
+        return sa.union_all(*parts) if parts else None
 
     def era_ids(self, era: Records) -> dict[str, Ids]:
         return dict.fromkeys(["concept", "source_concept"], self._ids(era)["concept"])
@@ -174,9 +192,10 @@ class Criteria:
         for domain in self._domains(wanted):
             query = self.table(domain, [*columns, *ids], by_concept=bool(ids))
             found = query.selected_columns
-            query = query.where(*(among(found[name], ids[name]) for name in ids))
+            untested = list(ids)[domain in self._alone :]
+            query = query.where(*(among(found[name], ids[name]) for name in untested))
             kept = (found[name] for name in ("person_id", "start_date", *columns))
-            parts.append(query.where(found.start_date.is_not(None)).with_only_columns(*kept))
+            parts.append(query.with_only_columns(*kept))
         return (parts[0] if len(parts) == 1 else sa.union_all(*parts)).subquery()
 
     def _test(self, name: str, given: Filter, row: Mapping[str, Expression]) -> Expression:

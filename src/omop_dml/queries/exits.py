@@ -63,7 +63,6 @@ def _eras(rules: Rules, events: sa.FromClause, exit: Exit) -> sa.Subquery:
     )
     spans = spans.where(
         sa.or_(*(among(drugs.c[name], ids) for name, ids in rules.era_ids(exit.era).items())),
-        drugs.c.start_date.is_not(None),
         drugs.c.person_id.in_(sa.select(events.c.person_id)),
     )
     return merged(spans.subquery(), exit.gap_days).subquery()

@@ -50,7 +50,9 @@ def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[A
         row["end_date"] = sa.func.coalesce(*days) if len(days) > 1 else days[0]
     if domain == "Death" and "concept" in row:
         row["concept"] = sa.func.coalesce(row["concept"], whole(0))
-    return sa.select(*(row[name].label(name) for name in names))
+    return sa.select(*(row[name].label(name) for name in names)).where(
+        row["start_date"].is_not(None)
+    )
 
 
 def records(layout: Layout, members: Members) -> sa.Subquery:
@@ -59,7 +61,7 @@ def records(layout: Layout, members: Members) -> sa.Subquery:
     for domain in members.domains:
         query = domain_records(layout, domain, "concept")
         found = query.selected_columns
-        parts.append(query.where(among(found.concept, members.ids), found.start_date.is_not(None)))
+        parts.append(query.where(among(found.concept, members.ids)))
     return sa.union_all(*parts).subquery()
 
 

@@ -58,7 +58,7 @@ class _Plan:
             kinds = {(1, None): self.present, (None, 0): self.absent}
             self._add_joins(
                 kinds.get(bounds, []), _alternatives(group) if bounds in kinds else [], group
-            )  # type: ignore[arg-type]
+            )
 
     def _add_joins(self, joins: list[list[Count]], counts: list[Count], otherwise: Group) -> None:
         fits = counts and len(self.present) + len(self.absent) < MAX_JOINS
@@ -86,18 +86,39 @@ def _alternatives(group: Group) -> list[Count]:
     return list(group.requires) if is_plain else []
 
 
+def _one_is_needed(group: Group) -> list[Count]:
+    """Members of which one must have a record for the group to hold; none if it can do without."""
+    each = [[count] * bool(count.bounds[0]) for count in group.requires]
+    each += map(_one_is_needed, group.groups)
+    if (group.at_least, group.at_most) == (None, None):
+        return next(filter(None, each), [])
+    needs_one = group.at_least and len(each) == group.size and all(each)
+    return [count for counts in each for count in counts] if needs_one else []
+
+
 class Rules(Criteria):
     def events(self, wanted: Records, columns: Sequence[str], once: bool = False) -> sa.FromClause:
         """Where observation periods overlap, `having` repeats an event unless it is wanted once."""
         if wanted.having is None:
             return self.records(wanted, columns)
         found = self.records(wanted, sorted({*columns} | judged_columns([wanted.having])))
+        found = self.narrowed(found, wanted, [wanted.having])
         found = numbered(found, "record_key") if once else found
         met = self.meeting(self.observed(found), [wanted.having])
         names = "person_id", "start_date", *columns
         if once:
             met = sa.select(*(met.c[name] for name in (*names, "record_key"))).distinct().subquery()
         return sa.select(*(met.c[name] for name in names)).subquery()
+
+    def narrowed(
+        self, events: sa.FromClause, kind: Records, groups: Sequence[Group]
+    ) -> sa.FromClause:
+        """Nearly everyone has visits. Those of persons who cannot meet the groups go at once."""
+        is_common = "Visit" in kind.domain or kind.all_concepts
+        holders = self.holders(_one_is_needed(Group(groups=tuple(groups)))) if is_common else None
+        if holders is None:
+            return events
+        return sa.select(events).where(events.c.person_id.in_(holders)).subquery()
 
     def observed(self, events: sa.FromClause, prior: int = 0, post: int = 0) -> sa.Subquery:
         """The events that lie well enough inside an observation period, with that period."""
@@ -162,7 +183,7 @@ class Rules(Criteria):
         query = sa.select(*list(index.c)[:-1]).select_from(joined)
         return query, [_holds(group, tally) for group in groups]
 
-    def _matches(self, member: Count | Group, index: sa.FromClause) -> sa.Select[Any]:
+    def _matches(self, member: Count | Group, index: sa.FromClause) -> sa.Select[Any, int]:
         key = index.c.event_key
         if isinstance(member, Group):
             source, tests = self.tested(index, dict(index.c.items()), member.demographics)
@@ -183,7 +204,8 @@ class Rules(Criteria):
 
 def _members(groups: Iterable[Group]) -> Iterator[Count | Group]:
     for group in (inner for outer in groups for inner in outer.flattened()):
-        yield from (*group.requires, *group.excludes, *[group] * bool(group.demographics))
+        yield from group.requires + group.excludes
+        yield from [group] * bool(group.demographics)
 
 
 def _near(count: Count, found: sa.FromClause, index: sa.FromClause) -> Expression:

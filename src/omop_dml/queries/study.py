@@ -95,6 +95,5 @@ def first_outcomes(
         sa.select(cohort.c.row_id, outcomes.c.outcome, day.label("day"))
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
         .join(outcomes, outcomes.c.concept_id == found.c.concept)
-        .where(found.c.start_date.is_not(None))
         .group_by(cohort.c.row_id, outcomes.c.outcome)
     )

@@ -163,7 +163,7 @@ class Group(Spec):
     groups: OneOrMore["Group"] = ()
     min_age: Age | None = None  # these three make one member
     max_age: Age | None = None
-    where: Where = Field({})
+    where: Where = Field(default={})
     at_least: Tally | None = None
     at_most: Tally | None = None
 
