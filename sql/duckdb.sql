@@ -146,40 +146,40 @@ WITH anon_6 AS
      (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
              drug_exposure_1.drug_concept_id AS concept
       FROM drug_exposure AS drug_exposure_1
-      WHERE drug_exposure_1.drug_concept_id IN
+      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL
+        AND drug_exposure_1.drug_concept_id IN
           (SELECT anon_3.concept_id
-           FROM anon_3)
-        AND drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2
+           FROM anon_3)) AS anon_2
    GROUP BY anon_2.person_id
    UNION ALL SELECT anon_7.person_id AS person_id, 1 AS exposure, min(anon_7.start_date) AS index_date
    FROM
      (SELECT drug_exposure_2.person_id AS person_id, drug_exposure_2.drug_exposure_start_date AS start_date,
              drug_exposure_2.drug_concept_id AS concept
       FROM drug_exposure AS drug_exposure_2
-      WHERE drug_exposure_2.drug_concept_id IN
+      WHERE drug_exposure_2.drug_exposure_start_date IS NOT NULL
+        AND drug_exposure_2.drug_concept_id IN
           (SELECT anon_8.concept_id
-           FROM anon_8)
-        AND drug_exposure_2.drug_exposure_start_date IS NOT NULL) AS anon_7
+           FROM anon_8)) AS anon_7
    GROUP BY anon_7.person_id
    UNION ALL SELECT anon_12.person_id AS person_id, 2 AS exposure, min(anon_12.start_date) AS index_date
    FROM
      (SELECT drug_exposure_3.person_id AS person_id, drug_exposure_3.drug_exposure_start_date AS start_date,
              drug_exposure_3.drug_concept_id AS concept
       FROM drug_exposure AS drug_exposure_3
-      WHERE drug_exposure_3.drug_concept_id IN
+      WHERE drug_exposure_3.drug_exposure_start_date IS NOT NULL
+        AND drug_exposure_3.drug_concept_id IN
           (SELECT anon_13.concept_id
-           FROM anon_13)
-        AND drug_exposure_3.drug_exposure_start_date IS NOT NULL) AS anon_12
+           FROM anon_13)) AS anon_12
    GROUP BY anon_12.person_id
    UNION ALL SELECT anon_17.person_id AS person_id, 3 AS exposure, min(anon_17.start_date) AS index_date
    FROM
      (SELECT drug_exposure_4.person_id AS person_id, drug_exposure_4.drug_exposure_start_date AS start_date,
              drug_exposure_4.drug_concept_id AS concept
       FROM drug_exposure AS drug_exposure_4
-      WHERE drug_exposure_4.drug_concept_id IN
+      WHERE drug_exposure_4.drug_exposure_start_date IS NOT NULL
+        AND drug_exposure_4.drug_concept_id IN
           (SELECT anon_18.concept_id
-           FROM anon_18)
-        AND drug_exposure_4.drug_exposure_start_date IS NOT NULL) AS anon_17
+           FROM anon_18)) AS anon_17
    GROUP BY anon_17.person_id),
      period AS
   (SELECT anon_22.person_id AS person_id, min(anon_22.start_date) AS start_date, max(anon_22.end_date) AS end_date
@@ -244,10 +244,10 @@ WITH anon_6 AS
      (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
              condition_occurrence_1.condition_concept_id AS concept
       FROM condition_occurrence AS condition_occurrence_1
-      WHERE condition_occurrence_1.condition_concept_id IN
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL
+        AND condition_occurrence_1.condition_concept_id IN
           (SELECT anon_27.concept_id
-           FROM anon_27)
-        AND condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_26
+           FROM anon_27)) AS anon_26
    GROUP BY anon_26.person_id)
 SELECT first_exposure.person_id, first_exposure.exposure, first_exposure.index_date, anon_1.year_of_birth,
        anon_1.gender_concept_id, (first_exposure.index_date - period.start_date) AS days_before,
@@ -365,11 +365,11 @@ FROM (
 JOIN
   (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
           condition_occurrence_1.condition_concept_id AS concept
-   FROM condition_occurrence AS condition_occurrence_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM condition_occurrence AS condition_occurrence_1
+   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 JOIN (
       VALUES (1, 1)) AS client_outcomes (outcome,
                            concept_id) ON client_outcomes.concept_id = anon_1.concept
-WHERE anon_1.start_date IS NOT NULL
 GROUP BY client_cohort.row_id, client_outcomes.outcome;
 
 -- Condition covariates.
@@ -380,7 +380,8 @@ FROM (
 JOIN
   (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
           condition_occurrence_1.condition_concept_id AS concept
-   FROM condition_occurrence AS condition_occurrence_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM condition_occurrence AS condition_occurrence_1
+   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;
@@ -405,7 +406,8 @@ FROM (
 JOIN
   (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
           drug_exposure_1.drug_concept_id AS concept
-   FROM drug_exposure AS drug_exposure_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM drug_exposure AS drug_exposure_1
+   WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;
@@ -434,7 +436,8 @@ FROM (
 JOIN
   (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
           procedure_occurrence_1.procedure_concept_id AS concept
-   FROM procedure_occurrence AS procedure_occurrence_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM procedure_occurrence AS procedure_occurrence_1
+   WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;
@@ -459,7 +462,8 @@ FROM (
 JOIN
   (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
           device_exposure_1.device_concept_id AS concept
-   FROM device_exposure AS device_exposure_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM device_exposure AS device_exposure_1
+   WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;
@@ -484,7 +488,8 @@ FROM (
 JOIN
   (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
           measurement_1.measurement_concept_id AS concept
-   FROM measurement AS measurement_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM measurement AS measurement_1
+   WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;
@@ -509,7 +514,8 @@ FROM (
 JOIN
   (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
           observation_1.observation_concept_id AS concept
-   FROM observation AS observation_1) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+   FROM observation AS observation_1
+   WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
 GROUP BY client_cohort.row_id, anon_1.concept;

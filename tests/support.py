@@ -66,6 +66,12 @@ class People:
             self.rows[table.name].append(row | ({table.end: DAY_0 + end[0]} if end else {}))
         return self
 
+    def row(self, table, person, **values):
+        """Any row. Its dates are given as days."""
+        dates = {name: DAY_0 + day for name, day in values.items() if name.endswith("_date")}
+        self.rows[table].append({"person_id": person} | values | dates)
+        return self
+
     @property
     def tables(self):
         empty = pd.DataFrame({"person_id": np.empty(0, int)})
@@ -73,6 +79,30 @@ class People:
         tables |= {name: pd.DataFrame(rows) for name, rows in self.rows.items()}
         tables["person"] = tables["person"].astype({"year_of_birth": "Int64"})
         return tables | VOCABULARY
+
+
+def atlas_set(*concepts, number=0, **flags):
+    items = [{"concept": {"CONCEPT_ID": c}, "includeDescendants": True} | flags for c in concepts]
+    return {"id": number, "name": f"Set {number}", "expression": {"items": items}}
+
+
+def atlas_cohort(domain, *concepts, **fields):
+    """Each person's first record, as ATLAS would export it."""
+    return {
+        "ConceptSets": [atlas_set(*concepts)],
+        "PrimaryCriteria": {
+            "CriteriaList": [{domain: {"CodesetId": 0} | fields}],
+            "ObservationWindow": {"PriorDays": 0, "PostDays": 0},
+            "PrimaryCriteriaLimit": {"Type": "First"},
+        },
+    }
+
+
+def atlas_rule(domain, number, at_least=1, days=0):
+    window = {"Start": {"Days": days, "Coeff": -1}, "End": {"Days": 0, "Coeff": 1}}
+    criterion = {"Criteria": {domain: {"CodesetId": number}}, "StartWindow": window}
+    criterion["Occurrence"] = {"Type": 2 if at_least else 0, "Count": at_least}
+    return {"name": f"On set {number}", "expression": {"Type": "ALL", "CriteriaList": [criterion]}}
 
 
 def study(**changes):

@@ -18,17 +18,29 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_examples_in_the_docs(cli):
-    """`sh` blocks are run, and `yaml` blocks are saved under the name that precedes them."""
+    """`sh` blocks are run, and files are saved under the name that precedes them."""
     namespace, n_run = {}, 0
-    for page in "tutorial", "study-file", "cohorts", "plasmode", "python", "estimators":
+    for page in (
+        "tutorial",
+        "study-file",
+        "cohorts",
+        "atlas",
+        "covariates",
+        "plasmode",
+        "python",
+        "estimators",
+    ):
         text = (ROOT / f"docs/{page}.md").read_text()
-        for block in re.finditer(r"```(sh|yaml|python)\n(.*?)```", text, re.DOTALL):
+        for block in re.finditer(r"```(sh|yaml|json|python)\n(.*?)```", text, re.DOTALL):
             language, code = block.groups()
             n_run += 1
             if language == "python":
                 exec(code, namespace)
-            elif language == "yaml":
-                name = ["example.yaml", *re.findall(r"`(\w+\.yaml)`", text[: block.start()])][-1]
+            elif language in ("yaml", "json"):
+                name = [
+                    "example.yaml",
+                    *re.findall(r"`([\w-]+\.(?:yaml|json))`", text[: block.start()]),
+                ][-1]
                 Path(name).write_text(code)
             else:
                 for line in code.splitlines():

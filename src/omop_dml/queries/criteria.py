@@ -85,7 +85,7 @@ def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
 
 
 class Criteria:
-    """The records of one definition. Each table is searched once, for the concepts of all its criteria.
+    """One definition's records. Each table is searched once, for all its criteria's concepts.
 
     Storing what is found also keeps the planner from joining a whole table before filtering it.
     """

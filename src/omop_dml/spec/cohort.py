@@ -22,7 +22,7 @@ from omop_dml.spec.concepts import ConceptSet, NamedSet
 from omop_dml.spec.filters import Filter, Where, known_attribute
 from omop_dml.spec.sources import DERIVED_FROM, OF_ANY_EVENT, OF_PERSON, SOURCES
 
-MAX_CRITERIA = 500
+MAX_CRITERIA, MAX_NESTING = 500, 10
 Anchor = Literal["start", "end"]
 Limit = Literal["first", "last", "all"]
 Edge = Annotated[Offset | Literal["period_start", "period_end"], Field(union_mode="left_to_right")]
@@ -88,6 +88,10 @@ class Records(ConceptSet):
             self._require_alone("set" if self.set else "all_concepts")
         if not self.domain and (self.attributes - {*OF_ANY_EVENT} or not self.lists_concepts):
             raise ValueError("it needs a domain to be looked for in, as in domain: Condition.")
+        if self.nesting > MAX_NESTING:
+            raise ValueError(
+                f"criteria lie within one another over {MAX_NESTING} deep. Flatten them."
+            )
         for name in self.domain:
             for attribute in self.attributes:
                 if not SOURCES[name].has(attribute):
@@ -97,6 +101,11 @@ class Records(ConceptSet):
     @property
     def attributes(self) -> frozenset[str]:
         return frozenset([*self.where, *["source_concept"] * bool(self.source_set)])
+
+    @property
+    def nesting(self) -> int:
+        groups = self.having.flattened() if self.having else ()
+        return max((1 + c.nesting for g in groups for c in g.requires + g.excludes), default=0)
 
     @property
     def concept_key(self) -> "ConceptKey | None":

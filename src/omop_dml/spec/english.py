@@ -55,16 +55,18 @@ def _amount(low: int | None, high: int | None) -> str:
     return f"exactly {low}" if low == high else f"{low} to {high}" if low else f"at most {high}"
 
 
-def _limit(limit: Limit) -> Lines:
-    if limit != "all":
+def _limit(limits: Iterator[Limit]) -> Lines:
+    """The next limit. Once one has left a single event, the later ones say nothing."""
+    if (limit := next(limits, "all")) != "all":
+        list(limits)
         yield f"Of those, each person's {'earliest' if limit == 'first' else 'latest'} is kept."
 
 
 def _window(window: Window, observed: bool) -> str:
     def edge(day: int | str) -> str:
         if isinstance(day, str):
-            return f"the {day.removeprefix('period_')} of its observation period"
-        return _shifted(day, f"its {window.anchor}")
+            return f"the {day.removeprefix('period_')} of the observation period"
+        return _shifted(day, f"the event's {window.anchor}")
 
     verb, start, end = f"{window.of}ing", window.start, window.end
     if observed and window.of == "end":  # for a start, that goes without saying
@@ -75,8 +77,9 @@ def _window(window: Window, observed: bool) -> str:
     if end is None:
         return f"{verb} any time from {edge(start)}"
     if start == end:
-        return f"{verb} on the day of {edge(start)}" if start == 0 else f"{verb} at {edge(start)}"
-    return f"{verb} between {edge(start)} and {edge(end)}"
+        return f"{verb} {'at ' * (not start or isinstance(start, str))}{edge(start)}"
+    first = edge(start).partition(" the event")[0] if isinstance(end, int) else edge(start)
+    return f"{verb} from {first} to {edge(end)}"
 
 
 class _Writer:
@@ -90,17 +93,19 @@ class _Writer:
             yield from _indented(self.records(records, "a"))
         if d.prior_observation_days > 0 or d.post_observation_days > 0:
             before, after = _days(d.prior_observation_days), _days(d.post_observation_days)
-            yield f"It needs {before} of observation before it, and {after} after."
-        yield from _limit(d.entry_limit)
+            later = f", and {after} after" * (d.post_observation_days > 0)
+            yield f"It needs {before} of observation before it{later}."
+        limits = iter([d.entry_limit, d.qualifying_limit, d.limit])
+        yield from _limit(limits)
         if d.qualifying and d.qualifying.size:
             yield "To qualify, it needs:"
             yield from _indented(self.group(d.qualifying))
-        yield from _limit(d.qualifying_limit)
+        yield from _limit(limits)
         if d.inclusion:
             yield "It must meet every inclusion rule:"
         for number, rule in enumerate(d.inclusion, 1):
             yield from _indented(self.group(rule), f"{number}. ")
-        yield from _limit(d.limit)
+        yield from _limit(limits)
         yield f"A person enters the cohort at each event's start, and leaves {self.exit(d.exit)}."
         if d.censoring:
             yield "They leave sooner at any of these:"
@@ -150,16 +155,16 @@ class _Writer:
         amount = _amount(*count.bounds)
         if excluded:
             amount = "no" if count.bounds == (1, None) else f"not {amount}"
-        if count.distinct:
-            amount += f" distinct {_label(count.distinct)}(s) among each"
         clauses = [_window(window, count.within_observation) for window in count.window]
         clauses += ["in the same visit"] * count.same_visit
         clauses += ["observed or not"] * (not count.within_observation)
+        clauses += [f"counting each {_label(count.distinct or '')} once"] * bool(count.distinct)
         return self.records(count, amount, clauses)
 
     def records(self, records: Records, amount: str, more: Sequence[str] = ()) -> Lines:
         noun = " or ".join(SOURCES[name].noun for name in records.domain) or "record"
         amount = "an" if amount == "a" and noun[0] in "aeiou" else amount
+        noun += "s" * (amount[-1].isdigit() and not amount.endswith(" 1"))
         concepts = self.named(records)
         clauses = [f"{amount} {noun}" + (f" of {concepts}" if concepts else "")]
         clauses += [f"with a source concept in '{records.source_set}'"] * bool(records.source_set)
@@ -171,7 +176,9 @@ class _Writer:
         clauses += [f"where {self.where(records.where)}"] * bool(records.where)
         for edge, day in records.containing or ():
             clauses += [f"holding {day} and taken to {edge} then"] * bool(day)
-        yield ", ".join([*clauses, *more]) + ", that itself has:" * bool(records.having)
+        yield ", ".join([*clauses, *more]) + ", which as an event of its own has:" * bool(
+            records.having
+        )
         if records.having:
             yield from _indented(self.group(records.having))
 

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, TypeAdapter, ValidationInfo, model_validator
+from pydantic import AfterValidator, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 from omop_dml.documents import Document
@@ -96,7 +96,7 @@ class FeatureExtraction(Spec):
     @classmethod
     def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, dict | cls):
-            return Document.named(given, info).validated(cls)
+            return dict(Document.named(given, info).validated(cls))
         if not isinstance(given, dict) or not given.keys() - cls.model_fields.keys():
             return given
         own = {name: field for field in cls.model_fields for name in (field, to_camel(field))}
@@ -112,6 +112,8 @@ class FeatureExtraction(Spec):
                         f"the covariate builder {value!r} is not available. Remove it."
                     )
             elif _is_on(key, _unboxed(value)):
+                if key.startswith("temporal"):
+                    raise ValueError(f"{key} covariates are not available. Use the plain ones.")
                 found["analyses"].append(_available(key.removeprefix("use")))
         return found
 
@@ -142,9 +144,8 @@ def _unboxed(value: Any) -> Any:
 
 
 def _is_on(key: str, value: Any) -> bool:
-    try:
-        return value is not None and TypeAdapter(bool).validate_python(value)
-    except ValueError:
+    if str(value).lower() not in ("true", "false", "none"):
         known = [*ANALYSES, *map(to_camel, FeatureExtraction.model_fields)]
         remedy = "Give it true or false." if key in ANALYSES else suggestion(key, known)
-        raise ValueError(f"{key!r} is not understood. {remedy}") from None
+        raise ValueError(f"{key!r} is not understood. {remedy}")
+    return str(value).lower() == "true"

@@ -1,6 +1,6 @@
 """A cohort expression, part by part."""
 
-from datetime import date
+from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Annotated, Any
 
@@ -18,8 +18,8 @@ MAX_NAME = 400
 def _day(given: Any) -> Any:
     """Older versions of ATLAS write 2015-1-1."""
     try:
-        return date(*map(int, str(given).split("-")))
-    except (TypeError, ValueError, OverflowError):
+        return datetime.strptime(str(given), "%Y-%m-%d").date()
+    except ValueError:
         raise ValueError(f"{given!r:.60} is not a date. Write it like 2020-12-31.") from None
 
 
