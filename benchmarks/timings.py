@@ -15,6 +15,20 @@ import omop_dml as od
 
 STUDY = str(files("omop_dml.synth") / "study.yaml")
 METHOTREXATE_USERS = od.CohortDefinition(entry={"concepts": [1305058], "first": True})
+FOUR_WINDOWS = od.CovariateSettings(
+    feature_extraction={
+        stem + term: True
+        for stem in (
+            "ConditionOccurrence",
+            "DrugExposure",
+            "ProcedureOccurrence",
+            "DeviceExposure",
+            "Measurement",
+            "Observation",
+        )
+        for term in ("AnyTimePrior", "LongTerm", "MediumTerm", "ShortTerm")
+    }
+)
 
 
 def command(*arguments, **environment):
@@ -39,19 +53,23 @@ def through_commands(folder, persons, seed, db, schema):
     for jobs in 1, 2:
         out = "--out", folder / "results", "--jobs", jobs
         yield f"omop-dml run --jobs {jobs}", *command("run", STUDY, *target, *out)
+    out = "--out", folder / f"plasmode-{time.time_ns()}", "--persons", 5_000, "--repetitions", 20
+    yield "omop-dml plasmode", *command("plasmode", STUDY, *target, *out)
 
 
 def through_python(db, schema):
-    def timed(function, *arguments):
+    def timed(function, *arguments, label=""):
         start = time.perf_counter()
         result = function(*arguments)
-        times.append((function.__name__, time.perf_counter() - start, None))
+        times.append((function.__name__ + label, time.perf_counter() - start, None))
         return result
 
     times, study = [], od.load_study(STUDY)
     with od.connect(db, schema) as cdm:
         timed(od.check_study, cdm, study)
-        timed(od.build_covariates, cdm, timed(od.build_cohort, cdm, METHOTREXATE_USERS))
+        cohort = timed(od.build_cohort, cdm, METHOTREXATE_USERS)
+        timed(od.build_covariates, cdm, cohort)
+        timed(od.build_covariates, cdm, cohort, FOUR_WINDOWS, label=", four windows")
         timed(od.run_study, cdm, study)
     return times
 

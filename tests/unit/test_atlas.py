@@ -158,6 +158,7 @@ def test_feature_extraction_settings_as_r_saves_them(save):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
+        ({"endDays": None}, "end_days: .*integer"),
         ({"Hfrs": True}, "no analysis 'Hfrs'"),
         ({"VisitCountLongTerm": True}, "no analysis 'VisitCountLongTerm'"),
         ({"temporal": True}, "temporal covariates are not available"),

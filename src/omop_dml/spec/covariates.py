@@ -45,11 +45,7 @@ class CovariateSettings(Spec):
 
     def wanted(self) -> list[Wanted]:
         if chosen := self.feature_extraction:
-            every = [
-                Wanted(n, a, chosen.start_day(a))
-                for n, a in ANALYSES.items()
-                if n in chosen.analyses
-            ]
+            every = [Wanted(n, ANALYSES[n], chosen.start_day(ANALYSES[n])) for n in chosen.analyses]
         else:
             every = [Wanted(name, ANALYSES[f"Demographics{name}"]) for name in _DEMOGRAPHICS]
             every += [

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 from omop_dml.documents import Document
-from omop_dml.spec.base import DISTINCT, Id, Offset, OneOrMore, Spec, suggestion
+from omop_dml.spec.base import Id, Offset, OneOrMore, Spec, suggestion
 
 
 class Form(Enum):
@@ -74,6 +74,9 @@ def _available(name: str) -> str:
     return name
 
 
+_IN_ORDER = AfterValidator(lambda names: tuple(name for name in ANALYSES if name in names))
+
+
 def is_feature_extraction(content: dict[str, Any]) -> bool:
     """Its keys have capitals, and ours have none."""
     return any(key != key.lower() or key in ("temporal", "analyses") for key in content)
@@ -82,7 +85,7 @@ def is_feature_extraction(content: dict[str, Any]) -> bool:
 class FeatureExtraction(Spec):
     """The fields are FeatureExtraction's, in snake case. Its ids are taken as they are."""
 
-    analyses: Annotated[OneOrMore[Annotated[str, AfterValidator(_available)]], DISTINCT] = ()
+    analyses: Annotated[OneOrMore[Annotated[str, AfterValidator(_available)]], _IN_ORDER] = ()
     long_term_start_days: Offset = -365
     medium_term_start_days: Offset = -180
     short_term_start_days: Offset = -30
@@ -105,7 +108,8 @@ class FeatureExtraction(Spec):
             if key == "analyses":
                 raise ValueError("detailed covariate settings are not read. Use the plain ones.")
             if key in own:
-                found |= {} if value in (None, {}) else {own[key]: _unboxed(value)}
+                is_empty_list = key.endswith("Ids") and value in (None, {})  # as R writes NULL
+                found[own[key]] = [] if is_empty_list else _unboxed(value)
             elif key in _FUNCTIONS:
                 if key.endswith("fun") and _unboxed(value) != "getDbDefaultCovariateData":
                     raise ValueError(
