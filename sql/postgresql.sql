@@ -4,7 +4,8 @@
 -- asks some tables for one row. Written without a database, this differs from a run in two ways.
 -- A run looks each concept set up first, mapping non-standard ids, and sends the ids where a
 -- subquery stands here. And it searches the tables of the concepts' own domains; here an exposure
--- is taken for a drug and any other set for a condition, unless the set names its domain.
+-- is taken for a drug and a study's other sets for conditions, and a cohort's sets are looked for
+-- in six tables, unless a set names its domain.
 
 -- The tables named client_... are sent with the statement that uses them, and are never stored.
 -- One example row stands for each here, and the id 1 for the concepts that a run has found.

@@ -9,6 +9,7 @@ import pytest
 import omop_dml as od
 from omop_dml.cdm.tables import TABLES
 from omop_dml.extract.cohort import Cohort
+from omop_dml.study.review import review_sql
 
 
 def read(path):
@@ -61,6 +62,21 @@ def test_the_phenotype_library(shared, cdm, tmp_path):
         assert (rows.cohort_start_date <= rows.cohort_end_date).all()
         filled += len(rows) > 0
     assert filled > 181
+
+
+def test_the_sql_for_review_gives_the_same_rows(folder):
+    paths = sorted((folder / "definitions").glob("9000[01]*.json"))[::2]
+    own = (
+        {"entry": {"codes": "SNOMED:X2000000900", "domain": "Condition"}},
+        {"entry": {"concepts": 1900000011}},
+    )
+    definitions = [*map(od.load_cohort, paths), *(od.CohortDefinition(**keys) for keys in own)]
+    with od.connect(folder / "cdm") as cdm, duckdb.connect() as connection:
+        for name in TABLES:
+            connection.read_parquet(str(folder / f"cdm/{name}.parquet")).create_view(name)
+        for definition in definitions:
+            found = connection.sql(review_sql(definition, "duckdb")).df().to_numpy().tolist()
+            assert sorted(found) == od.build_cohort(cdm, definition).to_numpy().tolist() != []
 
 
 def entries(found, cohort):

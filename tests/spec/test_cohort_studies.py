@@ -84,8 +84,16 @@ def test_which_drugs_are_kept_out(database, tmp_path):
         ALPHA,
         s.GAMMA,
     }
-    assert kept_out(surgery, earlier, never) == {s.GAMMA}
-    assert kept_out(surgery, never) == {s.SURGERY}
+    assert kept_out(surgery, along, earlier, never) == {s.SURGERY, VITAMIN}
+    illness, nested = (
+        atlas_cohort("ConditionOccurrence", s.ARTHRITIS),
+        atlas_rule("Observation", None),
+    )
+    nested["expression"]["CriteriaList"][0]["Criteria"]["Observation"]["CorrelatedCriteria"] = (
+        earlier["expression"]
+    )
+    assert kept_out(illness, nested, never) == {s.GAMMA}
+    assert kept_out(illness, never) == {s.ARTHRITIS}
     assert kept_out(drug, along, drugs=[s.GAMMA]) == {s.GAMMA}
     with pytest.raises(od.DefinitionError, match="does not say what its treatment is"):
         kept_out(atlas_cohort("DrugExposure", ALPHA, CodesetId=None))
@@ -107,6 +115,21 @@ def test_a_set_of_source_concepts_keeps_their_standard_ones_out(database):
     pd.testing.assert_frame_equal(found.estimates, expected.estimates)
 
 
+def test_what_an_outcome_requires_on_day_0_is_no_covariate(database):
+    def bleeds(drug, rng):
+        return [(s.GASTRIC_BLEED, 0), (s.SURGERY, 0)] * (rng.random() < 0.2)
+
+    entry = {"concepts": s.SURGERY, "having": {"requires": {"concepts": BLEED, "window": [-3, 0]}}}
+    study = s.study(outcomes={"y": {"cohort": {"entry": entry}}}, follow_up={"start_day": 0})
+    rows = od.run_study(database(s.trial(also=bleeds)), study).estimates
+    without = od.run_study(
+        database(s.trial(also=lambda *given: bleeds(*given)[:0])), s.study()
+    ).estimates
+    assert rows.covariates[0] == without.covariates[0]
+    with pytest.raises(ValueError, match=r"Set follow_up\.start_day to 1"):
+        study.model_copy(update={"outcomes": {"y": od.CohortTable(table="cohort", id=1)}})
+
+
 def test_a_cohort_table_in_a_folder(cli):
     od.write_cdm("cdm.duckdb", s.trial().tables)
     with duckdb.connect("cdm.duckdb") as connection:
@@ -124,6 +147,21 @@ def test_a_cohort_table_in_a_folder(cli):
     assert "FROM users" in cli("sql", "stored.json")[1]
     with pytest.raises(ValueError, match="does not say what its treatment is"):
         s.study(exposures=exposures | {"beta": od.CohortTable(table="users", id=2)})
+
+
+def test_na_in_a_text_file_is_no_value(tmp_path):
+    people = s.People().add(1).add(2)
+    for person, reason in (1, "Resolved"), (2, None):
+        row = {"condition_concept_id": BLEED, "condition_start_date": 0, "stop_reason": reason}
+        people.row("condition_occurrence", person, **row)
+    for name, frame in people.tables.items():
+        frame.to_csv(tmp_path / f"{name}.csv", index=False, na_rep="NA")
+    where = {"stop_reason": {"like": "%adverse%", "negated": True}}
+    definition = od.CohortDefinition(
+        entry={"concepts": BLEED, "domain": "Condition", "where": where}
+    )
+    with od.connect(tmp_path) as cdm:
+        assert od.build_cohort(cdm, definition).subject_id.tolist() == [1]
 
 
 def test_the_commands(cli, tmp_path):

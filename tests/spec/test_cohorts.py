@@ -132,6 +132,50 @@ def test_a_visit_without_an_end_gives_no_row_that_needs_one(database):
     assert rows(database(people), entry=entry, exit={"days": 0, "anchor": "end"}) == [(1, 0, 3)]
 
 
+def test_linked_tables(database, caplog):
+    people = (
+        s.People()
+        .add(1)
+        .add(2)
+        .row("visit_occurrence", 1, visit_occurrence_id=5, visit_concept_id=9)
+    )
+    for person, visit in (1, {"visit_occurrence_id": 5}), (2, {}):
+        people.row(
+            "condition_occurrence",
+            person,
+            condition_concept_id=RASH,
+            condition_start_date=0,
+            **visit,
+        )
+    cdm, entry = database(people), {"concepts": RASH, "domain": "Condition"}
+    for where, expected in (
+        ({"visit": True}, [1]),
+        ({"visit": False}, [2]),
+        ({"specialty": True}, []),
+    ):
+        assert [row[0] for row in rows(cdm, entry=entry | {"where": where})] == expected
+    assert "PROVIDER is empty or missing" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"exit": {"era": {"concepts": BLEED, "domain": "Condition"}}}, "an era is of drug"),
+        ({"exit": {"gap_days": 3}}, "give days, or an era"),
+        ({"inclusion": {"requires": {"concepts": BLEED}, "at_least": 2}}, "move them inside"),
+        ({"entry": {"source_set": "a", "domain": "Drug", "exclude": 1}}, "go with concepts"),
+        ({"entry": {"set": "a", "domain": "Drug"}}, "concept_sets has no 'a'"),
+        ({"entry": {"domain": "Drug"}}, "no concept is listed"),
+        ({"entry": {"concepts": 1, "where": {"value": {"min": 1}}}}, "needs a domain"),
+        ({"entry": {"concepts": 1, "domain": "Drug", "where": {"value": {}}}}, "have no value"),
+        ({"entry": {"concepts": 1, "where": {"start_date": {"min": 20200101}}}}, "dates like"),
+    ],
+)
+def test_slips_are_refused(keys, message):
+    with pytest.raises(ValueError, match=message):
+        od.CohortDefinition(**{"entry": {"concepts": ALPHA}} | keys)
+
+
 def test_missing_tables(database, caplog):
     cdm, eras = database(s.People().add(1, (ALPHA, 0))), {"concepts": ALPHA, "domain": "DrugEra"}
     with caplog.at_level(logging.WARNING):

@@ -48,6 +48,21 @@ def test_windows_of_eras(database):
     }
 
 
+def test_occurrences_stand_in_for_eras_as_their_ingredients(database):
+    people = (
+        s.People().add(1, (s.ALPHA_VITAMIN_TABLET, -40, -30)).add(2, (s.ALPHA_TABLET, -40, -31))
+    )
+    without = database(people)
+    for person, concept, end in (1, s.ALPHA, -30), (1, s.VITAMIN, -30), (2, s.ALPHA, -31):
+        era(people, person, concept, -40, end, "drug")
+    with_eras, analyses = database(people), ("DrugGroupEraLongTerm", "DrugEraShortTerm")
+    for lists in {}, {"excludedCovariateConceptIds": [11]}, {"includedCovariateConceptIds": [11]}:
+        found, expected = (
+            by_id(build(cdm, [1, 2], *analyses, **lists)) for cdm in (without, with_eras)
+        )
+        assert found == expected != {}
+
+
 def test_further_windows_cost_no_further_scan(database, monkeypatch):
     people = s.People().add(1, (RASH, 0), (BLOOD_TEST, 0), (s.ALPHA, 0))
     for kind in "condition", "drug":

@@ -10,7 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import duckdb
+import sqlalchemy as sa
 
+from omop_dml.cdm.tables import column_type
 from omop_dml.errors import DatabaseError
 
 _AFTER_TABLE = r"(?P<part>[-_. ]*(part)?[-_ (]*\d+\)?)?(?P<suffix>\.parquet|\.[ct]sv(\.gz)?)"
@@ -69,6 +71,14 @@ def _unzipped(source: Path, scratch: Path, tables: Tables) -> dict[str, Path]:
         raise DatabaseError(f"{source} cannot be unzipped: {error}. Pass the folder.") from None
 
 
+def _cleaned(stored: str, column: str, table_columns: list[str]) -> str:
+    """R and SQL tools write a gap as NA or NULL. In the vocabulary, those can be names."""
+    value = f"trim({stored})"
+    if "person_id" in table_columns and isinstance(column_type(column), sa.Text):
+        return f"CASE WHEN {value} NOT IN ('', 'NA', 'NULL') THEN {value} END"
+    return value
+
+
 def _read_csv(
     connection: duckdb.DuckDBPyConnection, wanted: list[str], path: Path
 ) -> duckdb.DuckDBPyRelation:
@@ -83,7 +93,7 @@ def _read_csv(
         name, sep=separator, quotechar=quote, escapechar=quote, comment="", skiprows=0, **options
     )
     columns = {c.strip().lower(): '"' + c.replace('"', '""') + '"' for c in relation.columns}
-    known = [f"trim({columns[c]}) AS {c}" for c in wanted if c in columns]
+    known = [f"{_cleaned(columns[c], c, wanted)} AS {c}" for c in wanted if c in columns]
     if not known:
         raise DatabaseError(f"{path.name} does not start with the CDM's column names. Add them.")
     return relation.project(", ".join(known))

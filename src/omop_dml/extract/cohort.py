@@ -1,6 +1,7 @@
 """Building the cohort that a definition describes, or reading one that a site has stored."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.errors import DatabaseError
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.queries import cohort as queries
+from omop_dml.queries.criteria import LINKED, domains_of
 from omop_dml.queries.records import stored_cohort
 from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
 from omop_dml.spec.sources import SOURCES
@@ -43,8 +45,12 @@ class Cohort:
         self._members = {key: one.members for key, one in self.sets.items()}
 
         parts = [part for part in definition.parts() if isinstance(part, Records)]
-        empty = sorted(table for table in self._tables(parts) if not cdm.has_rows(table))
-        notes = [f"{place}: {note}" for note in definition.notes]
+        linked = {LINKED[name][0] for part in parts for name in part.where if name in LINKED}
+        empty = sorted(table for table in self._tables(parts) | linked if not cdm.has_rows(table))
+        notes = [
+            f"{place}: {note}"
+            for note in dict.fromkeys([*definition.notes, *self._misplaced(parts)])
+        ]
         notes += [
             f"{place}: {name.upper()} is empty or missing, so nothing matches there."
             for name in empty
@@ -60,8 +66,18 @@ class Cohort:
         )
 
     def domains(self, records: Records) -> tuple[str, ...]:
-        key = records.concept_key
-        return records.domain or (self.sets[key].domains if key else ())
+        return domains_of(records, self._members)
+
+    def _misplaced(self, parts: list[Records]) -> Iterator[str]:
+        for part in parts:
+            listed = self.sets[part.set].listed if part.set else ()
+            found = {entry.domain_id for entry in listed if not entry.excluded}
+            searched = {SOURCES[domain].holds for domain in part.domain}
+            if found and None not in searched and found.isdisjoint(searched):
+                yield (
+                    f"'{part.set}' is looked for in {', '.join(part.domain)}, but its concepts are "
+                    f"in {', '.join(sorted(found))}."
+                )
 
     def _tables(self, parts: list[Records]) -> set[str]:
         return {SOURCES[domain].name for part in parts for domain in self.domains(part)}

@@ -27,10 +27,11 @@ class _Table:
     """One scan's result: for each analysis, cohort rows by keys, and the concept of each key."""
 
     def __init__(self, cdm: Cdm, cohort: CohortRows, scan: queries.Scan) -> None:
-        self.source = scan.source
         query = partial(queries.history, cdm.layout, scan=scan)
         names = query(cohort.table(slice(0))).selected_columns.keys()
         found = dict(zip(names, cohort.scan(cdm, scan.source, query), strict=True))
+        if (scan.wanted[0].analysis.source, scan.source) == ("DrugEra", "Drug"):
+            found = _as_ingredients(cdm, found)
         self.has_records = len(found["row_id"]) > 0
         self.recorded: dict[Wanted, tuple[sp.csc_array, np.ndarray]] = {}
         self.pairs: dict[int, tuple[int, int]] = {}
@@ -48,7 +49,7 @@ class _Table:
 
         self.concepts = np.sort(pd.unique(found["concept"]))
         self.roll_ups: dict[Form, tuple[sp.csr_array, np.ndarray]] = {}
-        for form in {one.analysis.form for one in scan.wanted if _is_rolled_up(one, scan.source)}:
+        for form in scan.forms & {Form.GROUP, Form.ANCESTOR}:
             domain = str(SOURCES[scan.source].holds)
             members, parents = cdm.fetch_integers(groups(cdm.layout, form, domain, self.concepts))
             places = np.searchsorted(self.concepts, members)
@@ -83,9 +84,13 @@ class _Table:
         return [*np.concatenate(found).tolist(), *(value for _, value in self.pairs.values())]
 
 
-def _is_rolled_up(wanted: Wanted, read_from: str) -> bool:
-    for_ingredients = (wanted.analysis.source, read_from) == ("DrugEra", "Drug")
-    return wanted.analysis.form in (Form.GROUP, Form.ANCESTOR) or for_ingredients
+def _as_ingredients(cdm: Cdm, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    pairs = cdm.fetch_integers(
+        groups(cdm.layout, Form.CONCEPT, "Drug", pd.unique(found["concept"]))
+    )
+    ingredients = pd.DataFrame(dict(zip(["concept", "ingredient"], pairs, strict=True)))
+    merged = pd.DataFrame(found).merge(ingredients)
+    return {name: merged["ingredient" if name == "concept" else name].to_numpy() for name in found}
 
 
 class History:
@@ -180,12 +185,14 @@ class History:
             total = scores.score(wanted.name, points, *recorded, people.age, people.gender)
             return measured(total, scores.SCORE_NAMES[wanted.name], wanted.analysis.id)
 
-        concepts = keys // 10 if form is Form.RANGE else keys
+        concepts = values = keys // 10 if form is Form.RANGE else keys
         if form is Form.VALUE_CONCEPT:
-            concepts = np.array([table.pairs[key][0] for key in keys.tolist()], np.int64)
-        kept = self._allowed(concepts, barred)
+            concepts, values = np.reshape(
+                [table.pairs[key] for key in keys.tolist()], (-1, 2)
+            ).T.astype(np.int64)
+        kept = self._allowed(concepts, barred) & ~np.isin(values, barred)
         matrix, keys, concepts = matrix[:, kept], keys[kept], concepts[kept]
-        if _is_rolled_up(wanted, table.source):
+        if form in table.roll_ups:
             roll_up, ids = table.roll_ups[form]
             kept = self._allowed(ids, barred)
             # Boolean, so that it cannot overflow.

@@ -27,13 +27,15 @@ def build_phenotype(cdm: Cdm, place: str, wanted: Phenotype) -> Built:
     sets = [cohort.sets[key] for part in records if (key := part.concept_key)]
     sources = [cohort.sets[part.source_set] for part in records if part.source_set]
     ids = {c for found in sets + sources for c in found.ids}
+    roots = [c for found in sets for c in found.roots]
     if sources:  # covariates go by the standard concepts
         mapped = vocabulary.standard_equivalents(cdm.layout, [c for s in sources for c in s.ids])
-        ids.update(cdm.fetch(mapped).concept_id.tolist())
+        roots += sorted(cdm.fetch(mapped).concept_id.tolist())
+        ids.update(roots)
     own = Resolved(
         tuple(dict.fromkeys(domain for part in records for domain in cohort.domains(part))),
         tuple(sorted(ids)),
-        tuple(dict.fromkeys(c for found in sets for c in found.roots)),
+        tuple(dict.fromkeys(roots)),
         tuple(dict.fromkeys(entry for found in sets + sources for entry in found.listed)),
         tuple(cohort.notes),
     )

@@ -19,7 +19,7 @@ ABNORMAL = (4155142, 4155143)  # the value concepts "abnormally low" and "abnorm
 ERA_COLUMNS = ("end_date", "concept", "source_concept")
 _COMPARISONS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
 # Each attribute that another table holds: that table, the key to it, and its column.
-_LINKED = {
+LINKED = {
     "visit": ("visit_occurrence", ("person_id", "visit_occurrence_id"), "visit_concept_id"),
     "specialty": ("provider", ("provider_id",), "specialty_concept_id"),
     "place_of_service": ("care_site", ("care_site_id",), "place_of_service_concept_id"),
@@ -65,6 +65,11 @@ def _stored_columns(wanted: Records, columns: Collection[str]) -> set[str]:
     return stored | {"event_id"} if wanted.first and stored else stored
 
 
+def domains_of(wanted: Records, members: Mapping[ConceptKey, Members]) -> tuple[str, ...]:
+    key = wanted.concept_key
+    return wanted.domain or (members[key].domains if key else ())
+
+
 def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
     """Each person's first or last event. On a day the lowest row id wins, then the first end."""
     if limit == "all":
@@ -101,7 +106,7 @@ class Criteria:
             if isinstance(part, Records) and part is not era and (ids := self._ids(part)):
                 columns = counted_columns(part) if isinstance(part, Count) else set()
                 columns = _stored_columns(part, columns | asked.get(id(part), set()))
-                for domain in self._domains(part):
+                for domain in domains_of(part, self.members):
                     uses[domain].append((columns | ids.keys(), dict([next(iter(ids.items()))])))
         if era:
             uses["Drug"].append(({*ERA_COLUMNS}, self.era_ids(era)))
@@ -128,7 +133,7 @@ class Criteria:
         for count in counts:
             if not count.concept_key:
                 return None
-            for domain in self._domains(count):
+            for domain in domains_of(count, self.members):
                 ids[domain].append(self._ids(count)["concept"])
         tables = ((self._shared[domain], all_of(sets)) for domain, sets in ids.items())
         parts = [
@@ -142,10 +147,6 @@ class Criteria:
     def _ids(self, wanted: Records) -> dict[str, Ids]:
         sets = {"concept": wanted.concept_key, "source_concept": wanted.source_set}
         return {name: self.members[key].ids for name, key in sets.items() if key}
-
-    def _domains(self, wanted: Records) -> tuple[str, ...]:
-        key = wanted.concept_key
-        return wanted.domain or (self.members[key].domains if key else ())
 
     def records(self, wanted: Records, columns: Collection[str]) -> sa.FromClause:
         """person_id, start_date and `columns`, after every key but `having`."""
@@ -189,7 +190,7 @@ class Criteria:
 
     def _stored(self, wanted: Records, columns: list[str]) -> sa.FromClause:
         ids, parts = self._ids(wanted), []
-        for domain in self._domains(wanted):
+        for domain in domains_of(wanted, self.members):
             query = self.table(domain, [*columns, *ids], by_concept=bool(ids))
             found = query.selected_columns
             untested = list(ids)[domain in self._alone :]
@@ -199,11 +200,14 @@ class Criteria:
         return (parts[0] if len(parts) == 1 else sa.union_all(*parts)).subquery()
 
     def _test(self, name: str, given: Filter, row: Mapping[str, Expression]) -> Expression:
-        if name not in _LINKED:
+        if name not in LINKED:
             return self._passes(_value(name, row), given)
-        table, keys, column = _LINKED[name]
+        table, keys, column = LINKED[name]
         *theirs, value = self.layout.table(table, *keys, column).c
         ours = [row["person_id"], row[DERIVED_FROM[name][0]]][-len(keys) :]
+        if given == Filter(negated=True):  # also where there is no such row at all
+            has_one = self._test(name, Filter(), row)
+            return sa.case((has_one, sa.false()), else_=sa.true())
         return sa.tuple_(*ours).in_(sa.select(*theirs).where(self._passes(value, given)))
 
     def _passes(self, value: Expression, given: Filter) -> Expression:

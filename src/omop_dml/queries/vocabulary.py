@@ -46,7 +46,8 @@ def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query)
     """
     rows = [(k, *dict(item).values()) for k, items in enumerate(sets) for item in items]
     names = ["set_number", *ConceptItem.model_fields]
-    columns = np.array(rows or [(-1, 0, 0, 0, 0)], np.int64).T
+    # A table needs a row. This one is excluded, from no set.
+    columns = np.array(rows or [(-1, 0, 0, 1, 0)], np.int64).T
     item = sa.select(ClientTable("client_items", **dict(zip(names, columns, strict=True)))).cte()
     concept = layout.table("concept", "concept_id", "invalid_reason")
     family = layout.table("concept_ancestor", "ancestor_concept_id", "descendant_concept_id")

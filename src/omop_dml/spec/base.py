@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-MAX_DAYS = 100_000
+MAX_DAYS = 1_000_000
 
 Item = TypeVar("Item")
 OneOrMore = Annotated[

@@ -86,6 +86,8 @@ class Records(ConceptSet):
     def _fits_its_tables(self) -> Self:
         if self.set or self.all_concepts:
             self._require_alone("set" if self.set else "all_concepts")
+        if not self.lists_concepts and (self.exclude or not self.descendants):
+            raise ValueError("exclude and descendants go with concepts. Move them into the set.")
         if not self.domain and (self.attributes - {*OF_ANY_EVENT} or not self.lists_concepts):
             raise ValueError("it needs a domain to be looked for in, as in domain: Condition.")
         if self.nesting > MAX_NESTING:
@@ -124,20 +126,21 @@ class Listing(ConceptSet):
 ConceptKey = str | Listing
 
 
-def _pair_as_window(given: Any) -> Any:
-    if (
-        isinstance(given, list | tuple)
-        and len(given) == 2
-        and not isinstance(given[0], dict | Spec)
-    ):
-        return [{"start": given[0], "end": given[1]}]
-    return given
+def _pairs_as_windows(given: Any) -> Any:
+    def is_pair(one: Any) -> bool:
+        is_two = isinstance(one, list | tuple) and len(one) == 2
+        return is_two and not isinstance(one[0], list | tuple | dict | Spec)
+
+    if not isinstance(given, list | tuple):
+        return given
+    windows = [given] if is_pair(given) else given
+    return [{"start": one[0], "end": one[1]} if is_pair(one) else one for one in windows]
 
 
 class Count(Records):
     """A rule on how many records lie in a window. Without bounds it asks for at least one."""
 
-    window: Annotated[OneOrMore[Window], BeforeValidator(_pair_as_window)] = (Window(),)
+    window: Annotated[OneOrMore[Window], BeforeValidator(_pairs_as_windows)] = (Window(),)
     same_visit: bool = False
     distinct: Annotated[str, AfterValidator(known_attribute)] | None = None
     at_least: Tally | None = None
@@ -186,6 +189,11 @@ class Group(Spec):
     def _asks_of_any_event(self) -> Self:
         for name in self.where.keys() - OF_ANY_EVENT:
             raise ValueError(f"where: only records have {name}. Move it to the entry or a rule's.")
+        if self.size == len(self.requires) == 1 and (self.at_most or (self.at_least or 0) > 1):
+            raise ValueError(
+                "at_least and at_most count a group's members, and it has one. To count records, "
+                "move them inside requires."
+            )
         return self
 
     @property
@@ -217,8 +225,9 @@ class Exit(Spec):
 
     @classmethod
     def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("era"), dict):
-            return given | {"era": {"domain": "Drug"} | given["era"]}
+        if isinstance(given, dict) and isinstance(given.get("era"), dict | ConceptSet):
+            era = dict(given["era"])
+            return given | {"era": era | {"domain": era.get("domain") or "Drug"}}
         return given
 
     @model_validator(mode="after")
@@ -226,6 +235,8 @@ class Exit(Spec):
         if self.era is None:
             if "days" not in self.model_fields_set or self.gap_days or self.days_supply is not None:
                 raise ValueError("give days, or an era with its gap_days and days_supply.")
+        elif self.era.domain != ("Drug",) or self.anchor != "start":
+            raise ValueError("an era is of drug exposures, and has no anchor. Use drugs, or days.")
         elif self.era.model_dump(exclude_defaults=True).keys() - {"set", *ConceptSet.model_fields}:
             raise ValueError("an era takes only a concept set. Remove its other keys.")
         return self

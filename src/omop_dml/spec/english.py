@@ -128,7 +128,7 @@ class _Writer:
         return (
             f"{'' if exit.days else 'at '}{_shifted(exit.days, 'the end')} of the era that it "
             f"lies in, or else at the end of observation. Exposures to {self.named(exit.era)}"
-            f"{supply} make one era across gaps of up to {_days(exit.gap_days + exit.days)}"
+            f"{supply} make one era across gaps of up to {exit.gap_days + exit.days:,} days"
         )
 
     def group(self, group: Group) -> Lines:
@@ -154,10 +154,13 @@ class _Writer:
     def count(self, count: Count, excluded: bool = False) -> Lines:
         amount = _amount(*count.bounds)
         if excluded:
-            amount = "no" if count.bounds == (1, None) else f"not {amount}"
+            opposites = {"at least 1": "no", "no": "at least 1"}
+            amount = opposites.get(amount, f"not {amount}")
         clauses = [_window(window, count.within_observation) for window in count.window]
         clauses += ["in the same visit"] * count.same_visit
-        clauses += ["observed or not"] * (not count.within_observation)
+        clauses.append(
+            "in its observation period" if count.within_observation else "observed or not"
+        )
         clauses += [f"counting each {_label(count.distinct or '')} once"] * bool(count.distinct)
         return self.records(count, amount, clauses)
 
@@ -197,10 +200,11 @@ class _Writer:
             parts.append(" or ".join(_concept(c, self.names) for c in given.concepts) or "nothing")
         parts += [f"in '{given.set}'"] * bool(given.set)
         parts += [f"like '{given.like}'"] * (given.like is not None)
+        both = given.negated and len(parts) > 1
         verb = "is not" if given.negated else "is"
         if ATTRIBUTES[name] is Kind.FLAG:
             return f"it {verb} {name}"
-        return f"the {_label(name)} {verb} {' and '.join(parts) or 'recorded'}"
+        return f"the {_label(name)} {verb} {'both ' * both}{' and '.join(parts) or 'recorded'}"
 
     def named(self, records: Records) -> str:
         if records.lists_concepts:

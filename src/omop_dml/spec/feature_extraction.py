@@ -63,6 +63,7 @@ ANALYSES = (
     | _windowed("ObservationValueAsConcept", 805, Form.VALUE_CONCEPT, "Observation")
     | {name: Analysis(k, Form.SCORE, "ConditionEra") for k, name in enumerate(_SCORES, 901)}
 )
+_BUILDER = "getDbDefaultCovariateData"
 _FUNCTIONS = ("attr_fun", "fun", "attr_class")  # R's attributes
 
 
@@ -111,7 +112,7 @@ class FeatureExtraction(Spec):
                 is_empty_list = key.endswith("Ids") and value in (None, {})  # as R writes NULL
                 found[own[key]] = [] if is_empty_list else _unboxed(value)
             elif key in _FUNCTIONS:
-                if key.endswith("fun") and _unboxed(value) != "getDbDefaultCovariateData":
+                if key.endswith("fun") and not str(_unboxed(value)).endswith(_BUILDER):
                     raise ValueError(
                         f"the covariate builder {value!r} is not available. Remove it."
                     )

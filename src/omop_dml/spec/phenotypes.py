@@ -1,16 +1,17 @@
 """What a study looks for: the records of a concept set, or the starts of a cohort."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from pydantic import ValidationInfo, model_validator
 
 from omop_dml.spec.base import OneOrMore
-from omop_dml.spec.cohort import CohortDefinition, CohortTable, Group, Records
+from omop_dml.spec.cohort import CohortDefinition, CohortTable, Count, Records
 from omop_dml.spec.concepts import ConceptId, ConceptSet
 from omop_dml.spec.english import concept_list
 from omop_dml.spec.sources import SOURCES
 
+TREATMENTS = {"Drug", "Procedure", "Device"}
 Domains = Callable[[Records], tuple[str, ...]]  # which only a vocabulary may know
 
 
@@ -44,7 +45,10 @@ class Phenotype(ConceptSet):
 
     def own_records(self, domains: Domains) -> list[Records]:
         """Of a cohort: the records that are the thing itself, and so must be no covariates."""
-        return [part for part in self.cohort.entry if _names_concepts(part)] if self.cohort else []
+        if self.cohort is None:
+            return []
+        reaching = (c for c in _required(self.cohort) if min(_edges(c, "end"), default=0) >= 0)
+        return list(filter(_names_concepts, [*self.cohort.entry, *reaching]))
 
 
 class Exposure(Phenotype):
@@ -64,34 +68,37 @@ class Exposure(Phenotype):
         return self
 
     def own_records(self, domains: Domains) -> list[Records]:
-        """The drugs of its entry and its era, and those that it requires from the index day on.
+        """The treatments of its entry and its era, and the drugs required from the index day on.
 
-        If no drug is an entry, then all that it requires; and if none, its entry of any domain.
+        If no entry is a treatment, then all that it requires; and if none, its entry itself.
         """
         if self.drugs or self.cohort is None:
             return []
 
-        def is_drug(part: Records) -> bool:
-            return _names_concepts(part) and any(SOURCES[d].holds == "Drug" for d in domains(part))
+        def of(kinds: set[str], parts: Iterable[Records]) -> list[Records]:
+            named = filter(_names_concepts, parts)
+            return [part for part in named if kinds & {SOURCES[d].holds for d in domains(part)}]
 
-        cohort = self.cohort
-        entry = list(filter(is_drug, cohort.entry))
-        rules = [*(part.having for part in cohort.entry), cohort.qualifying, *cohort.inclusion]
-        required = [count for rule in rules if rule for count in _required(rule, bool(entry))]
-        treatment = [*entry, *filter(is_drug, required)] or super().own_records(domains)
-        return treatment + ([cohort.exit.era] if cohort.exit and cohort.exit.era else [])
+        cohort, required = self.cohort, list(_required(self.cohort))
+        if found := of(TREATMENTS, cohort.entry):
+            found += of({"Drug"}, (c for c in required if max(_edges(c, "start"), default=-1) >= 0))
+        found = found or of(TREATMENTS, required) or list(filter(_names_concepts, cohort.entry))
+        return found + ([cohort.exit.era] if cohort.exit and cohort.exit.era else [])
 
 
 def _names_concepts(records: Records) -> bool:
     return bool(records.set or records.source_set or records.lists_concepts)
 
 
-def _required(group: Group, from_index: bool) -> Iterator[Records]:
-    if group.at_most == 0:
-        return
-    for count in group.requires:
-        starts = [window.start for window in count.window if isinstance(window.start, int)]
-        if count.bounds[0] and (not from_index or max(starts, default=-1) >= 0):
-            yield count
-    for inner in group.groups:
-        yield from _required(inner, from_index)
+def _edges(count: Count, which: str) -> list[int]:
+    return [day for window in count.window if isinstance(day := getattr(window, which), int)]
+
+
+def _required(cohort: CohortDefinition) -> Iterator[Count]:
+    """The criteria that ask for a record, and not for the lack of one."""
+    groups = [*(part.having for part in cohort.entry), cohort.qualifying, *cohort.inclusion]
+    for group in groups:
+        if group and group.at_most != 0:
+            counts = [count for count in group.requires if count.bounds[0]]
+            groups += [*group.groups, *(count.having for count in counts)]
+            yield from counts

@@ -109,6 +109,16 @@ class Study(Estimation):
             )
         return self
 
+    @model_validator(mode="after")
+    def _knows_what_an_outcome_is(self) -> Self:
+        for name, outcome in self.outcomes.items():
+            if outcome.cohort_table and self.follow_up.start_day == 0:
+                raise ValueError(
+                    f"outcomes.{name}: a table does not say which records make the outcome, so "
+                    "those of day 0 would be covariates too. Set follow_up.start_day to 1."
+                )
+        return self
+
     @property
     def targets(self) -> list[str]:
         return [name for name in self.exposures if name != self.reference]

@@ -30,7 +30,8 @@ Every statement only reads. A run also lists the CDM's tables and columns in the
 asks some tables for one row. Written without a database, this differs from a run in two ways.
 A run looks each concept set up first, mapping non-standard ids, and sends the ids where a
 subquery stands here. And it searches the tables of the concepts' own domains; here an exposure
-is taken for a drug and any other set for a condition, unless the set names its domain."""
+is taken for a drug and a study's other sets for conditions, and a cohort's sets are looked for in
+six tables, unless a set names its domain."""
 _CLIENT_TABLES = """\
 The tables named client_... are sent with the statement that uses them, and are never stored.
 One example row stands for each here, and the id 1 for the concepts that a run has found."""
@@ -69,18 +70,18 @@ def _comment(text: str) -> str:
     return textwrap.fill(" ".join(text.split()), 98, initial_indent="-- ", subsequent_indent="-- ")
 
 
-def _members(layout: Layout, wanted: ConceptSet, default: str) -> Members:
+def _members(layout: Layout, wanted: ConceptSet, *default: str) -> Members:
     listed = [(c, False) for c in wanted.concepts] + [(c, True) for c in wanted.exclude]
     items = [ConceptItem(concept=c, descendants=wanted.descendants, excluded=x) for c, x in listed]
     coded = vocabulary.coded(layout, wanted.codes, wanted.descendants) if wanted.codes else []
     found = vocabulary.members(layout, [[*items, *wanted.items]], *coded).cte()
-    return Members(wanted.domain or (default,), sa.select(found.c.concept_id))
+    return Members(wanted.domain or default, sa.select(found.c.concept_id))
 
 
 def _cohort(layout: Layout, definition: CohortDefinition) -> vocabulary.Query:
     members = {
         key: _members(
-            layout, definition.concept_sets[key] if isinstance(key, str) else key, "Condition"
+            layout, definition.concept_sets[key] if isinstance(key, str) else key, *DOMAINS
         )
         for key in definition.concept_keys()
     }

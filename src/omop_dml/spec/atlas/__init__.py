@@ -15,7 +15,9 @@ def is_atlas(content: dict[str, Any]) -> bool:
     items = content.get("items")
     first = items[0] if items and isinstance(items, list) else None
     is_set = isinstance(first, dict) and isinstance(first.get("concept"), dict)
-    return is_set or bool(content.keys() & {"PrimaryCriteria", "ConceptSets", *_WRAPPED})
+    return is_set or bool(
+        content.keys() & {"PrimaryCriteria", "ConceptSets", "sharedResources", *_WRAPPED}
+    )
 
 
 def translate(document: Document) -> dict[str, Any]:
@@ -26,11 +28,15 @@ def translate(document: Document) -> dict[str, Any]:
         if content.keys() & {"PrimaryCriteria", "ConceptSets"}:
             name = next((n for n in names if n and isinstance(n, str)), document.path.stem)
             return {"cohort": translate_cohort(Node(content, "", document), name)}
+        if content.get("isSubset") == "true":
+            raise document.error(
+                "isSubset: subset definitions are not read. Use the parent cohort."
+            )
         if "items" in content:
             return {"items": concept_items(Node(content, "", document), {})}
         content = next(filter(None, map(content.get, _WRAPPED)), None)
         content = document.parse_json(content) if isinstance(content, str) else content
     raise document.error(
-        "it holds neither PrimaryCriteria nor a concept set's items. Save the JSON from the Export "
-        "tab of ATLAS."
+        "it holds neither PrimaryCriteria nor a concept set's items. Save one cohort's JSON, as on "
+        "the Export tab of ATLAS."
     )

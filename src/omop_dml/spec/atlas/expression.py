@@ -211,6 +211,8 @@ class _Translator:
             kind = given.choice("Type", kinds)
             count = given.take("Count", _Count, REQUIRED if kind.startswith("at") else None)
         bounds = {"": {}, "any": {"at_least": 1}}.get(kind, {kind: count})
+        if kind.startswith("at") and len(counts) == 1:  # alone, it would be taken for a slip
+            counts, groups = [], [{"requires": counts}, *groups]
         return {"requires": counts, "groups": groups} | bounds
 
     def demographics(self, given: Node) -> Keys:
