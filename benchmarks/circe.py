@@ -77,10 +77,11 @@ def main():
     parser.add_argument("keys", type=Path, help="the folder that holds cdm/ and definitions/")
     parser.add_argument("--persons", type=int, default=250_000)
     parser.add_argument("--rounds", type=int, default=2, help="the quickest of these counts")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take each Nth alone")
     parser.add_argument("--postgres", metavar="URL", help="in place of DuckDB; it gains a schema")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    paths = sorted((options.keys / "definitions").glob("*.json"))
+    paths = sorted((options.keys / "definitions").glob("*.json"))[:: options.every]
     with tempfile.TemporaryDirectory() as folder:
         db = options.postgres or Path(folder, "cdm.duckdb")
         od.write_cdm(db, enlarged(options.keys / "cdm", options.persons), SCHEMA)

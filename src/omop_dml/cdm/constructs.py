@@ -146,6 +146,26 @@ def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
     return f"({column} = ANY({_array(element.ids, compiler, **options)}))"
 
 
+def having_ids(rows: sa.Subquery, column: str, ids: Iterable[int]) -> sa.Select[Any]:
+    """`is_among`, for the first filter of a large table. The result must be given no WHERE."""
+    return sa.select(*rows.c).select_from(_IdJoin(rows, rows, is_among(rows.c[column], ids)))
+
+
+class _IdJoin(sa.Join):
+    inherit_cache = False
+
+
+@compiles(_IdJoin)
+def _id_join(join: Any, compiler: SQLCompiler, **options: Any) -> str:
+    """DuckDB expects IN to keep a fifth of the rows, and then hashes the larger side of a join."""
+    rows, inner = compiler.process(join.left, **options), options | {"asfrom": False}
+    test = join.onclause.element if hasattr(join.onclause, "operator") else join.onclause
+    if compiler.dialect.name != "duckdb" or options.get("literal_binds"):
+        return f"{rows} WHERE {compiler.process(test, **inner)}"
+    column = compiler.process(test.clauses, **inner)
+    return f"{rows} JOIN (SELECT {_unnested(test.ids)} AS id) AS ids ON ids.id = {column}"
+
+
 def _is_short(*arrays: np.ndarray) -> bool:
     """Whether DuckDB reads them sooner as text than as a table."""
     return all(values.dtype.kind == "i" and len(values) <= 2000 for values in arrays)

@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, add_days, days_between, whole, year_of
+from omop_dml.cdm.constructs import Expression, add_days, days_between, having_ids, whole, year_of
 from omop_dml.cdm.layout import Layout
-from omop_dml.queries.records import Members, domain_records, persons
+from omop_dml.queries.records import Members, domain_records, observation_periods, persons
 from omop_dml.queries.vocabulary import Ids, Query, all_of, among
 from omop_dml.spec.cohort import CohortDefinition, ConceptKey, Count, Group, Limit, Records
 from omop_dml.spec.filters import Filter
@@ -89,6 +89,18 @@ def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
     return sa.select(*list(ranked.c)[:-1]).where(ranked.c.rank == whole(1)).subquery()
 
 
+def _materialised(query: Query) -> sa.CTE:
+    return query.cte().prefix_with("MATERIALIZED")
+
+
+def _of_persons(rows: sa.FromClause, persons: Query | None) -> sa.FromClause:
+    return (
+        rows
+        if persons is None
+        else _materialised(sa.select(rows).where(rows.c.person_id.in_(persons)))
+    )
+
+
 class Criteria:
     """One definition's records. Each table is searched once, for all its criteria's concepts.
 
@@ -110,24 +122,41 @@ class Criteria:
                     uses[domain].append((columns | ids.keys(), dict([next(iter(ids.items()))])))
         if era:
             uses["Drug"].append(({*ERA_COLUMNS}, self.era_ids(era)))
-        self._shared = {d: self._read_once(d, own) for d, own in uses.items()}
+        entered = {domain for part in definition.entry for domain in domains_of(part, members)}
+        self._shared = {d: self._read_once(d, own, None) for d, own in uses.items() if d in entered}
+        # Only these persons can be in the cohort, so no other table need give more.
+        entering = None if "Visit" in entered else self.holders(definition.entry)
+        if entering is not None:
+            entering = sa.select(_materialised(entering))
+        self._shared |= {
+            d: self._read_once(d, own, entering) for d, own in uses.items() if d not in entered
+        }
+        self.periods = _of_persons(observation_periods(layout), entering)
         self._alone = {domain for domain, own in uses.items() if len(own) == 1}
 
-    def _read_once(self, domain: str, uses: list[tuple[set[str], dict[str, Ids]]]) -> sa.CTE:
-        query = domain_records(self.layout, domain, *sorted({c for own, _ in uses for c in own}))
-        tests = [
-            among(query.selected_columns[name], all_of(sets))
+    def _read_once(
+        self, domain: str, uses: list[tuple[set[str], dict[str, Ids]]], persons: Query | None
+    ) -> sa.FromClause:
+        rows = domain_records(
+            self.layout, domain, *sorted({c for own, _ in uses for c in own})
+        ).subquery()
+        wanted = {
+            name: all_of(sets)
             for name in ("concept", "source_concept")
             if (sets := [ids[name] for _, ids in uses if name in ids])
-        ]
-        return query.where(sa.or_(*tests)).cte().prefix_with("MATERIALIZED")
+        }
+        if wanted.keys() == {"concept"} and isinstance(wanted["concept"], Collection):
+            found = having_ids(rows, "concept", wanted["concept"])
+        else:
+            found = sa.select(rows).where(sa.or_(*(among(rows.c[k], wanted[k]) for k in wanted)))
+        return _materialised(found) if persons is None else _of_persons(found.subquery(), persons)
 
     def table(self, domain: str, columns: Iterable[str], by_concept: bool = True) -> sa.Select[Any]:
         if by_concept and domain in self._shared:
             return sa.select(self._shared[domain])
         return domain_records(self.layout, domain, *dict.fromkeys(columns))
 
-    def holders(self, counts: Sequence[Count]) -> Query | None:
+    def holders(self, counts: Sequence[Records]) -> Query | None:
         """The persons with a concept of any of these, if each names some."""
         ids: dict[str, list[Ids]] = defaultdict(list)
         for count in counts:

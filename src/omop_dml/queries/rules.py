@@ -22,7 +22,6 @@ from omop_dml.cdm.constructs import (
     whole,
 )
 from omop_dml.queries.criteria import Criteria, counted_columns, judged_columns
-from omop_dml.queries.records import observation_periods
 from omop_dml.spec.cohort import Count, Group, Records, Window
 
 MAX_JOINS = 20  # planning more takes longer than counting does
@@ -122,7 +121,7 @@ class Rules(Criteria):
 
     def observed(self, events: sa.FromClause, prior: int = 0, post: int = 0) -> sa.Subquery:
         """The events that lie well enough inside an observation period, with that period."""
-        period = observation_periods(self.layout)
+        period = self.periods.alias()
         inside = sa.and_(
             period.c.person_id == events.c.person_id,
             period.c.start_date <= add_days(events.c.start_date, -max(prior, 0)),
