@@ -49,7 +49,10 @@ def timed(function, *arguments):
 
 
 def with_circe(connection, statements):
-    connection.execute(statements)
+    try:
+        connection.execute(statements)
+    except psycopg.errors.QueryCanceled:
+        return None
     result = connection.execute("SELECT subject_id, cohort_start_date, cohort_end_date FROM found")
     return (
         result.df() if hasattr(result, "df") else pd.DataFrame(result.fetchall(), columns=[0, 1, 2])
@@ -67,8 +70,10 @@ def compare(paths, db, connection, dialect, rounds):
             for _ in range(rounds):
                 theirs, expected = timed(with_circe, connection, statements)
                 ours, rows = timed(od.build_cohort, cdm, definition)
-                expected = expected.set_axis(rows.columns, axis=1).astype(rows.dtypes)
-                same = rows.equals(expected.sort_values(list(rows), ignore_index=True))
+                same = None
+                if expected is not None:
+                    expected = expected.set_axis(rows.columns, axis=1).astype(rows.dtypes)
+                    same = rows.equals(expected.sort_values(list(rows), ignore_index=True))
                 yield path.stem, theirs, ours, len(rows), same
 
 
@@ -88,20 +93,20 @@ def main():
         if options.postgres:
             connection, dialect = psycopg.connect(db, autocommit=True), "postgresql"
             connection.execute("SET jit = off")  # as we do
+            connection.execute("SET statement_timeout = '30s'")  # some would run for many minutes
         else:
             connection, dialect = duckdb.connect(db, read_only=True), "duckdb"
             connection.execute("SET enable_progress_bar = false")
         with connection:
             found = list(compare(paths, db, connection, dialect, options.rounds))
     columns = ["definition", "circe", "ours", "rows", "same"]
-    table = pd.DataFrame(found, columns=columns).groupby("definition").min()
+    table = pd.DataFrame(found, columns=columns).astype({"same": float}).groupby("definition").min()
     table["times faster"] = table.circe / table.ours
     print(table.nsmallest(8, "times faster").round(3).to_string(), end="\n\n")
-    print(
-        f"{table.same.sum()} of {len(table)} have the same rows. Circe {table.circe.sum():.1f} s, "
-        f"ours {table.ours.sum():.1f} s: {table.circe.sum() / table.ours.sum():.2f} times faster. "
-        f"The median is {table['times faster'].median():.2f}."
-    )
+    print(f"Circe finished {table.same.count()} of {len(table)}.", end=" ")
+    print(f"These had other rows: {table.index[table.same == 0].tolist()}")
+    theirs, ours, median = table.circe.sum(), table.ours.sum(), table["times faster"].median()
+    print(f"Circe {theirs:.1f} s, ours {ours:.1f} s: {theirs / ours:.2f}x. Median {median:.2f}x.")
 
 
 if __name__ == "__main__":

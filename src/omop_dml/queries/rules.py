@@ -38,37 +38,42 @@ class _Plan:
 
     def add(self, group: Group) -> None:
         bounds = group.at_least, group.at_most
-        if not group.size or bounds in ((None, None), (group.size, None)):
-            for count in group.requires:
-                if count.at_most == 0 and not (count.at_least or count.distinct):
-                    self._add_joins(self.absent, [count], Group(requires=(count,)))
-                else:
-                    self._add_joins(
-                        self.present, [count] * _asks_if_any(count), Group(requires=(count,))
-                    )
-            for count in group.excludes:
-                self._add_joins(
-                    self.absent, [count] * _asks_if_any(count), Group(excludes=(count,))
-                )
-            self.demographic += [group] * bool(group.demographics)
-            for inner in group.groups:
-                self.add(inner)
-        else:
-            kinds = {(1, None): self.present, (None, 0): self.absent}
-            self._add_joins(
-                kinds.get(bounds, []), _alternatives(group) if bounds in kinds else [], group
-            )
+        if group.size and bounds not in ((None, None), (group.size, None)):
+            each_asks = len(group.requires) == group.size and all(map(_asks_if_any, group.requires))
+            is_plain = each_asks and bounds in ((1, None), (None, 0))
+            if not (is_plain and self._join(group.requires, present=group.at_least == 1)):
+                self.tallied.append(group)
+            return
+        for count in group.requires:
+            if not (_is_yes_or_no(count) and self._join([count], present=_asks_if_any(count))):
+                self.tallied.append(Group(requires=(count,)))
+        for count in group.excludes:
+            if not (_asks_if_any(count) and self._join([count], present=False)):
+                self.tallied.append(Group(excludes=(count,)))
+        if group.demographics:
+            self.demographic.append(group)
+        for inner in group.groups:
+            self.add(inner)
 
-    def _add_joins(self, joins: list[list[Count]], counts: list[Count], otherwise: Group) -> None:
-        fits = counts and len(self.present) + len(self.absent) < MAX_JOINS
-        if fits and joins is self.absent:
-            for count in counts:
-                same = next((others for others in joins if _alike(others[0], count)), None)
-                (joins.append([count]) if same is None else same.append(count))
-        elif fits and all(_alike(counts[0], count) for count in counts):
-            joins.append(counts)
-        else:
-            self.tallied.append(otherwise)
+    def _join(self, counts: Sequence[Count], present: bool) -> bool:
+        """Asks for a record of any of them, or of none. False if joins cannot do that."""
+        if len(self.present) + len(self.absent) + (1 if present else len(counts)) > MAX_JOINS:
+            return False
+        if present:
+            if not all(_alike(counts[0], count) for count in counts):
+                return False
+            self.present.append(list(counts))
+            return True
+        for count in counts:
+            if alike := [others for others in self.absent if _alike(others[0], count)]:
+                alike[0].append(count)
+            else:
+                self.absent.append([count])
+        return True
+
+
+def _is_yes_or_no(count: Count) -> bool:
+    return count.bounds in ((1, None), (0, 0), (None, 0)) and not count.distinct
 
 
 def _asks_if_any(count: Count) -> bool:
@@ -77,12 +82,6 @@ def _asks_if_any(count: Count) -> bool:
 
 def _alike(one: Count, other: Count) -> bool:
     return (one.window, one.same_visit) == (other.window, other.same_visit)
-
-
-def _alternatives(group: Group) -> list[Count]:
-    """Its members, if each only asks for a record."""
-    is_plain = len(group.requires) == group.size and all(map(_asks_if_any, group.requires))
-    return list(group.requires) if is_plain else []
 
 
 def _one_is_needed(group: Group) -> list[Count]:
@@ -187,7 +186,7 @@ class Rules(Criteria):
         if isinstance(member, Group):
             source, tests = self.tested(index, dict(index.c.items()), member.demographics)
             return sa.select(key, whole(1).label("n")).select_from(source).where(*tests)
-        once = not member.distinct and member.bounds not in ((1, None), (0, 0), (None, 0))
+        once = not (member.distinct or _is_yes_or_no(member))
         found = self.events(member, sorted(counted_columns(member)), once)
         n = sa.func.count()
         if member.distinct == "length":
