@@ -77,6 +77,12 @@ def compare(paths, db, connection, dialect, rounds):
                 yield path.stem, theirs, ours, len(rows), same
 
 
+def all_together(paths, db, rounds):
+    definitions = [od.load_cohort(path) for path in paths]
+    with od.connect(db, SCHEMA) as cdm:
+        return min(timed(od.build_cohorts, cdm, definitions)[0] for _ in range(rounds))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("keys", type=Path, help="the folder that holds cdm/ and definitions/")
@@ -99,6 +105,7 @@ def main():
             connection.execute("SET enable_progress_bar = false")
         with connection:
             found = list(compare(paths, db, connection, dialect, options.rounds))
+            together = all_together(paths, db, options.rounds)
     columns = ["definition", "circe", "ours", "rows", "same"]
     table = pd.DataFrame(found, columns=columns).astype({"same": float}).groupby("definition").min()
     table["times faster"] = table.circe / table.ours
@@ -106,7 +113,8 @@ def main():
     print(f"Circe finished {table.same.count()} of {len(table)}.", end=" ")
     print(f"These had other rows: {table.index[table.same == 0].tolist()}")
     theirs, ours, median = table.circe.sum(), table.ours.sum(), table["times faster"].median()
-    print(f"Circe {theirs:.1f} s, ours {ours:.1f} s: {theirs / ours:.2f}x. Median {median:.2f}x.")
+    print(f"Circe: {theirs:.1f} s. Ours together: {together:.1f} s, {theirs / together:.2f}x.")
+    print(f"Ours one by one: {ours:.1f} s, {theirs / ours:.2f}x, and the median {median:.2f}x.")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from .errors import DefinitionError as DefinitionError
 from .errors import OmopDmlError as OmopDmlError
 from .errors import OutputError as OutputError
 from .extract.cohort import build_cohort as build_cohort
+from .extract.cohort import build_cohorts as build_cohorts
 from .extract.cohort import count_inclusion as count_inclusion
 from .extract.covariates import Covariates as Covariates
 from .extract.covariates import build_covariates as build_covariates

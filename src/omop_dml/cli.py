@@ -99,7 +99,7 @@ def _check(arguments: Arguments) -> None:
 
 def _cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
-    from omop_dml.extract.cohort import Cohort
+    from omop_dml.extract.cohort import look_up, rows_of
     from omop_dml.report.files import write_cohorts, write_inclusion_counts
     from omop_dml.report.folder import staged_private_file
     from omop_dml.study.selection import Selection
@@ -119,12 +119,14 @@ def _cohort(arguments: Arguments) -> None:
             out and files.enter_context(staged_private_file(out, arguments.overwrite))
             for out in (arguments.out, arguments.inclusion_counts)
         )
+        defined = look_up(cdm, [d for d in definitions if not isinstance(d, od.Study)])
+        found = zip(defined, rows_of(defined), strict=True)
         for definition in definitions:
             if isinstance(definition, od.Study):
                 cohorts += Selection(cdm, definition).cohorts().items()
                 continue
-            cohort = Cohort(cdm, definition)
-            cohorts.append((definition.name, cohort.rows()))
+            cohort, rows = next(found)
+            cohorts.append((definition.name, rows))
             if counts_path:
                 counts[len(cohorts)] = cohort.inclusion_counts()
         write_cohorts(cohorts, path)

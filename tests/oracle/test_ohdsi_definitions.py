@@ -8,7 +8,7 @@ import pytest
 
 import omop_dml as od
 from omop_dml.cdm.tables import TABLES
-from omop_dml.extract.cohort import Cohort
+from omop_dml.extract.cohort import look_up, rows_of
 from omop_dml.study.review import review_sql
 
 
@@ -40,9 +40,8 @@ def test_circes_rows_and_inclusion_counts(folder, cdm):
     paths = sorted((folder / "definitions").glob("*.json"))
     keys = read(folder / "expected.parquet"), pd.read_csv(folder / "inclusion_counts.csv")
     assert len(paths) == 181
-    for path in paths:
-        cohort = Cohort(cdm, od.load_cohort(path))
-        for key, found in zip(keys, (cohort.rows(), cohort.inclusion_counts()), strict=True):
+    for path, cohort in zip(paths, look_up(cdm, [*map(od.load_cohort, paths)]), strict=True):
+        for key, found in zip(keys, (*rows_of([cohort]), cohort.inclusion_counts()), strict=True):
             columns = [name for name in found if name != "name"]
             expected = key.loc[key.cohort_definition_id == int(path.stem), columns]
             assert found[columns].to_numpy().tolist() == sorted(expected.to_numpy().tolist()), path
@@ -52,16 +51,14 @@ def test_circes_rows_and_inclusion_counts(folder, cdm):
 def test_the_phenotype_library(shared, cdm, tmp_path):
     with zipfile.ZipFile(shared / "public/phenotype-library.zip") as archive:
         archive.extractall(tmp_path)
-    paths, filled = sorted(tmp_path.glob("*.json")), 0
-    assert len(paths) == 1100
-    for path in paths:
-        definition = od.load_cohort(path)
+    definitions = [od.load_cohort(path) for path in sorted(tmp_path.glob("*.json"))]
+    assert len(definitions) == 1100
+    for definition in definitions:
         assert od.CohortDefinition.model_validate_json(definition.model_dump_json()) == definition
         assert "An event is any of these" in str(definition)
-        rows = od.build_cohort(cdm, definition)
-        assert (rows.cohort_start_date <= rows.cohort_end_date).all()
-        filled += len(rows) > 0
-    assert filled > 181
+    cohorts = od.build_cohorts(cdm, definitions)
+    assert all((rows.cohort_start_date <= rows.cohort_end_date).all() for rows in cohorts)
+    assert sum(len(rows) > 0 for rows in cohorts) > 181
 
 
 def test_the_sql_for_review_gives_the_same_rows(folder):

@@ -58,7 +58,9 @@ def test_requires_and_excludes(database):
     spared = users.excludes("No bleed", concepts=[BLEED], window=(-365, 0))
     twice = spared.requires(concepts=[RASH], window=(None, -1), at_least=2)
     once = users.excludes(concepts=[RASH], at_least=2)
-    found = [od.build_cohort(cdm, d).subject_id.tolist() for d in (users, spared, twice, once)]
+    found = [
+        rows.subject_id.tolist() for rows in od.build_cohorts(cdm, [users, spared, twice, once])
+    ]
     assert found == [[1, 2, 3], [2, 3], [2], [1, 3]]
     assert od.count_inclusion(cdm, twice).to_numpy().tolist() == [
         [0, "No bleed", 2, 0, 3, 1],

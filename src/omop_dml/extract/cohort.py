@@ -1,8 +1,11 @@
 """Building the cohort that a definition describes, or reading one that a site has stored."""
 
 import logging
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.queries import cohort as queries
 from omop_dml.queries.criteria import LINKED, domains_of
 from omop_dml.queries.records import stored_cohort
+from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
 from omop_dml.spec.sources import SOURCES
 
@@ -26,22 +30,45 @@ INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
 )
 
 
+class _Place(NamedTuple):
+    """Of a concept set. The numbers tell apart definitions that have one name."""
+
+    definition: int
+    key: int
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def look_up(
+    cdm: Cdm, definitions: Sequence[CohortDefinition], places: Sequence[str] = ()
+) -> list["Cohort"]:
+    """The vocabulary is searched once for them all. Messages name each by its place, if given."""
+    names = places or [definition.name for definition in definitions]
+    keys, requests = [definition.concept_keys() for definition in definitions], {}
+    for d, definition in enumerate(definitions):
+        for k, key in enumerate(keys[d], 1):
+            if isinstance(key, str):
+                requests[_Place(d, k, f"{names[d]}, '{key}'")] = Request(
+                    definition.concept_sets[key], None
+                )
+            else:
+                requests[_Place(d, k, f"{names[d]}, concept set {k}")] = Request(key)
+    found = iter(resolve(cdm, requests).values())
+    return [
+        Cohort(cdm, definition, name, {key: next(found) for key in own})
+        for definition, name, own in zip(definitions, names, keys, strict=True)
+    ]
+
+
 class Cohort:
     """A definition with its concept sets looked up in one database."""
 
-    def __init__(self, cdm: Cdm, definition: CohortDefinition, place: str = "") -> None:
-        self.cdm, self.definition, place = cdm, definition, place or definition.name
-        keys = definition.concept_keys()
-        self.places = {
-            key: f"{place}, " + (f"'{key}'" if isinstance(key, str) else f"concept set {k}")
-            for k, key in enumerate(keys, 1)
-        }
-        requests = (
-            Request(definition.concept_sets[key], None) if isinstance(key, str) else Request(key)
-            for key in keys
-        )
-        found = resolve(cdm, dict(zip(self.places.values(), requests, strict=True)))
-        self.sets: dict[ConceptKey, Resolved] = dict(zip(keys, found.values(), strict=True))
+    def __init__(
+        self, cdm: Cdm, definition: CohortDefinition, place: str, sets: dict[ConceptKey, Resolved]
+    ) -> None:
+        self.cdm, self.definition, self.sets = cdm, definition, sets
         self._members = {key: one.members for key, one in self.sets.items()}
 
         parts = [part for part in definition.parts() if isinstance(part, Records)]
@@ -82,8 +109,8 @@ class Cohort:
     def _tables(self, parts: list[Records]) -> set[str]:
         return {SOURCES[domain].name for part in parts for domain in self.domains(part)}
 
-    def rows(self) -> pd.DataFrame:
-        return _sorted(self.cdm.fetch(queries.cohort(self._layout, self.definition, self._members)))
+    def query(self) -> Query:
+        return queries.cohort(self._layout, self.definition, self._members)
 
     def inclusion_counts(self) -> pd.DataFrame:
         rules, rows = self.definition.inclusion, []
@@ -98,10 +125,20 @@ class Cohort:
         return pd.DataFrame(rows, columns=list(INCLUSION_COLUMNS)).astype(INCLUSION_COLUMNS)
 
 
+def rows_of(cohorts: Sequence[Cohort]) -> Iterator[pd.DataFrame]:
+    """Each one's query is put together while the database runs the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        queue = deque(pool.submit(cohort.query) for cohort in cohorts[:1])
+        for k, cohort in enumerate(cohorts):
+            query = queue.popleft().result()
+            queue.extend(pool.submit(following.query) for following in cohorts[k + 1 : k + 2])
+            yield _sorted(cohort.cdm.fetch(query))
+
+
 def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.DataFrame:
     """subject_id, cohort_start_date and cohort_end_date, sorted in that order."""
     if isinstance(definition, CohortDefinition):
-        return Cohort(cdm, definition).rows()
+        return build_cohorts(cdm, [definition])[0]
     table, number = definition.table, definition.id
     rows = cdm.fetch(stored_cohort(cdm.with_cohort_table(table), table, number))
     if rows.empty:
@@ -114,14 +151,18 @@ def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.Dat
     return _sorted(rows)
 
 
+def build_cohorts(cdm: Cdm, definitions: Iterable[CohortDefinition]) -> list[pd.DataFrame]:
+    """As `build_cohort` for each, but sooner."""
+    return list(rows_of(look_up(cdm, list(definitions))))
+
+
 def count_inclusion(cdm: Cdm, definition: CohortDefinition) -> pd.DataFrame:
     """For each inclusion rule, how many events meet it, and how many fail that one alone."""
-    return Cohort(cdm, definition).inclusion_counts()
+    return look_up(cdm, [definition])[0].inclusion_counts()
 
 
 def _sorted(rows: pd.DataFrame) -> pd.DataFrame:
-    columns = {
-        name: values.to_numpy() for name, values in rows.astype({"subject_id": "int64"}).items()
-    }
+    columns = {name: values.to_numpy() for name, values in rows.items()}
+    columns["subject_id"] = rows.subject_id.to_numpy(np.int64)
     order = np.lexsort([values.view(np.int64) for values in columns.values()][::-1])
     return pd.DataFrame({name: values[order] for name, values in columns.items()})

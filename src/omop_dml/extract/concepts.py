@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict, namedtuple
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from omop_dml.spec.sources import SOURCES
 
 log = logging.getLogger(__name__)
 MAX_NAMED = 5
+Key = TypeVar("Key")
 Concept = Any  # one of these two
 _Concept = namedtuple("_Concept", vocabulary.DESCRIPTION)  # type: ignore[misc]
 _Mapped = namedtuple("_Mapped", ["source_id", *vocabulary.DESCRIPTION])  # type: ignore[misc]
@@ -58,19 +59,21 @@ class Resolved:
         return Members(self.domains, self.ids)
 
 
-def resolve(cdm: Cdm, requests: Mapping[str, Request]) -> dict[str, Resolved]:
-    """Keys say where each set stands in the user's file. All problems are reported at once."""
+def resolve(cdm: Cdm, requests: Mapping[Key, Request]) -> dict[Key, Resolved]:
+    """A key's text says where its set stands in the user's file. All problems come at once."""
     if not requests:
         return {}
     known = _Vocabulary(cdm, [request.concept_set for request in requests.values()])
-    checked = {place: _Check(known, place, request) for place, request in requests.items()}
+    checked = {place: _Check(known, str(place), request) for place, request in requests.items()}
     if problems := [problem for check in checked.values() for problem in check.problems]:
         raise ConceptError("\n".join(problems))
     items = [check.items for check in checked.values()]
     numbers, ids = cdm.fetch_integers(vocabulary.members(cdm.layout, items))
+    ends = np.bincount(numbers, minlength=len(items)).cumsum()
+    members = np.split(ids[np.lexsort([ids, numbers])], ends[:-1])
     resolved = {
-        place: check.resolved(cdm, np.sort(ids[numbers == k]).tolist())
-        for k, (place, check) in enumerate(checked.items())
+        key: check.resolved(cdm, own.tolist())
+        for (key, check), own in zip(checked.items(), members, strict=True)
     }
     for note in (note for found in resolved.values() for note in found.notes):
         log.warning(note)

@@ -1,14 +1,17 @@
 """A study's cohorts: their rows, and the concepts that are the thing itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.extract.cohort import Cohort, build_cohort
+from omop_dml.extract.cohort import Cohort, build_cohort, look_up, rows_of
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import vocabulary
 from omop_dml.spec.phenotypes import Phenotype
+
+_NO_CONCEPTS = Resolved((), (), (), (), ())
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,20 @@ class Built:
     cohort: Cohort | None  # None for a stored one
 
 
-def build_phenotype(cdm: Cdm, place: str, wanted: Phenotype) -> Built:
-    if wanted.cohort is None:
-        assert wanted.cohort_table
-        return Built(build_cohort(cdm, wanted.cohort_table), Resolved((), (), (), (), ()), None)
-    cohort = Cohort(cdm, wanted.cohort, place)
+def build_phenotypes(cdm: Cdm, wanted: Mapping[str, Phenotype]) -> dict[str, Built]:
+    """Those that are cohorts, by their place in the study."""
+    defined = {place: one.cohort for place, one in wanted.items() if one.cohort}
+    cohorts = dict(zip(defined, look_up(cdm, [*defined.values()], [*defined]), strict=True))
+    built = {}
+    for place, one in wanted.items():
+        if one.cohort_table:
+            built[place] = Built(build_cohort(cdm, one.cohort_table), _NO_CONCEPTS, None)
+        elif one.cohort:
+            built[place] = _built(cdm, one, cohorts[place])
+    return built
+
+
+def _built(cdm: Cdm, wanted: Phenotype, cohort: Cohort) -> Built:
     records = wanted.own_records(cohort.domains)
     sets = [cohort.sets[key] for part in records if (key := part.concept_key)]
     sources = [cohort.sets[part.source_set] for part in records if part.source_set]
@@ -39,4 +51,5 @@ def build_phenotype(cdm: Cdm, place: str, wanted: Phenotype) -> Built:
         tuple(dict.fromkeys(entry for found in sets + sources for entry in found.listed)),
         tuple(cohort.notes),
     )
-    return Built(cohort.rows(), own, cohort)
+    [rows] = rows_of([cohort])
+    return Built(rows, own, cohort)

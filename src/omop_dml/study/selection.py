@@ -12,7 +12,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.extract.covariates import exclusion_request
-from omop_dml.extract.phenotypes import build_phenotype
+from omop_dml.extract.phenotypes import build_phenotypes
 from omop_dml.extract.population import (
     Followed,
     Step,
@@ -78,7 +78,7 @@ class Selection:
     def __init__(self, cdm: Cdm, study: Study) -> None:
         self.study = study
         wanted, listed = phenotypes(study), resolve(cdm, requests(study))
-        self.built = {p: build_phenotype(cdm, p, one) for p, one in wanted.items() if one.is_cohort}
+        self.built = build_phenotypes(cdm, wanted)
         own = {place: built.own for place, built in self.built.items()}
         # Of a cohort, these are the concepts that are the thing itself.
         self.sets = {place: (own | listed)[place] for place in [*wanted, *listed]}
