@@ -99,7 +99,7 @@ def main():
         if options.postgres:
             connection, dialect = psycopg.connect(db, autocommit=True), "postgresql"
             connection.execute("SET jit = off")  # as we do
-            connection.execute("SET statement_timeout = '30s'")  # some would run for many minutes
+            connection.execute("SET statement_timeout = '3s'")  # some would run for many minutes
         else:
             connection, dialect = duckdb.connect(db, read_only=True), "duckdb"
             connection.execute("SET enable_progress_bar = false")

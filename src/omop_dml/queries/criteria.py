@@ -132,6 +132,11 @@ class Criteria:
             d: self._read_once(d, own, entering) for d, own in uses.items() if d not in entered
         }
         self.periods = _of_persons(observation_periods(layout), entering)
+        tested = {name for part in definition.parts() for name in part.where}
+        concepts = [
+            f"{kind}_concept_id" for kind in ("gender", "race", "ethnicity") if kind in tested
+        ]
+        self._persons = _materialised(sa.select(persons(layout, concepts, entering)))
         self._alone = {domain for domain, own in uses.items() if len(own) == 1}
 
     def _read_once(
@@ -209,10 +214,7 @@ class Criteria:
         """The events, joined to their persons if need be, and the tests that they must pass."""
         known = dict(row)
         if where.keys() & {*OF_PERSON}:
-            concepts = [
-                f"{name}_concept_id" for name in ("gender", "race", "ethnicity") if name in where
-            ]
-            person = persons(self.layout, concepts)
+            person = self._persons.alias()
             events = events.join(person, person.c.person_id == row["person_id"])
             known |= {name.removesuffix("_concept_id"): c for name, c in list(person.c.items())[1:]}
         return events, [self._test(name, one, known) for name in where for one in where[name]]

@@ -105,11 +105,14 @@ def _by_person(spans: sa.FromClause) -> dict[str, Any]:
     return {"partition_by": spans.c.person_id, "order_by": [spans.c.start_date, spans.c.end_date]}
 
 
-def persons(layout: Layout, concepts: Sequence[str] = ("gender_concept_id",)) -> sa.Subquery:
+def persons(
+    layout: Layout, concepts: Sequence[str] = ("gender_concept_id",), only: Query | None = None
+) -> sa.Subquery:
     """One row per person, even where PERSON repeats one."""
     person_id, born, *others = layout.table("person", "person_id", "year_of_birth", *concepts).c
     facts = sa.func.min(born).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
-    return sa.select(person_id, *facts).group_by(person_id).subquery()
+    query = sa.select(person_id, *facts).group_by(person_id)
+    return (query if only is None else query.where(person_id.in_(only))).subquery()
 
 
 def stored_cohort(layout: Layout, table: str, cohort_id: int) -> Query:
