@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -45,25 +46,42 @@ def _demo(arguments: Arguments) -> None:
         from omop_dml.demo import run_demo
         from omop_dml.report.terminal import estimate_tables
 
-        estimates = run_demo(arguments.out, arguments.persons, arguments.seed, progress)
-    _show(estimate_tables(estimates))
+        results = run_demo(arguments.out, arguments.persons, arguments.seed, progress)
+    _show(estimate_tables(results, unblind=True))  # the point here is to set each beside the truth
     print(f"{INVENTED}\nThe database, the study file and the results are in {arguments.out}")
+    print(f"Open {arguments.out / 'report.html'} in a browser.")
 
 
 def _run(arguments: Arguments) -> None:
     study = od.load_study(arguments.study)
     from omop_dml.report.files import RESULT_FILES, write_results
     from omop_dml.report.folder import staged_folder
-    from omop_dml.report.terminal import estimate_tables
 
     with _connect(arguments) as cdm, staged_folder(arguments.out, RESULT_FILES) as stage:
         with _progress_bars() as progress:
             results = od.run_study(cdm, study, n_jobs=arguments.jobs, progress=progress)
-        write_results(results, stage)
-    _show(estimate_tables(results.estimates))
-    print(f"The results, with risk differences and risk ratios, are in {arguments.out}")
+        write_results(results, stage, arguments.unblind)
+    _show_results(results, arguments.out, arguments.unblind)
+
+
+def _report(arguments: Arguments) -> None:
+    from omop_dml.report.files import rewrite_report
+
+    results = rewrite_report(arguments.results, arguments.unblind)
+    _show_results(results, arguments.results, arguments.unblind)
+
+
+def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
+    from omop_dml.report.terminal import estimate_tables
+
+    _show(estimate_tables(results, unblind))
+    print(f"The results, with risk differences and risk ratios, are in {folder}")
     if len(results.heterogeneity):
         print("Its heterogeneity.csv has the subgroups and effect modifiers.")
+    print(f"Open {folder / 'report.html'} in a browser, for the diagnostics and plots.")
+    if (results.summary(unblind=unblind)["estimate (95% CI)"] == "withheld").any():
+        again = shlex.join(["omop-dml", "report", str(folder), "--unblind"])
+        print(f"Estimates that failed a diagnostic are withheld. To see them: {again}")
 
 
 def _plasmode(arguments: Arguments) -> None:
@@ -258,6 +276,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command(_demo, "invent a hospital, run a study on it, and compare with the truth")
     run = command(_run, "run a study and write its results")
+    report = command(_report, "show stored results again, and rewrite their report.html")
     check = command(_check, "show a study's concepts, records and attrition, without estimates")
     plasmode = command(_plasmode, "try the methods on a study's cohort, with invented outcomes")
     cohort = command(_cohort, "write the rows of cohort definitions, or of a study's arms")
@@ -297,6 +316,11 @@ def _parser() -> argparse.ArgumentParser:
         )
         made.add_argument(
             "--jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
+        )
+    report.add_argument("results", type=Path, metavar="DIR", help="a results folder")
+    for made in run, report:
+        made.add_argument(
+            "--unblind", action="store_true", help="also show estimates that failed a diagnostic"
         )
     _add_plasmode_options(plasmode)
     cohort.add_argument("--out", type=Path, required=True, metavar="FILE", help=".csv or .parquet")

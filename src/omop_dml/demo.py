@@ -1,5 +1,6 @@
 """The example study on a synthetic hospital, beside the truth."""
 
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -16,8 +17,11 @@ from omop_dml.synth.hospital import Hospital, make_hospital
 DATABASE, STUDY, TRUTH = "hospital.duckdb", "study.yaml", "truth.csv"
 
 
-def run_demo(folder: Path, persons: int, seed: int, progress: Progress) -> pd.DataFrame:
-    """Leaves the database, the study file and the results in `folder`."""
+def run_demo(folder: Path, persons: int, seed: int, progress: Progress) -> Results:
+    """Leaves the database, the study file and the results in `folder`.
+
+    The estimates that come back have a column `truth`.
+    """
     with staged_folder(folder, [*RESULT_FILES, DATABASE, STUDY, TRUTH]) as stage:
         progress("Inventing a hospital", 0, 2)
         hospital = make_hospital(persons, seed)
@@ -30,8 +34,10 @@ def run_demo(folder: Path, persons: int, seed: int, progress: Progress) -> pd.Da
         estimates = beside_truth(results, hospital)
         truths = estimates[["target", "comparator", "outcome", "estimand", "truth"]]
         write_csv(truths.drop_duplicates(), stage / TRUTH)
-        write_results(results, stage)
-    return estimates
+        progress("Report", 0, 1)
+        write_results(results, stage, unblind=False)
+        progress("Report", 1, 1)
+    return replace(results, estimates=estimates)
 
 
 def beside_truth(results: Results, hospital: Hospital) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Who is in a new-user study, and what happens to them. The steps are in docs/study-file.md."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import study as queries
+from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.concepts import DOMAINS, SEXES
 from omop_dml.spec.outcomes import Subgroup
 from omop_dml.spec.study import FollowUp, Population
@@ -24,15 +25,17 @@ class NewUsers:
 
     rows: CohortRows
     exposure: np.ndarray  # position among the study's exposures
-    observed_until: np.ndarray  # in days from the index, as is the next
+    observed_until: np.ndarray  # in days from the index, as are the next two
     death_day: np.ndarray  # infinite for the living
+    switch_day: np.ndarray  # of the first record of another exposure; infinite if there is none
     age: np.ndarray  # NaN where unknown
     gender: np.ndarray
     attrition: list[Step]
+    window_end: np.ndarray | float = np.inf  # the last day that the treatment puts at risk
 
     def last_day(self, horizon: int | None) -> np.ndarray:
         """The last day on which an event would count."""
-        end = np.minimum(self.observed_until, self.death_day)
+        end = np.minimum(np.minimum(self.observed_until, self.death_day), self.window_end)
         return end if horizon is None else np.minimum(end, horizon)
 
 
@@ -49,12 +52,15 @@ def find_new_users(
     for description, passes in _rules(frame, rules).items():
         left &= passes.to_numpy(bool, na_value=False)
         attrition.append((description, np.bincount(exposure[left], minlength=len(exposures))))
+    next_start = frame.index_date[~left].groupby(frame.person_id).min()
     frame = frame[left]
+    switch = (frame.person_id.map(next_start).astype(frame.index_date.dtype) - frame.index_date).dt
     return NewUsers(
         CohortRows(frame.person_id.to_numpy(np.int64), frame.index_date.to_numpy("datetime64[D]")),
         exposure[left],
         frame.days_after.to_numpy(float),
         frame.death_day.to_numpy(float, na_value=np.inf),
+        switch.days.to_numpy(float, na_value=np.inf),
         _age(frame).to_numpy(float, na_value=np.nan),
         frame.gender_concept_id.to_numpy(np.int64, na_value=0),
         attrition,
@@ -97,18 +103,22 @@ def in_common_period(index_date: np.ndarray, treatment: np.ndarray) -> np.ndarra
     return (index_date >= max(map(np.min, arms))) & (index_date <= min(map(np.max, arms)))
 
 
+def scan_sets(
+    cdm: Cdm, rows: CohortRows, sets: Sequence[Resolved | None], query: Callable[..., Query]
+) -> Iterator[list[np.ndarray]]:
+    """One scan of each domain serves all the concept sets."""
+    for domain in DOMAINS:
+        wanted = [(k, c) for k, s in enumerate(sets) if s and domain in s.domains for c in s.ids]
+        if wanted:
+            table = queries.sets_table(*np.transpose(wanted))
+            yield rows.scan(cdm, domain, partial(query, cdm.layout, domain=domain, sets=table))
+
+
 def first_record_days(cdm: Cdm, rows: CohortRows, sets: Sequence[Resolved]) -> np.ndarray:
     """`[concept set, row]`: the day of the first record in all history; infinite if none."""
     days = np.full((len(sets), len(rows)), np.inf, np.float32)
-    for domain in DOMAINS:
-        wanted = [
-            (k, c) for k, found in enumerate(sets) if domain in found.domains for c in found.ids
-        ]
-        if wanted:
-            table = queries.outcome_table(*np.transpose(wanted))
-            query = partial(queries.first_outcomes, cdm.layout, domain=domain, outcomes=table)
-            row, outcome, day = rows.scan(cdm, domain, query)
-            days[outcome, row] = np.minimum(days[outcome, row], day)
+    for row, outcome, day in scan_sets(cdm, rows, sets, queries.first_outcomes):
+        days[outcome, row] = np.minimum(days[outcome, row], day)
     return days
 
 
@@ -144,6 +154,7 @@ class Followed:
     event: np.ndarray  # for a measured outcome: has a value
     censored: np.ndarray  # left alive, event-free and before the horizon; or has no value
     day: np.ndarray  # the last day of follow-up, however it ended
+    died: np.ndarray  # on that day, without the event
 
 
 def follow(
@@ -153,7 +164,6 @@ def follow(
     outcome_free = first >= window.start_day
     at_risk = outcome_free & (last_day >= window.start_day)
     event = at_risk & (first <= last_day)
-    left_early = (last_day < (window.horizon_days or 0)) & (last_day < users.death_day[rows])
-    return Followed(
-        outcome_free, at_risk, event, at_risk & ~event & left_early, np.minimum(first, last_day)
-    )
+    died = at_risk & ~event & (last_day == users.death_day[rows])
+    censored = at_risk & ~event & ~died & (last_day < (window.horizon_days or 0))
+    return Followed(outcome_free, at_risk, event, censored, np.minimum(first, last_day), died)

@@ -62,7 +62,8 @@ def follow_values(users: NewUsers, rows: np.ndarray, values: Values, window: Fol
     last_day = users.last_day(window.horizon_days)[rows]
     at_risk = last_day >= window.start_day
     measured = at_risk & np.isfinite(values.outcome[rows])
-    return Followed(np.ones(len(rows), bool), at_risk, measured, at_risk & ~measured, last_day)
+    everyone = np.ones(len(rows), bool)
+    return Followed(everyone, at_risk, measured, at_risk & ~measured, last_day, ~everyone)
 
 
 def _check_units(

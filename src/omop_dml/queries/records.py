@@ -26,10 +26,13 @@ class Members:
 
 
 def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[Any]:
-    """person_id, start_date, and those stored attributes. Also event_id and end_date, if named."""
+    """person_id, start_date, and those stored attributes. Also, if named, event_id, end_date, and
+    recorded_end, which is end_date with no gap filled in.
+    """
     source = SOURCES[domain]
     stored = {"person_id": "person_id", "start_date": source.start, **source.columns}
     stored["event_id"] = "person_id" if domain == "Death" else f"{source.name}_id"
+    stored["recorded_end"] = source.end or source.start
     ends = []
     if "end_date" in attributes:
         ends = [name for name in (source.end, source.columns.get("days_supply")) if name]

@@ -17,7 +17,9 @@ from omop_dml.queries.records import (
 )
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.concepts import Domain
+from omop_dml.spec.sources import SOURCES
 
+NO_END = -(2**30)
 Dated = Members | ClientTable  # a concept set's records, or a cohort's starts
 
 
@@ -81,19 +83,40 @@ def cohort_table(row_id: np.ndarray, person_id: np.ndarray, index_date: np.ndarr
     return ClientTable("client_cohort", row_id=row_id, person_id=person_id, index_date=index_date)
 
 
-def outcome_table(outcome: np.ndarray, concept_id: np.ndarray) -> ClientTable:
-    return ClientTable("client_outcomes", outcome=outcome, concept_id=concept_id)
+def sets_table(concept_set: np.ndarray, concept_id: np.ndarray) -> ClientTable:
+    return ClientTable("client_sets", concept_set=concept_set, concept_id=concept_id)
 
 
-def first_outcomes(
-    layout: Layout, cohort: ClientTable, domain: Domain, outcomes: ClientTable
+def exposure_records(
+    layout: Layout, cohort: ClientTable, domain: Domain, sets: ClientTable
 ) -> Query:
+    """Every record of an exposure: its start and its recorded end, as days, and its supply."""
+    supplied = ["days_supply"] * SOURCES[domain].has("days_supply")
+    found = domain_records(layout, domain, "concept", "recorded_end", *supplied).subquery()
+    start, end = (
+        days_between(cohort.c.index_date, found.c[n]) for n in ("start_date", "recorded_end")
+    )
+    supply = sa.func.coalesce(found.c.days_supply, whole(0)) if supplied else whole(0)
+    return (
+        sa.select(
+            cohort.c.row_id,
+            sets.c.concept_set,
+            start.label("start_day"),
+            sa.func.coalesce(end, whole(NO_END)).label("end_day"),
+            sa.cast(supply, sa.BigInteger).label("days_supply"),
+        )
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .join(sets, sets.c.concept_id == found.c.concept)
+    )
+
+
+def first_outcomes(layout: Layout, cohort: ClientTable, domain: Domain, sets: ClientTable) -> Query:
     """The day of each person's first record of each outcome. One scan serves them all."""
     found = domain_records(layout, domain, "concept").subquery()
     day = sa.func.min(days_between(cohort.c.index_date, found.c.start_date))
     return (
-        sa.select(cohort.c.row_id, outcomes.c.outcome, day.label("day"))
+        sa.select(cohort.c.row_id, sets.c.concept_set, day.label("day"))
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
-        .join(outcomes, outcomes.c.concept_id == found.c.concept)
-        .group_by(cohort.c.row_id, outcomes.c.outcome)
+        .join(sets, sets.c.concept_id == found.c.concept)
+        .group_by(cohort.c.row_id, sets.c.concept_set)
     )

@@ -11,18 +11,43 @@ from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
 from omop_dml.spec.study import Study
 from omop_dml.study.results import COLUMNS, Results
+from omop_dml.study.summary import DIAGNOSTICS, NOT_EVALUATED
 
 FORMAT_VERSION = 2
-RESULT_FILES = tuple(f"{table}.csv" for table in COLUMNS)
+REPORT = "report.html"
+RESULT_FILES = (*(f"{table}.csv" for table in COLUMNS), REPORT)
+_TABLES_OF_FORMAT_1 = ("estimates", "attrition", "concepts")
 
 
-def save_results(results: Results, folder: str | os.PathLike[str]) -> None:
-    """Write the results folder. Earlier results in it are replaced, and nothing else is."""
+def save_results(
+    results: Results, folder: str | os.PathLike[str], *, unblind: bool = False
+) -> None:
+    """Write the results folder. Earlier results in it are replaced, and nothing else is.
+
+    With `unblind`, the report also shows the estimates that failed a diagnostic.
+    """
     with staged_folder(Path(folder), RESULT_FILES) as stage:
-        write_results(results, stage)
+        write_results(results, stage, unblind)
 
 
-def write_results(results: Results, stage: Path) -> None:
+def rewrite_report(folder: Path, unblind: bool) -> Results:
+    """From the tables in a results folder, which stay as they are."""
+    results, manifest = load_results(folder), read_manifest(folder)
+    assert manifest is not None
+    with staged_folder(folder, [REPORT]) as stage:
+        _write_report(results, stage, unblind)
+        write_manifest(stage, manifest | {"unblinded": unblind})
+    return results
+
+
+def _write_report(results: Results, stage: Path, unblind: bool) -> None:
+    from omop_dml.report.page import render_report  # brings in matplotlib
+
+    (stage / REPORT).write_text(render_report(results, unblind=unblind), encoding="utf-8")
+
+
+def write_results(results: Results, stage: Path, unblind: bool) -> None:
+    _write_report(results, stage, unblind)
     for table in COLUMNS:
         write_csv(getattr(results, table), stage / f"{table}.csv")
     manifest = {
@@ -32,6 +57,7 @@ def write_results(results: Results, stage: Path) -> None:
         "seed": results.study.seed,
         "study": results.study.model_dump(mode="json"),
         "notes": results.notes,
+        "unblinded": unblind,
     }
     write_manifest(stage, manifest)
 
@@ -47,9 +73,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     if manifest["format_version"] > FORMAT_VERSION:
         raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
     tables = {}
-    for table in COLUMNS:
-        if table == "heterogeneity" and manifest["format_version"] == 1:
-            continue
+    for table in _TABLES_OF_FORMAT_1 if manifest["format_version"] == 1 else COLUMNS:
         path = folder / f"{table}.csv"
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
@@ -77,13 +101,14 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _estimates_of_format_1(text: pd.DataFrame) -> pd.DataFrame:
-    """It had only the lasso, and effects for everyone. Other new columns are left empty."""
+    """It had only the lasso, effects for everyone, and no diagnostics."""
     added = {
         name: "0" if kind is int else ""
         for name, kind in COLUMNS["estimates"].items()
         if name not in text
     }
     learner = text.method.map(lambda method: "" if method == "crude" else "lasso")
+    added |= {f"{name}_diagnostic": NOT_EVALUATED for name in DIAGNOSTICS} | {"unblind": "True"}
     return text.assign(**added | {"learner": learner, "population": "everyone"})
 
 

@@ -29,8 +29,8 @@ def digest(path: Path) -> str:
 
 
 def write_manifest(stage: Path, content: dict[str, Any], kind: Kind = RESULTS) -> None:
-    """It covers whatever is in the folder already."""
-    files = {path.name: digest(path) for path in sorted(stage.iterdir())}
+    """It covers whatever is in the folder already, and any `files` that `content` lists."""
+    files = content.get("files", {}) | {path.name: digest(path) for path in sorted(stage.iterdir())}
     text = json.dumps({"format": kind.format, **content, "files": files}, indent=2)
     (stage / kind.manifest).write_text(text + "\n", encoding="utf-8")
 

@@ -1,6 +1,5 @@
 """Results as people read them: ratios exponentiated, and names printed as they are."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +9,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from omop_dml.report.labels import estimand_label, main_estimands, method_label
+from omop_dml.study import summary
 from omop_dml.study.check import Check
+from omop_dml.study.results import Results
+from omop_dml.study.summary import estimand_label, main_estimands, method_label
 
 MAX_DESCENDANTS_SHOWN = 8
 
@@ -27,41 +28,41 @@ def _add(table: Table, *cells: Any) -> None:
     table.add_row(*(Text(cell if isinstance(cell, str) else f"{cell:,}") for cell in cells))
 
 
-def estimate_tables(estimates: pd.DataFrame) -> Iterator[RenderableType]:
-    """A table for each comparison. A column `truth`, where there is one, is shown too."""
-    shown = main_estimands(estimates[~estimates.negative_control], ["target", "outcome"])
-    has_truth, ratios = "truth" in estimates, shown.estimand.str.endswith("log_or")
-    heading = "odds ratio" if ratios.all() else "odds ratio or difference"
-    for (target, comparator), rows in shown.groupby(["target", "comparator"], sort=False):
-        right = [f"{heading} (95% CI)", "truth" if has_truth else "p"]
-        table = _table(f"{target} against {comparator}", ["outcome", "method", "estimand"], right)
-        for outcome, group in rows.groupby("outcome", sort=False):
-            first = group.loc[(group.target_subjects + group.comparator_subjects).idxmax()]
-            labels = [
-                outcome,
-                f" {first.target_outcomes:,}/{first.target_subjects:,} vs",
-                f" {first.comparator_outcomes:,}/{first.comparator_subjects:,}",
-            ]
-            if len(group) < len(labels):
-                labels = ["\n".join(labels)]
-            for k, row in enumerate(group.itertuples()):
-                last = _number(row.estimand, row.truth) if has_truth else _p_value(row.p)
-                label = labels[k] if k < len(labels) else ""
-                estimand = estimand_label(row, row.unit)
-                _add(table, label, method_label(row), estimand, _interval(row), last)
-            table.add_section()
+def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]:
+    """A table for each outcome and comparison. A column `truth`, if there is one, is shown too."""
+    shown, checks = summary.of_interest(results.estimates), results.diagnostics
+    calibrated = ["calibrated"] * bool(shown.calibrated_estimate.notna().any())
+    right = ["estimate (95% CI)", *calibrated, "truth" if "truth" in shown else "p", "diagnostics"]
+    for (target, outcome), rows in shown.groupby(["target", "outcome"], sort=False):
+        yield Text.assemble(
+            (f"{outcome}: {target} against {results.study.reference}. ", "bold"),
+            " ".join(summary.counts(rows, unblind)),
+        )
+        table = _table("", ["method", "estimand"], right)
+        for row in rows.itertuples():
+            cells = [summary.interval(row, unblind)]
+            cells += [summary.calibrated_interval(row, unblind) for _ in calibrated]
+            if "truth" in shown:
+                cells.append(summary.number(row.estimand, row.truth))
+            else:
+                cells.append(summary.p_value(row.p) * summary.is_shown(row, unblind))
+            _add(
+                table,
+                method_label(row),
+                estimand_label(row, row.unit),
+                *cells,
+                summary.verdict(row),
+            )
         yield table
-        for row in rows[rows.detail != ""].drop_duplicates(["status", "detail"]).itertuples():
-            about = f"{row.outcome}, {method_label(row)}" if row.status == "ok" else row.status
-            yield Text(f" {about}: {row.detail}.\n")
-    counted = "events (or values)" if (shown.estimand == "mean_difference").any() else "events"
-    yield Text(f"Under each outcome: {counted}/persons in the target arm vs the comparator arm.")
+        own = checks[(checks.target == target) & (checks.outcome == outcome)]
+        if remarks := summary.remarks(rows, own):
+            yield Text("".join(f" {remark}.\n" for remark in remarks))
 
 
-def plasmode_tables(summary: pd.DataFrame) -> Iterator[RenderableType]:
+def plasmode_tables(measures: pd.DataFrame) -> Iterator[RenderableType]:
     scenario = ["target", "comparator", "persons", "risk", "effect", "shared"]
     right = ["bias", "MAE", "emp. SE", "RMSE", "coverage", "converged"]
-    for key, rows in main_estimands(summary, scenario).groupby(scenario, sort=False):
+    for key, rows in main_estimands(measures, scenario).groupby(scenario, sort=False):
         title = "{} against {}: {:,} persons, risk {:.1%}, log odds ratio {:g}, shared {:g}"
         table = _table(title.format(*key), ["method", "estimand"], right)
         for row in rows.itertuples():
@@ -75,29 +76,6 @@ def plasmode_tables(summary: pd.DataFrame) -> Iterator[RenderableType]:
             _add(table, method_label(row), estimand_label(row), *cells, f"{row.convergence:.0%}")
         yield table
     yield Text("± is one Monte Carlo standard error. Odds ratios are judged on the log scale.")
-
-
-def _interval(row: Any) -> str:
-    if row.status != "ok":
-        return str(row.status)
-    numbers = (_number(row.estimand, x) for x in (row.estimate, row.ci_lower, row.ci_upper))
-    return "{} ({} to {})".format(*numbers)
-
-
-def _number(estimand: str, value: float) -> str:
-    if estimand.endswith("log_or"):
-        return _ratio(math.exp(min(value, 99)))
-    if estimand == "risk_difference":
-        return f"{value:+.2%}"
-    return f"{value:+.3g}" if abs(value) < 100 else f"{value:+,.0f}"
-
-
-def _ratio(value: float) -> str:
-    return f"{value:.2f}" if 0.1 <= value < 1000 else f"{value:.2g}"
-
-
-def _p_value(p: float) -> str:
-    return "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def inclusion_table(counts: pd.DataFrame) -> Table:

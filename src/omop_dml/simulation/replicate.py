@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 from omop_dml.spec.plasmode import PlasmodeSettings
 from omop_dml.stats.columns import valued_columns
 from omop_dml.stats.effect import Estimand, Estimate, NotEstimable
+from omop_dml.stats.methods import View
 from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.regression import recalibrate
 from omop_dml.stats.sample import Comparison, Sample, require_both_arms
@@ -95,7 +96,7 @@ def replicate(
                 )
                 comparison = fitters[settings.learners[0]][0].comparison
                 sample = Sample(comparison, outcome, np.ones(size), np.ones(size, bool))
-                found = analyses.run(sample, fitters)
+                found = analyses.run(dict.fromkeys(View, sample).__getitem__, fitters)
             except NotEstimable as reason:
                 found = analyses.failed(reason)
             scenario = {"target": world.target, "comparator": world.comparator, "persons": persons}

@@ -22,9 +22,10 @@ from omop_dml.spec.study import Study
 from omop_dml.stats import arrays
 from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.matrices import as_sparse, canonical_order
+from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
 from omop_dml.stats.threads import threads
-from omop_dml.study.comparison import require_comparable, tidied
+from omop_dml.study.preparation import require_comparable, tidied
 from omop_dml.study.run import Progress, read_covariates
 from omop_dml.study.selection import Arms, Selection
 
@@ -48,10 +49,14 @@ def run_plasmode(
     goes on where the first one stopped.
     """
     inherited = study.model_dump(include=set(Estimation.model_fields))
+    of_risks = [name for name in study.methods if not METHODS[name].needs_times]
+    inherited["methods"] = of_risks or study.methods
     chosen = _settings(inherited | settings, study.targets)
     report = progress or (lambda stage, done, total: None)
     report("Cohorts", 0, 1)
     selection = Selection(cdm, study)
+    if "methods" not in settings and len(of_risks) < len(study.methods):
+        selection.note("The invented outcomes have no days, so hazard ratios were left out.")
     _require_persons(chosen, len(selection.users.rows))
     matrix, covariates = read_covariates(cdm, selection)([])
     worlds = []
@@ -93,6 +98,11 @@ def plasmode(
 
 def _settings(given: dict[str, Any], targets: Sequence[str]) -> PlasmodeSettings:
     settings = from_keywords(PlasmodeSettings, given)
+    for name in (name for name in settings.methods if METHODS[name].needs_times):
+        raise DefinitionError(
+            f"methods: the invented outcomes have no days, which {name} needs. Try offset_dml or "
+            "iptw, which adjust in the same ways."
+        )
     for name in settings.effect_of.keys() - targets:
         raise DefinitionError(f"effect: {name!r} is not a target. {suggestion(name, targets)}")
     return settings

@@ -12,6 +12,7 @@ METHOD_NAMES = (
     *("iptw", "stabilized_iptw", "iptw_att", "overlap_weights"),
     *("aipw", "aipw_att", "tmle", "interactive", "interactive_att"),
     *("partially_linear", "partially_linear_iv_type", "crude"),
+    *("cox_crude", "cox_iptw", "cox_matched", "cox_stratified", "hazard_dml"),
 )
 LEARNER_NAMES = ("lasso", "random_forest", "gradient_boosting")
 
@@ -39,6 +40,14 @@ class Weighting(Spec):
     max_weight: float | None = Field(default=None, gt=1, allow_inf_nan=False)
 
 
+class Matching(Spec):
+    caliper: float = Field(default=0.2, gt=0, allow_inf_nan=False)
+
+
+class Stratification(Spec):
+    strata: int = Field(default=10, ge=2, le=100)
+
+
 class Estimation(Spec):
     methods: Annotated[OneOrMore[Method], DISTINCT] = Field(
         ("offset_dml", "aipw", "iptw"), min_length=1
@@ -46,4 +55,6 @@ class Estimation(Spec):
     learners: Annotated[OneOrMore[Learner], DISTINCT] = Field(("lasso",), min_length=1)
     cross_fitting: CrossFitting = CrossFitting()
     weighting: Weighting = Weighting()
+    matching: Matching = Matching()
+    stratification: Stratification = Stratification()
     seed: int = Field(0, ge=0, lt=2**63)

@@ -1,6 +1,6 @@
 """The study: who is compared with whom, on what, and how."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,12 +17,14 @@ from omop_dml.spec.base import (
 )
 from omop_dml.spec.concepts import ConceptId
 from omop_dml.spec.covariates import CovariateSettings
+from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.spec.estimation import Estimation
 from omop_dml.spec.outcomes import Outcome, Subgroup, Value
 from omop_dml.spec.phenotypes import Exposure, Phenotype
 
 AGE = "age"  # the one effect modifier that is not a subgroup
 MAX_SUBGROUPS = 50
+GAP_DAYS = 30
 
 
 class Population(Spec):
@@ -43,12 +45,43 @@ class Population(Spec):
 class FollowUp(Spec):
     start_day: Days = 1
     horizon_days: Days | None = 365  # None follows to the end of observation
+    risk_window: Literal["intention_to_treat", "on_treatment"] = "intention_to_treat"
+    # None leaves each of these to the properties below.
+    gap_days: Days | None = None
+    grace_days: Days | None = None
+    censor_at_switch: bool | None = None
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.horizon_days is not None and self.horizon_days < self.start_day:
             raise ValueError("horizon_days is before start_day. Both count from the index day.")
+        if not self.on_treatment and {self.gap_days, self.grace_days} != {None}:
+            raise ValueError(
+                "gap_days and grace_days say when a treatment ends. Add risk_window: on_treatment, "
+                "or remove them."
+            )
         return self
+
+    @property
+    def on_treatment(self) -> bool:
+        return self.risk_window == "on_treatment"
+
+    @property
+    def gap(self) -> int:
+        return GAP_DAYS if self.gap_days is None else self.gap_days
+
+    @property
+    def grace(self) -> int:
+        """With less than the gap, a day's place in the window would hang on a later refill."""
+        return self.gap if self.grace_days is None else self.grace_days
+
+    @property
+    def ends_at_switch(self) -> bool:
+        return self.on_treatment if self.censor_at_switch is None else self.censor_at_switch
+
+    @property
+    def ends_with_treatment(self) -> bool:
+        return self.on_treatment or self.ends_at_switch
 
     def window(self, value: Value) -> tuple[int, int | None]:
         """The first and last day on which a measured value counts."""
@@ -66,6 +99,7 @@ class Study(Estimation):
     population: Population = Population()
     follow_up: FollowUp = FollowUp()
     covariates: CovariateSettings = CovariateSettings()
+    diagnostics: Diagnostics = Diagnostics()
     subgroups: dict[Name, Subgroup] = Field({}, max_length=MAX_SUBGROUPS)
     effect_modifiers: Annotated[OneOrMore[Name], DISTINCT] = ()
 

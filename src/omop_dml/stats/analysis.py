@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from omop_dml.stats.effect import Among, Estimand, Estimate, NotEstimable, Status
-from omop_dml.stats.heterogeneity import DIFFERENCES, INTERCEPT, higher, linear_effect
+from omop_dml.stats.effect import DIFFERENCES, Among, Estimand, Estimate, NotEstimable, Status
+from omop_dml.stats.heterogeneity import INTERCEPT, higher, linear_effect
 from omop_dml.stats.methods import Method
 from omop_dml.stats.nuisances import Fitter, Models
 from omop_dml.stats.sample import Sample
@@ -113,7 +113,7 @@ class Analysis:
 def _score(method: Method, sample: Sample, models: Models, group: str) -> list[Estimate]:
     try:
         if not (sample.binary or method.takes_values):
-            detail = "an odds ratio needs a yes/no outcome; use partially_linear or aipw"
+            detail = "an odds or hazard ratio needs an event; use partially_linear or aipw"
             raise NotEstimable(Status.NOT_APPLICABLE, detail)
         sample.require_outcomes(is_part=bool(group))
         found = method.score(sample, models)
@@ -125,7 +125,8 @@ def _score(method: Method, sample: Sample, models: Models, group: str) -> list[E
     }
     if found[0].effect.population == Among.EVERYONE:
         fields["population"] = method.among.value
-    return [replace(estimate.changed(**fields), subgroup=group) for estimate in found]
+    slopes = next((models[n].coefficients for n in method.needs if not n.of_treatment), None)
+    return [replace(e.changed(**fields), subgroup=group, risk_factors=slopes) for e in found]
 
 
 def _failed(method: Method, reason: NotEstimable, binary: bool, group: str) -> list[Estimate]:

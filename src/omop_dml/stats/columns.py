@@ -125,6 +125,18 @@ class Design:
             self, columns=columns, centre=np.r_[self.centre, 0], scale=np.r_[self.scale, 1]
         )
 
+    def of_rows(self, kept: np.ndarray) -> "Design":
+        starts, rows, value_starts, values = self.columns
+        stays, has_values = kept[rows], np.diff(value_starts) > 0
+        new_starts = np.searchsorted(np.flatnonzero(stays), starts)
+        columns = Columns(
+            new_starts,
+            (np.cumsum(kept) - 1).astype(np.uint32)[rows[stays]],
+            np.r_[0, np.cumsum(np.diff(new_starts) * has_values)],
+            values[stays[np.repeat(has_values, np.diff(starts))]],
+        )
+        return replace(self, n_rows=int(kept.sum()), columns=columns)
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         out = np.zeros(self.n_rows)
         _times(self.columns, np.ascontiguousarray(coefficients, float), out)

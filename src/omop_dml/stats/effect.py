@@ -17,7 +17,11 @@ class Estimand(StrEnum):
     MARGINAL_LOG_OR = "marginal_log_or"
     RISK_DIFFERENCE = "risk_difference"
     LOG_RISK_RATIO = "log_risk_ratio"
+    LOG_HAZARD_RATIO = "log_hazard_ratio"
     MEAN_DIFFERENCE = "mean_difference"
+
+
+DIFFERENCES = (Estimand.RISK_DIFFERENCE, Estimand.MEAN_DIFFERENCE)  # the others are log ratios
 
 
 class Among(StrEnum):
@@ -26,6 +30,7 @@ class Among(StrEnum):
     EVERYONE = "everyone"
     TREATED = "treated"
     OVERLAP = "overlap"
+    MATCHED = "matched"
     COMPLIERS = "compliers"
 
 
@@ -130,6 +135,9 @@ class Estimate:
     rows: np.ndarray | None = None  # who was analysed, if not everyone at risk
     weights: np.ndarray | None = None  # the treatment weights, where the method has any
     shortfall: np.ndarray | float = 0.0  # of the influence's square; see `sandwich`
+    implied: np.ndarray | None = None  # the weights under which the arms are in effect compared
+    residuals: np.ndarray | None = None  # of the treatment, and of the outcome, given X
+    risk_factors: np.ndarray | None = None  # the outcome lasso's coefficients
     subgroup: str = ""
     term: str = ""  # of the effect as a linear function
 

@@ -13,17 +13,19 @@ from sklearn.utils import check_random_state
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
 from omop_dml.stats.analysis import Analysis
-from omop_dml.stats.effect import Among, Estimate
+from omop_dml.stats.censoring import Times
+from omop_dml.stats.effect import Among, Estimate, NotEstimable
 from omop_dml.stats.learners import make_learner
 from omop_dml.stats.matrices import as_sparse, canonical_order
 from omop_dml.stats.methods import COMPLIER_EFFECT, METHODS, Method
 from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.sample import Comparison, Sample
+from omop_dml.stats.scores.hazards import CALIPER, STRATA
 from omop_dml.stats.scores.weighting import Limits
 from omop_dml.stats.simultaneous import simultaneous_intervals
 from omop_dml.stats.threads import threads
 
-MIN_FOLDS, MAX_FOLDS, MAX_REPEATS = 3, 20, 1000
+MIN_FOLDS, MAX_FOLDS, MAX_REPEATS, MAX_STRATA = 3, 20, 1000, 100
 
 
 @dataclass(eq=False, repr=False)
@@ -76,11 +78,15 @@ class EffectEstimator(BaseEstimator):
         modifiers: Any,
         folds: Any,
         taken: Any = None,
+        time: Any = None,
     ) -> Self:
         method, matrix = self._method(), as_sparse(X)
         n = matrix.shape[0]
         t = arrays.binary(arm, "treatment" if taken is None else "instrument", n)
         uptake = [] if taken is None else [arrays.binary(taken, "treatment", n)]
+        days = [] if time is None else [arrays.numbers(time, "time", n)]
+        if days and days[0].min(initial=0) < 0:
+            raise DataError("time has negative values. Count it from the start of follow-up.")
         weight = arrays.weights(censoring_weight, n)
         y = arrays.numbers(outcome, "outcome", n, needed=weight > 0)
         if not method.takes_values:
@@ -94,7 +100,7 @@ class EffectEstimator(BaseEstimator):
         fold = [] if folds is None else [arrays.labels(folds, "folds", n)[0]]
 
         ties = [*([group] if names else []), *terms.values(), *fold]
-        order = canonical_order(matrix, t, y, weight, *uptake, ties=ties)
+        order = canonical_order(matrix, t, y, weight, *uptake, *days, ties=ties)
         matrix = matrix[order]
         comparison = Comparison(matrix, t[order])
         everyone, took = np.ones(n, bool), uptake[0][order] if uptake else None
@@ -106,7 +112,16 @@ class EffectEstimator(BaseEstimator):
         )
         fitters = self._fitters(comparison, matrix, arrays.is_sparse(X), *(f[order] for f in fold))
         with threads(self.n_jobs) as apply:
-            self._keep(analysis.run(sample, fitters, apply)[self.method], names, order)
+            try:
+                if days:
+                    day, event = days[0][order], y[order] == 1
+                    left = ~event & (day < day.max(initial=0))
+                    times = Times(comparison, day, event, left, everyone, fitters[0].seed)
+                    sample = times.sample(method.view)
+                found = analysis.run(sample, fitters, apply)
+            except NotEstimable as reason:
+                found = analysis.failed(reason, sample.binary)
+        self._keep(found[self.method], names, order)
         return self
 
     def _fitters(
@@ -145,6 +160,7 @@ class EffectEstimator(BaseEstimator):
 
         overall = [e for e in found if not (e.subgroup or e.term)]
         self.effect_, self.weights_ = overall[0].effect, as_given(overall[0].weights)
+        self.implied_weights_ = as_given(overall[0].implied)
         self.effects_ = {e.effect.estimand: e.effect for e in overall}
         self.influences_ = {e.effect.estimand: as_given(e.influence) for e in overall}
         by_group = [(names[int(e.subgroup) - 1], e) for e in found if e.subgroup]
@@ -190,13 +206,8 @@ class IPTW(EffectEstimator):
     max_weight: float | None = None
 
     def _method(self) -> Method:
-        cap = math.inf if self.max_weight is None else self.max_weight
-        if not (isinstance(self.trim, Real) and 0 <= self.trim < 0.5):
-            raise DataError(f"trim must be at least 0 and under 0.5; got {self.trim!r}.")
-        if not (isinstance(cap, Real) and cap > 1):
-            raise DataError(f"max_weight must be above 1, the mean weight; got {cap!r}.")
-        among = _population(self.population, Among.OVERLAP)
-        return METHODS[self.method].for_population(among).limited(Limits(self.trim, cap))
+        method = METHODS[self.method].for_population(_population(self.population, Among.OVERLAP))
+        return method.given(limits=_limits(self.trim, self.max_weight))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -271,6 +282,52 @@ class ComplierEffect(EffectEstimator):
         return COMPLIER_EFFECT
 
 
+class HazardEstimator(EffectEstimator):
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        treatment: Any,
+        time: Any,
+        event: Any,
+        *,
+        subgroups: Any = None,
+        folds: Any = None,
+    ) -> Self:
+        """`time` is the length of follow-up, and `event` whether the outcome ended it."""
+        flags = arrays.binary(event, "event", np.shape(X)[0], "Pass time first, and then event.")
+        return self._fit(X, treatment, flags, None, subgroups, None, folds, time=time)
+
+
+class HazardDML(HazardEstimator):
+    """The conditional log hazard ratio, by double machine learning. See `EffectEstimator`."""
+
+    method = "hazard_dml"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Cox(HazardEstimator):
+    """A Cox model on the arm, with the `adjustment` "iptw", "matched", "stratified" or "crude".
+
+    `trim` and `max_weight` are as in `IPTW`. The `caliper` is in standard deviations of the
+    propensity score's log odds. See `EffectEstimator`.
+    """
+
+    method = "cox"
+    adjustment: str = "iptw"
+    trim: float = 0.0
+    max_weight: float | None = None
+    caliper: float = CALIPER
+    strata: int = STRATA
+
+    def _method(self) -> Method:
+        _require_choice("adjustment", self.adjustment, ["iptw", "matched", "stratified", "crude"])
+        _require_count("strata", self.strata, 2, MAX_STRATA)
+        if not (isinstance(self.caliper, Real) and 0 < self.caliper < math.inf):
+            raise DataError(f"caliper must be above 0; got {self.caliper!r}.")
+        limits, method = _limits(self.trim, self.max_weight), METHODS[f"cox_{self.adjustment}"]
+        return method.configured(limits=limits, caliper=self.caliper, strata=self.strata)
+
+
 def effect_table(column: str, labelled: list[tuple[Any, Estimate]]) -> Any:
     """A DataFrame of effects, with intervals that hold for all the labels of an estimand."""
     import pandas as pd
@@ -280,6 +337,15 @@ def effect_table(column: str, labelled: list[tuple[Any, Estimate]]) -> Any:
         {column: label} | asdict(estimate.effect) | interval
         for (label, estimate), interval in zip(labelled, intervals, strict=True)
     )
+
+
+def _limits(trim: float, max_weight: float | None) -> Limits:
+    cap = math.inf if max_weight is None else max_weight
+    if not (isinstance(trim, Real) and 0 <= trim < 0.5):
+        raise DataError(f"trim must be at least 0 and under 0.5; got {trim!r}.")
+    if not (isinstance(cap, Real) and cap > 1):
+        raise DataError(f"max_weight must be above 1, the mean weight; got {cap!r}.")
+    return Limits(trim, cap)
 
 
 def _population(given: str, *further: Among) -> Among:

@@ -9,7 +9,6 @@ from omop_dml.stats.sample import Sample
 from omop_dml.stats.sandwich import floored_error
 
 INTERCEPT = "intercept"
-DIFFERENCES = (Estimand.RISK_DIFFERENCE, Estimand.MEAN_DIFFERENCE)
 
 
 def higher(values: np.ndarray) -> np.ndarray:

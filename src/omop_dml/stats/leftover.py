@@ -26,9 +26,17 @@ def find_leftover(
 ) -> Leftover:
     """The outcome must stay out of this, or the score would carry it into the estimate."""
     fitted = regress(treatment, at_risk, (), (), log_odds).mean
-    evidence = design.transposed_times(at_risk * (treatment - fitted))
-    variance = 1 / (information(design, at_risk * fitted * (1 - fitted)) + 1 / PRIOR_VARIANCE)
+    chance, effects, _ = posterior(
+        design, at_risk * (treatment - fitted), at_risk * fitted * (1 - fitted)
+    )
+    score = log_odds + design.times(effects)
+    return Leftover(chance, score - score[at_risk].mean())
+
+
+def posterior(design: Design, residual: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each covariate's chance of an effect, its expected effect, and that per unit of evidence."""
+    evidence = design.transposed_times(residual)
+    variance = 1 / (information(design, weight) + 1 / PRIOR_VARIANCE)
     log_bayes_factor = (evidence**2 * variance + np.log(variance / PRIOR_VARIANCE)) / 2
     chance = expit(logit(PRIOR_CHANCE) + log_bayes_factor)
-    score = log_odds + design.times(chance * evidence * variance)
-    return Leftover(chance, score - score[at_risk].mean())
+    return chance, chance * evidence * variance, chance * variance

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from scipy.special import entr, expit, log_expit
+from scipy.special import entr, expit, kl_div, log_expit
 
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.folds import stratified_folds
@@ -14,6 +14,7 @@ from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.path import LassoFit, fit_lasso
 from omop_dml.stats.lasso.problem import Plan, Problem
 from omop_dml.stats.sample import ARMS, Comparison, Sample, in_own_arm
+from omop_dml.stats.survival import RiskSets
 from omop_dml.stats.threads import Map
 
 PENALTY_POWER, GLMNET_POWER = 0.5, 1.0
@@ -23,7 +24,9 @@ TOLERANCE = 1e-4  # a tighter fit predicts no better
 class Nuisance(Enum):
     PROPENSITY = auto()  # e(X) = P(T = 1 | X)
     NON_CASE_PROPENSITY = auto()  # m(X) = P(T = 1 | Y = 0, X)
+    PERSON_TIME_PROPENSITY = auto()  # the target's share of the time at risk, given X
     OUTCOME = auto()  # E(Y | T, X), in one model
+    HAZARD = auto()  # its logarithm given T and X, but for the baseline's
     OUTCOME_BY_ARM = auto()  # the same, with a model for each arm
     OUTCOME_MEAN = auto()  # E(Y | X)
     UPTAKE_BY_ARM = auto()  # P(treatment taken | instrument, X)
@@ -48,6 +51,7 @@ class CrossFit:
     out_of_fold: np.ndarray
     in_sample: np.ndarray | None  # the model on all rows
     averaged: np.ndarray | None  # the mean of the folds' models; only the lasso has it
+    coefficients: np.ndarray | None = None  # of the lasso on all rows, by covariate
     explained: float = np.nan  # the share of the deviance, out of fold
 
     @property
@@ -70,11 +74,20 @@ class CrossFit:
     def mean(self, predictions: np.ndarray) -> np.ndarray:
         return expit(predictions) if self.logistic else predictions
 
-    def scored(self, y: np.ndarray, weight: np.ndarray, treatment: np.ndarray) -> "CrossFit":
+    def scored(
+        self,
+        y: np.ndarray,
+        weight: np.ndarray,
+        treatment: np.ndarray,
+        exposure: np.ndarray | None = None,
+    ) -> "CrossFit":
         held_out = self.out_of_fold
         own = held_out if held_out.ndim == 1 else in_own_arm(held_out, treatment)
         mean = np.average(y, weights=weight)
-        if self.logistic:
+        if exposure is not None:
+            loss = kl_div(y, exposure * np.exp(own))
+            null = np.average(kl_div(y, exposure), weights=weight)
+        elif self.logistic:
             loss, null = -log_expit(own * (2 * y - 1)), entr(mean) + entr(1 - mean)
         else:
             loss, null = (y - own) ** 2, np.average((y - mean) ** 2, weights=weight)
@@ -118,21 +131,31 @@ class Fitter:
         *,
         with_arm: bool = False,
         power: float = PENALTY_POWER,
+        exposure: np.ndarray | None = None,
     ) -> CrossFit:
-        """With the arm as a further, unpenalised covariate, each model predicts for both arms."""
-        t, averaged = self.comparison.treatment, None
+        """With the arm as a further, unpenalised covariate, each model predicts for both arms.
+
+        With the events expected of each row as `exposure`, the lasso predicts log relative rates.
+        """
+        t, averaged, slopes = self.comparison.treatment, None, None
         if learner:
             by_fold, whole = learner.cross_fit(y, weight, fold, binary, t if with_arm else None)
         else:
-            loss = Loss.LOGISTIC if binary else Loss.SQUARED
+            loss, options = Loss.LOGISTIC if binary else Loss.SQUARED, dict[str, Any]()
+            if exposure is not None:
+                loss, options = Loss.POISSON, {"exposure": exposure}
+            fits = self.lassos(y, weight, fold, loss, with_arm=with_arm, power=power, **options)
             *by_fold, whole = (
                 fit.predictor + fit.coefficients[-1] * (ARMS - t) if with_arm else fit.predictor
-                for fit in self.lassos(y, weight, fold, loss, with_arm=with_arm, power=power)
+                for fit in fits
             )
+            slopes = fits[-1].coefficients[: self.comparison.design.n_columns]
             by_fold = _levelled(by_fold)
             averaged = by_fold.mean(axis=0)
         held_out = np.asarray(by_fold)[fold, ..., np.arange(len(fold))].T
-        return CrossFit(fold, binary, held_out, whole, averaged).scored(y, weight, t)
+        return CrossFit(fold, binary, held_out, whole, averaged, slopes).scored(
+            y, weight, t, exposure
+        )
 
     def lassos(
         self,
@@ -170,6 +193,13 @@ class Models:
         self.fold = fitter.folds(np.where(sample.weight > 0, 2 * events + sample.treatment, 4))
         self._fitted: dict[Nuisance, CrossFit] = {}
 
+    @property
+    def exposure(self) -> np.ndarray:
+        """Each row's time at risk, counted in the events that an average person would have."""
+        sample = self.sample
+        assert sample.day is not None
+        return RiskSets(sample.day, sample.outcome, sample.weight).expected()
+
     def fit(self, needed: Iterable[Nuisance], apply: Map = map) -> None:
         list(apply(self.__getitem__, dict.fromkeys(map(self._same_as, needed))))
 
@@ -183,7 +213,7 @@ class Models:
         """Only the lasso has a penalty scale. It gives E(Y | X) by way of each arm's mean."""
         if nuisance is Nuisance.OUTCOME_MEAN and not self.fitter.outcome_learner:
             return Nuisance.OUTCOME
-        if nuisance is Nuisance.PAPER_OUTCOME and self.fitter.outcome_learner:
+        if nuisance in (Nuisance.PAPER_OUTCOME, Nuisance.HAZARD) and self.fitter.outcome_learner:
             return Nuisance.OUTCOME
         if nuisance is Nuisance.PAPER_NON_CASE_PROPENSITY and self.fitter.treatment_learner:
             return Nuisance.NON_CASE_PROPENSITY
@@ -201,6 +231,12 @@ class Models:
             case Nuisance.OUTCOME | Nuisance.PAPER_OUTCOME:
                 return fitter.cross_fit(
                     learner, y, weight, self.fold, sample.binary, with_arm=True, power=power
+                )
+            case Nuisance.PERSON_TIME_PROPENSITY:
+                return fitter.fit_treatment(weight * self.exposure, self.fold)
+            case Nuisance.HAZARD:
+                return fitter.cross_fit(
+                    None, y, weight, self.fold, False, with_arm=True, exposure=self.exposure
                 )
             case Nuisance.OUTCOME_MEAN:
                 return self.fit_mean(learner, y, weight, sample.binary)

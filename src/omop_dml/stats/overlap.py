@@ -13,6 +13,7 @@ MIN_CORRELATION = 0.5
 MIN_PREVALENCE_RATIO = 8
 MAX_CHANCE = 1e-3  # of any false alarm among all the covariates
 MIN_OVERLAP = 0.1
+EQUIPOISE = 0.3, 0.7
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,18 @@ def _chance(counts: np.ndarray, sizes: np.ndarray) -> float:
     return float(fisher_exact(np.array([counts, sizes - counts], int)).pvalue)
 
 
+def preference_score(log_odds: np.ndarray, treatment: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The propensity score, had the arms been of equal size."""
+    return expit(log_odds - logit(np.average(treatment, weights=weight)))
+
+
+def equipoise(preference: np.ndarray) -> float:
+    return float(np.mean((preference >= EQUIPOISE[0]) & (preference <= EQUIPOISE[1])))
+
+
 def require_overlap(log_odds: np.ndarray, treatment: np.ndarray, weight: np.ndarray) -> None:
     """Refuse arms that the covariates together tell apart, though no single one does."""
-    preference = expit(log_odds - logit(np.average(treatment, weights=weight)))
+    preference = preference_score(log_odds, treatment, weight)
     shared = 4 * preference * (1 - preference)
     overlap = np.mean([np.average(shared, weights=weight * (treatment == arm)) for arm in (0, 1)])
     if overlap < MIN_OVERLAP:

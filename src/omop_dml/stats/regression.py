@@ -1,7 +1,8 @@
 """The small regressions that estimators run on top of their nuisance models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,9 @@ MAX_NEWTON_STEPS = 200
 RIDGE_TOLERANCE, RIDGE_TOLERANCE_ROWS = 1e-3, 20_000
 MAX_RIDGE_STEPS = 200
 GREAT_INFORMATION = 200  # about that many events among those who have the covariate
+WIDEST_LOG_RATIO = 12.0  # an estimate beyond it is on its way to infinity
+
+State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -50,21 +54,36 @@ def regress(
     if instrument is not None:
         scores[-1] = instrument * weight
     prior = np.diag(np.r_[FLAT, np.broadcast_to(precision, len(columns))])
-    coefficients, last_step, reach = np.zeros(len(terms)), np.zeros(len(terms)), 2.0
+    if not logistic:
+        inverse = np.linalg.inv(scores @ terms.T + prior)
+        slopes = inverse @ (scores @ (y - offset))
+        return Regression(slopes, slopes @ terms, offset + slopes @ terms, inverse, scores)
+
+    def equations(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        mean = expit(offset + coefficients @ terms)
+        return scores @ (y - mean), scores * (mean * (1 - mean)) @ terms.T, mean
+
+    coefficients, inverse, mean = newton(equations, prior)
+    return Regression(coefficients, coefficients @ terms, mean, inverse, scores)
+
+
+def newton(
+    equations: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, State]], prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, State]:
+    """`equations` gives the scores, their downward derivative, and anything else. Returns the
+    root, the derivative's inverse there, and that third thing.
+    """
+    coefficients, last_step, reach = np.zeros(len(prior)), np.zeros(len(prior)), 2.0
     for _ in range(MAX_NEWTON_STEPS):
-        predictor = coefficients @ terms
-        mean = expit(offset + predictor) if logistic else offset + predictor
-        sloped = scores * (mean * (1 - mean)) if logistic else scores
-        derivative, score = sloped @ terms.T + prior, scores @ (y - mean) - prior @ coefficients
-        if logistic and np.linalg.det(derivative) <= 0:  # an instrument's score can rise for a bit
+        score, derivative, state = equations(coefficients)
+        derivative = derivative + prior
+        if np.linalg.det(derivative) <= 0:  # an instrument's score can rise for a bit
             derivative[-1, :-1] = derivative[:-1, -1] = 0
             derivative[-1, -1] = prior[-1, -1]
         inverse = np.linalg.inv(derivative)
-        step = inverse @ score
-        if not logistic:
-            return Regression(step, step @ terms, offset + step @ terms, inverse, scores)
+        step = inverse @ (score - prior @ coefficients)
         if np.abs(step).max() < 1e-5:
-            return Regression(coefficients + step, predictor, mean, inverse, scores)
+            return coefficients + step, inverse, state
         if step @ last_step < 0 and np.abs(step).max() > reach / 2:  # it overshot
             reach /= 2
         last_step = step / max(1, np.abs(step).max() / reach)

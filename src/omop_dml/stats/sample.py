@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,10 +20,16 @@ FEW_EVENTS = 30  # in an arm; under this, even a textbook error gets a floor
 class Comparison:
     """Covariates and arms: all that the outcomes of one comparison share."""
 
-    def __init__(self, matrix: sp.sparray, treatment: np.ndarray) -> None:
+    def __init__(self, covariates: sp.sparray | Design, treatment: np.ndarray) -> None:
         self.treatment = treatment.astype(float)
-        self.design = Design.of(matrix)
+        self.design = covariates if isinstance(covariates, Design) else Design.of(covariates)
         self.near_duplicates = find_near_duplicates(self.design)
+
+    @cached_property
+    def arms(self) -> list["Comparison"]:
+        """Each on its own, so that a model of one reads only its rows."""
+        members = self.treatment == ARMS
+        return [Comparison(self.design.of_rows(rows), self.treatment[rows]) for rows in members]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Sample:
     uptake: np.ndarray | None = None  # where the arms are an instrument's: who took the treatment
     # The weights again, from a label for each row, if they can be worked out within strata.
     weigh_within: Callable[[np.ndarray], np.ndarray] | None = None
+    day: np.ndarray | None = None  # for hazards: each row's last, with or without the event
+    dropout_scores: tuple[np.ndarray, ...] = ()  # for hazards: what predicts leaving either arm
 
     @property
     def treatment(self) -> np.ndarray:
@@ -68,7 +77,7 @@ class Sample:
                     )
             elif not known.any():
                 raise NotEstimable(Status.NO_EVENTS, f"nobody in the {name} arm has the outcome")
-            elif known.all():
+            elif known.all() and self.day is None:
                 detail = f"everybody in the {name} arm has the outcome"
                 raise NotEstimable(Status.ONLY_EVENTS, detail)
             elif is_part and len(known) < MIN_VALUES:

@@ -1,6 +1,7 @@
 """How strong an unmeasured confounder would have to be to explain an effect away."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,19 +28,24 @@ def with_sensitivity(sample: Sample, estimates: list[Estimate]) -> list[Estimate
 def _e_values(sample: Sample, effects: dict[str, Effect]) -> dict[str, float]:
     """Through the risk ratio, or VanderWeele and Ding's (2017) approximation to it."""
     mean = sample.mean(sample.outcome)
-    to_log_risk_ratio = {
-        Estimand.LOG_RISK_RATIO: 1.0,
-        Estimand.CONDITIONAL_LOG_OR: 1.0 if mean < RARE else 0.5,
-        Estimand.MEAN_DIFFERENCE: (
-            LOG_RISK_RATIO_PER_SD / math.sqrt(sample.mean((sample.outcome - mean) ** 2))
-        ),
+    per_unit = LOG_RISK_RATIO_PER_SD / math.sqrt(sample.mean((sample.outcome - mean) ** 2) or 1)
+    to_log_risk_ratio: dict[str, Callable[[float], float]] = {
+        Estimand.LOG_RISK_RATIO: float,
+        Estimand.CONDITIONAL_LOG_OR: float if mean < RARE else lambda gap: gap / 2,
+        Estimand.LOG_HAZARD_RATIO: float if mean < RARE else _of_common_hazards,
+        Estimand.MEAN_DIFFERENCE: lambda gap: gap * per_unit,
     }
-    for estimand, factor in to_log_risk_ratio.items():
+    for estimand, converted in to_log_risk_ratio.items():
         if estimand in effects:
-            ratios = (math.exp(min(factor * gap, 300)) for gap in _gaps(effects[estimand]))
+            ratios = (math.exp(min(converted(gap), 300)) for gap in _gaps(effects[estimand]))
             point, limit = (ratio + math.sqrt(ratio * (ratio - 1)) for ratio in ratios)
             return {"e_value": point, "e_value_ci": limit}
     return {}
+
+
+def _of_common_hazards(log_ratio: float) -> float:
+    root = math.exp(log_ratio / 2)
+    return math.log((1 - 0.5**root) / (1 - 0.5 ** (1 / root)))
 
 
 def _robustness_values(effect: Effect) -> dict[str, float]:

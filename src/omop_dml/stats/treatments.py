@@ -9,7 +9,7 @@ from sklearn.base import clone
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
 from omop_dml.stats.effect import Estimate
-from omop_dml.stats.estimators import ComplierEffect, EffectEstimator, effect_table
+from omop_dml.stats.estimators import ComplierEffect, EffectEstimator, HazardEstimator, effect_table
 from omop_dml.stats.matrices import as_sparse
 
 
@@ -27,6 +27,8 @@ def compare_treatments(
     """
     if isinstance(estimator, ComplierEffect):
         raise DataError("An instrument goes with one treatment. Fit ComplierEffect for each.")
+    if isinstance(estimator, HazardEstimator):
+        raise DataError("A hazard ratio needs times. Fit it for each treatment, or run a study.")
     matrix = as_sparse(X)
     n = matrix.shape[0]
     arm, names = arrays.labels(treatment, "treatment", n)

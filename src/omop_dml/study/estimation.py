@@ -1,16 +1,17 @@
 """From the settings in a study file to estimates, for each method and learner."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from omop_dml.spec.estimation import Estimation
-from omop_dml.stats.analysis import Analysis
+from omop_dml.stats.analysis import Analysis, Estimates
 from omop_dml.stats.effect import Estimate, NotEstimable
-from omop_dml.stats.methods import METHODS, Method
+from omop_dml.stats.methods import METHODS, Method, View
 from omop_dml.stats.nuisances import Fitter, Nuisance
 from omop_dml.stats.sample import Comparison, Sample
 from omop_dml.stats.scores.weighting import Limits
@@ -45,7 +46,7 @@ def _with_learner(plain: list[Fitter], name: str, matrix: sp.sparray) -> Iterato
 
 
 class Analyses:
-    """One analysis for each learner. A method that has no model is run once."""
+    """One analysis for each learner and view of follow-up. A method that has no model is run once."""
 
     def __init__(
         self,
@@ -55,21 +56,34 @@ class Analyses:
         modifiers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.binary, self.methods = binary, _methods(settings, binary)
-        modelled = {name: method for name, method in self.methods.items() if method.needs}
-        self.by_learner = {
-            learner: Analysis(modelled if k else self.methods, subgroups or {}, modifiers or {})
-            for k, learner in enumerate(settings.learners)
-        }
+        self._analyses: dict[View, dict[str, Analysis]] = {}
+        for view in dict.fromkeys(method.view for method in self.methods.values()):
+            own = {name: method for name, method in self.methods.items() if method.view is view}
+            modelled = {name: method for name, method in own.items() if method.needs}
+            self._analyses[view] = {
+                learner: Analysis(modelled if k else own, subgroups or {}, modifiers or {})
+                for k, learner in enumerate(settings.learners)
+            }
 
-    def run(self, sample: Sample, fitters: Fitters, apply: Map = map) -> Found:
-        items = self.by_learner.items()
-        return self._side_by_side({k: each.run(sample, fitters[k], apply) for k, each in items})
+    def run(self, sample_of: Callable[[View], Sample], fitters: Fitters, apply: Map = map) -> Found:
+        found: dict[str, Estimates] = defaultdict(dict)
+        for view, by_learner in self._analyses.items():
+            try:
+                sample = sample_of(view)
+                for learner, analysis in by_learner.items():
+                    found[learner] |= analysis.run(sample, fitters[learner], apply)
+            except NotEstimable as reason:
+                for learner, analysis in by_learner.items():
+                    found[learner] |= analysis.failed(reason, self.binary)
+        return self._side_by_side(found)
 
     def failed(self, reason: NotEstimable) -> Found:
-        items = self.by_learner.items()
-        return self._side_by_side({k: each.failed(reason, self.binary) for k, each in items})
+        def no_sample(view: View) -> Sample:
+            raise NotEstimable(reason.status, reason.detail)
 
-    def _side_by_side(self, found: dict[str, dict[str, list[Estimate]]]) -> Found:
+        return self.run(no_sample, {})
+
+    def _side_by_side(self, found: dict[str, Estimates]) -> Found:
         return [
             (name, learner if method.needs else "", estimate)
             for name, method in self.methods.items()
@@ -82,4 +96,5 @@ def _methods(settings: Estimation, binary: bool) -> dict[str, Method]:
     # For a value, Offset-DML's steps are those of the partially linear model.
     names = [n if binary or n != "offset_dml" else "partially_linear" for n in settings.methods]
     limits = Limits(settings.weighting.trim, settings.weighting.max_weight or math.inf)
-    return {name: METHODS[name].limited(limits) for name in names}
+    options = {"caliper": settings.matching.caliper, "strata": settings.stratification.strata}
+    return {name: METHODS[name].configured(limits=limits, **options) for name in names}

@@ -1,11 +1,13 @@
 """What a study gives back."""
 
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any
 
 import pandas as pd
 
 from omop_dml.spec.study import Study
+from omop_dml.study.summary import DIAGNOSTICS, summarise
 
 
 def _of(kind: type, names: str) -> dict[str, type]:
@@ -26,13 +28,18 @@ _ESTIMATES = (
     | _of(float, "treatment_fit outcome_fit e_value e_value_ci")
     | _of(float, "robustness_value robustness_value_ci confounding_scale")
 )
+CALIBRATED = [f"calibrated_{name}" for name in ("estimate", "se", "ci_lower", "ci_upper", "p")]
+_ABOUT = _of(str, "target comparator outcome")
 # Each table's columns in order, with their types.
 COLUMNS = {
-    "estimates": _ESTIMATES,
+    "estimates": _ESTIMATES
+    | dict.fromkeys([*CALIBRATED, *DIAGNOSTICS.values(), "balance_p"], float)
+    | {f"{name}_diagnostic": str for name in DIAGNOSTICS}
+    | _of(bool, "unblind"),
     # In a small subgroup, the days at risk would tell the day of someone's event.
     "heterogeneity": _of(str, "subgroup term")
     | {name: kind for name, kind in _ESTIMATES.items() if not name.endswith("_days")},
-    "attrition": _of(str, "target comparator outcome")
+    "attrition": _ABOUT
     | _of(int, "step")
     | _of(str, "description")
     | _of(int, "target_subjects comparator_subjects"),
@@ -40,12 +47,44 @@ COLUMNS = {
     | _of(int, "concept_id")
     | _of(str, "concept_name domain_id")
     | _of(bool, "excluded"),
+    "diagnostics": _ABOUT
+    | _of(str, "method learner estimand diagnostic status")
+    | _of(float, "value threshold")
+    | _of(str, "detail"),
+    "calibration": _of(str, "target comparator method learner estimand")
+    | _of(int, "controls used without_estimate too_few_events extreme failed_diagnostics")
+    | _of(float, "mean sd mean_se ease"),
+    "balance": _ABOUT
+    | _of(str, "method learner")
+    | _of(int, "covariate_id")
+    | _of(str, "name")
+    | _of(float, "target_mean_before comparator_mean_before smd_before")
+    | _of(float, "target_mean_after comparator_mean_after smd_after"),
+    "preference": _ABOUT | _of(float, "score target_share comparator_share"),
+    "predictors": _ABOUT
+    | _of(str, "model")
+    | _of(int, "covariate_id")
+    | _of(str, "name")
+    | _of(float, "coefficient importance"),
+    "incidence": _ABOUT
+    | _of(str, "arm")
+    | _of(int, "day at_risk")
+    | _of(float, "risk ci_lower ci_upper")
+    | _of(str, "balance_diagnostic"),
+    "residuals": _ABOUT
+    | _of(str, "method learner")
+    | _of(int, "persons")
+    | _of(float, "treatment_residual outcome_residual se"),
 }
 
 
-def table(name: str, rows: list[dict[str, Any]]) -> pd.DataFrame:
+def table(name: str, rows: list[dict[str, Any]] | pd.DataFrame) -> pd.DataFrame:
     """With the table's columns and types, even if there are no rows."""
     return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
+
+
+def _empty(name: str) -> Any:
+    return field(default_factory=lambda: table(name, []))
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,8 +98,24 @@ class Results:
     notes: tuple[str, ...]
     package_version: str
     vocabulary_version: str | None
-    heterogeneity: pd.DataFrame = field(default_factory=lambda: table("heterogeneity", []))
+    heterogeneity: pd.DataFrame = _empty("heterogeneity")
+    diagnostics: pd.DataFrame = _empty("diagnostics")
+    calibration: pd.DataFrame = _empty("calibration")
+    balance: pd.DataFrame = _empty("balance")
+    preference: pd.DataFrame = _empty("preference")
+    predictors: pd.DataFrame = _empty("predictors")
+    incidence: pd.DataFrame = _empty("incidence")
+    residuals: pd.DataFrame = _empty("residuals")
+
+    def summary(self, *, unblind: bool = False) -> pd.DataFrame:
+        """The estimates as people read them. One that failed a diagnostic is withheld."""
+        return summarise(self.estimates, unblind)
 
     def __repr__(self) -> str:
-        shown = self.estimates[[*self.estimates.columns[:9], "status"]]
-        return f"Results of {self.study.name!r}\n{shown!r}"
+        return f"Results of {self.study.name!r}\n{self.summary().to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        # Or a notebook would read a name between dollar signs as a formula.
+        plain = "tex2jax_ignore mathjax_ignore"
+        table = self.summary().to_html(index=False, border=0)
+        return f'<div class="{plain}"><h4>{escape(self.study.name)}</h4>{table}</div>'

@@ -136,9 +136,16 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     )
 
     rows = queries.cohort_table(one, one, day)
+    listed_drugs = [s for s in study.exposures.values() if not s.is_cohort]
+    for drug_domain in DOMAINS if study.follow_up.on_treatment else ():
+        if any(drug_domain in (s.domain or ["Drug"]) for s in listed_drugs):
+            yield (
+                "The exposures' records, from which the client finds the end of treatment.",
+                queries.exposure_records(layout, rows, drug_domain, queries.sets_table(one, one)),
+            )
     searched: set[str] = set()
     firsts: dict[str, Phenotype] = {}
-    for name, outcome in study.all_outcomes.items():
+    for name, outcome in study.outcomes.items():
         if outcome.value is None:
             firsts[f"outcome {name}"] = outcome
             continue
@@ -149,6 +156,8 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
             f"The last values of the outcome {name}, by the index day and in its window.",
             values.last_values(layout, followed, members, outcome.value, first_day),
         )
+    if study.negative_controls:
+        firsts["negative controls"] = Phenotype(concepts=study.negative_controls)
     firsts |= {f"subgroup {name}": s.history for name, s in study.subgroups.items() if s.history}
     for name, wanted in firsts.items():
         if wanted.is_cohort:
@@ -160,7 +169,7 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     for domain in (domain for domain in DOMAINS if domain in searched):
         yield (
             f"The first record of each outcome in the {domain} domain.",
-            queries.first_outcomes(layout, rows, domain, queries.outcome_table(one, one)),
+            queries.first_outcomes(layout, rows, domain, queries.sets_table(one, one)),
         )
     analyses = study.covariates.wanted()
     for scan in history.scans(analyses, study.covariates.end_day):

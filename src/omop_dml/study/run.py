@@ -1,5 +1,6 @@
 """The main job."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import pandas as pd
@@ -13,12 +14,15 @@ from omop_dml.queries import vocabulary
 from omop_dml.queries.groups import groups
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.study import Study
+from omop_dml.stats.effect import Estimand
 from omop_dml.stats.threads import threads
 from omop_dml.study.comparison import Row, estimate_outcomes
+from omop_dml.study.diagnostics import diagnose
 from omop_dml.study.results import Results, table
 from omop_dml.study.selection import Selection
 
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
+_OF_RISKS = (Estimand.CONDITIONAL_LOG_OR, Estimand.RISK_DIFFERENCE)
 
 
 def run_study(
@@ -37,28 +41,37 @@ def run_study(
         report("Covariates", 1, 1)
 
         rows: list[Row] = []
+        evidence = defaultdict(list)
         total = len(selection.outcomes)
         report("Outcomes", 0, total)
         finished = estimate_outcomes(selection, covariates, covariates_without, apply)
-        for done, found in enumerate(finished, 1):
+        for done, (found, tables) in enumerate(finished, 1):
             rows += found
+            for name, part in tables:
+                evidence[name].append(part)
             report("Outcomes", done, total)
 
     rows.sort(key=lambda row: study.targets.index(row["target"]))
-    if study.follow_up.horizon_days is None and len(selection.values) < total:
+    of_risks = any(row["status"] == "ok" and row["estimand"] in _OF_RISKS for row in rows)
+    if study.follow_up.horizon_days is None and of_risks:
         selection.note(
-            "With no horizon, an outcome is an event at any time while observed, and no censoring "
-            "weight can make up for unequal follow-up. Compare target_days and comparator_days."
+            "With no horizon, an outcome is an event at any time while observed, and only a hazard "
+            "ratio allows for unequal follow-up. Compare target_days and comparator_days."
         )
+    overall = [row for row in rows if not (row["subgroup"] or row["term"])]
+    estimates, diagnostics, calibration = diagnose(pd.DataFrame(overall), study.diagnostics)
     return Results(
         study,
-        table("estimates", [row for row in rows if not (row["subgroup"] or row["term"])]),
+        estimates,
         selection.attrition(),
         selection.concepts(),
         tuple(selection.notes),
         __version__,
         None if pd.isna(vocabulary_version) else vocabulary_version,
         table("heterogeneity", [row for row in rows if row["subgroup"] or row["term"]]),
+        diagnostics,
+        calibration,
+        **{name: table(name, pd.concat(evidence[name], ignore_index=True)) for name in evidence},
     )
 
 

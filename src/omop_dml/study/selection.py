@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from omop_dml.extract.population import (
     in_common_period,
     membership,
 )
+from omop_dml.extract.treatment import treated_until
 from omop_dml.extract.values import Values, follow_values, read_values
 from omop_dml.queries.study import Dated, cohort_starts
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
@@ -91,6 +92,12 @@ class Selection:
             {k: s for k, s in self.exposures.items() if not study.exposures[k].is_cohort}
         )
         self.notes = [note for found in (*listed.values(), *own.values()) for note in found.notes]
+        for name, control in product(study.outcomes, study.control_outcomes):
+            if not set(self.outcomes[name].ids).isdisjoint(self.outcomes[control].ids):
+                self.note(
+                    f"{control} shares concepts with the outcome {name}. If a drug affects that, "
+                    "calibration takes some of the effect away: remove the control."
+                )
         if not cdm.has_rows("concept_ancestor"):
             self.note(
                 "CONCEPT_ANCESTOR is empty or missing, so concept sets have no descendants and "
@@ -110,6 +117,7 @@ class Selection:
             for k, name in enumerate(study.exposures)
         ]
         self.users = find_new_users(cdm, exposures, indication, study.population)
+        self.users = replace(self.users, window_end=self._window_end(cdm))
         self.values: dict[str, Values] = {}
         for name, outcome in study.outcomes.items():
             if outcome.value:
@@ -137,6 +145,20 @@ class Selection:
             return self.sets[place].members
         first = self.built[place].rows.drop_duplicates("subject_id")
         return cohort_starts(name, first.subject_id.to_numpy(), first.cohort_start_date.to_numpy())
+
+    def _window_end(self, cdm: Cdm) -> np.ndarray | float:
+        window = self.study.follow_up
+        end = self.users.switch_day - 1 if window.ends_at_switch else np.inf
+        if not window.on_treatment:
+            return end
+        exposures = {
+            name: built.rows if (built := self.built.get(f"exposures.{name}")) else found
+            for name, found in self.exposures.items()
+        }
+        last_day, notes = treated_until(cdm, self.users, exposures, window.gap)
+        for note in notes:
+            self.note(note)
+        return np.minimum(last_day + window.grace, end)
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -176,10 +198,13 @@ class Selection:
     def attrition(self) -> pd.DataFrame:
         """Every step for every comparison and outcome, so that each can be read on its own."""
         start, rows = self.study.follow_up.start_day, []
+        state = "Observed and alive"
+        if self.study.follow_up.ends_with_treatment:
+            state = "Observed, alive and in the risk window"
         for arms in self.comparisons():
             for outcome in self.outcomes:
                 followed = self.followed(arms, outcome)
-                own = {f"Observed and alive on day {start}": followed.at_risk}
+                own = {f"{state} on day {start}": followed.at_risk}
                 if outcome in self.values:
                     own["Has a value; the rest are weighted for"] = followed.event
                 else:

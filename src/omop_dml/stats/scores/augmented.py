@@ -33,7 +33,7 @@ class Augmentation(NamedTuple):
         influence = held_out - np.outer(held_out.sum(axis=1), share)
         residual = y - in_own_arm(self.held_out, sample.treatment)
         means = Means(best.sum(axis=1), influence, share, leverage, residual)
-        return means.floored(sample, leverage, self.held_out.clip(0, 1)) if floored else means
+        return means.floored(sample, self.held_out.clip(0, 1)) if floored else means
 
 
 def aipw(sample: Sample, models: Models, among: Among = Among.EVERYONE) -> list[Estimate]:

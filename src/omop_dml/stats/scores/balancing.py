@@ -3,6 +3,7 @@
 import numpy as np
 
 from omop_dml.stats.leftover import Leftover
+from omop_dml.stats.nuisances import CrossFit
 from omop_dml.stats.regression import ridge_residual
 from omop_dml.stats.sample import Sample
 
@@ -15,6 +16,15 @@ def counted(sample: Sample) -> np.ndarray:
     would make its result depend on the outcome.
     """
     return sample.at_risk if sample.binary else sample.weight
+
+
+def offset_and_groups(model: CrossFit, recalibrated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Balancing cancels the error of one outcome model. So where the folds' models cannot be
+    averaged, it is done in each fold.
+    """
+    if model.averaged is None:
+        return recalibrated, model.fold
+    return model.averaged[0], np.zeros(len(recalibrated), int)
 
 
 def balanced(

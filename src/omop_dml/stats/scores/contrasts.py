@@ -19,14 +19,13 @@ class Means(NamedTuple):
     values: np.ndarray  # [arm]
     influence: np.ndarray  # [arm, row]
     share: np.ndarray  # [row]
-    # With an outcome model: the weight `[arm, row]` of each of its residuals, and those residuals.
-    leverage: np.ndarray | None = None
-    residual: np.ndarray | None = None
+    leverage: np.ndarray  # [arm, row]: the weight of each outcome, or of its residual
+    residual: np.ndarray | None = None  # of the outcome model, if there is one
     shortfall: np.ndarray | None = None  # [arm, row]
 
-    def floored(self, sample: Sample, leverage: np.ndarray, risks: np.ndarray) -> "Means":
+    def floored(self, sample: Sample, risks: np.ndarray) -> "Means":
         """With each arm's variance no less than its `risks` imply."""
-        arms = zip(leverage, risks, strict=True)
+        arms = zip(self.leverage, risks, strict=True)
         return self._replace(shortfall=np.array([shortfall(sample, *arm) for arm in arms]))
 
 
@@ -42,16 +41,16 @@ def contrasts(sample: Sample, means: Means) -> list[Estimate]:
             Estimand.RISK_DIFFERENCE: (values, np.ones(2)),
             Estimand.LOG_RISK_RATIO: (np.log(values), 1 / values),
         }
-    estimates = []
+    estimates, implied = [], means.leverage.sum(axis=0)
     for estimand, (scaled, slopes) in scales.items():
         signed = slopes * [-1, 1]
         influence = signed @ means.influence
         more = {f"comparator_{kind}": float(values[0]), f"target_{kind}": float(values[1])}
-        if means.leverage is not None and means.residual is not None:
+        if means.residual is not None:
             leverage = signed @ means.leverage
             more["confounding_scale"] = confounding_scale(sample, leverage, means.residual)
         short = 0.0 if means.shortfall is None else signed**2 @ means.shortfall
         se = floored_error(sample, influence, short)
         effect = Effect.wald(estimand, scaled[1] - scaled[0], se, **more)
-        estimates.append(Estimate(effect, influence, means.share, shortfall=short))
+        estimates.append(Estimate(effect, influence, means.share, shortfall=short, implied=implied))
     return estimates

@@ -11,7 +11,7 @@ from omop_dml.stats.overlap import require_overlap
 from omop_dml.stats.regression import LOG_OR_PRECISION, Regression, recalibrate, regress
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.sandwich import shortfall
-from omop_dml.stats.scores.balancing import balanced
+from omop_dml.stats.scores.balancing import balanced, offset_and_groups
 from omop_dml.stats.sensitivity import confounding_scale
 
 DILUTION_PER_OVERFIT, MAX_DILUTION = 2, 0.25
@@ -30,12 +30,8 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
     require_overlap(logit_m, t, weight * (1 - y))
     d, risk = _doubly_robust_residual(sample, r, logit_m, a[3])
 
-    # Balance the covariates that the models left out, then solve again. That cancels the error of
-    # one outcome model, so where the folds' models cannot be averaged it is done in each fold.
-    if outcome_model.averaged is None:
-        offset, group = r, outcome_model.fold
-    else:
-        offset, group = outcome_model.averaged[0], np.zeros(len(y), int)
+    # Balance the covariates that the models left out, then solve again.
+    offset, group = offset_and_groups(outcome_model, r)
     leftover = find_leftover(sample.comparison.design, t, sample.at_risk, treatment_model.closest)
     # Only among non-cases is a right m sure to balance d. That is what `spared` asks of common
     # covariates, which keeps the double robustness; for rare ones it would leak the outcome.
@@ -54,7 +50,11 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
         np.sqrt(variance),
         confounding_scale=confounding_scale(sample, leverage, residual),
     )
-    return [Estimate(effect, leverage * residual)]
+    implied = leverage * fit.mean * (1 - fit.mean) * (2 * t - 1)
+    untreated = offset + fit.predictor - fit.coefficients[-1] * t
+    difference = expit(untreated + fit.coefficients[-1]) - expit(untreated)
+    residuals = np.array([z, residual + difference * z])
+    return [Estimate(effect, leverage * residual, implied=implied, residuals=residuals)]
 
 
 def _doubly_robust_residual(

@@ -7,10 +7,9 @@ from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Stat
 from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.nuisances import GLMNET_POWER, Models, Nuisance
 from omop_dml.stats.overlap import require_overlap
-from omop_dml.stats.regression import FLAT, regress
+from omop_dml.stats.regression import FLAT, WIDEST_LOG_RATIO, regress
 from omop_dml.stats.sample import Sample
 
-WIDEST_LOG_OR = 12.0
 CALIBRATION_TOLERANCE = 1e-6  # a looser fit could stop on its way to infinity
 
 
@@ -20,9 +19,10 @@ def offset_dml_paper(sample: Sample, models: Models, cross_fit: bool = True) -> 
     require_overlap(treatment.out_of_fold, t, sample.weight * (1 - y))
     r, logit_m = outcome.predictions(cross_fit)[0], treatment.predictions(cross_fit)
     fit = regress(y, sample.weight, [t - expit(logit_m)], FLAT, r)
-    if abs(fit.coefficients[-1]) > WIDEST_LOG_OR:
+    if abs(fit.coefficients[-1]) > WIDEST_LOG_RATIO:
         raise NotEstimable(Status.NO_SOLUTION, "the treatment residual separates the outcomes")
-    return [_estimate(fit.coefficients[-1], fit.leverage * (y - fit.mean))]
+    implied = fit.leverage * fit.mean * (1 - fit.mean) * (2 * t - 1)
+    return [_estimate(fit.coefficients[-1], fit.leverage * (y - fit.mean), implied)]
 
 
 def hd_dml(sample: Sample, models: Models) -> list[Estimate]:
@@ -34,10 +34,10 @@ def hd_dml(sample: Sample, models: Models) -> list[Estimate]:
     treatment = fitter.fit_treatment(weight * (1 - y) * expit(r), models.fold, GLMNET_POWER)
     require_overlap(treatment.out_of_fold, t, weight * (1 - y))
     m = expit(treatment.closest)
-    theta, influence = _solve(sample, psi * (t - m), r)
+    found = _solve(sample, psi * (t - m), r)
     if first.is_lasso:
         fit = fitter.lassos(
-            y * np.exp(-theta * t),
+            y * np.exp(-found.effect.estimate * t),
             psi * m * (1 - m),
             models.fold,
             Loss.POISSON,
@@ -47,22 +47,22 @@ def hd_dml(sample: Sample, models: Models) -> list[Estimate]:
         )[-1]
         if not fit.converged:
             raise NotEstimable(Status.NOT_CONVERGED, "the calibrating lasso's loss is unbounded")
-        theta, influence = _solve(sample, psi * (t - m), fit.predictor)
-    return [_estimate(theta, influence).changed(treatment_fit=treatment.explained)]
+        found = _solve(sample, psi * (t - m), fit.predictor)
+    return [found.changed(treatment_fit=treatment.explained)]
 
 
-def _solve(sample: Sample, d: np.ndarray, r: np.ndarray) -> tuple[float, np.ndarray]:
-    """The root of `sum(d * (Y exp(-theta T) - (1 - Y) exp(r)))`, and the influence on it."""
+def _solve(sample: Sample, d: np.ndarray, r: np.ndarray) -> Estimate:
+    """The root of `sum(d * (Y exp(-theta T) - (1 - Y) exp(r)))`."""
     t, y = sample.treatment, sample.outcome
     treated_cases, others = d * y * t, d * (y * (1 - t) - (1 - y) * np.exp(r))
     total, balance = treated_cases.sum(), -others.sum()
-    if not (
-        0 < total < balance * np.exp(WIDEST_LOG_OR) and balance < total * np.exp(WIDEST_LOG_OR)
-    ):
+    widest = np.exp(WIDEST_LOG_RATIO)
+    if not (0 < total < balance * widest and balance < total * widest):
         raise NotEstimable(Status.NOT_CONVERGED, "the estimating equation has no root")
-    return float(np.log(total / balance)), treated_cases / total + others / balance
+    influence, implied = treated_cases / total + others / balance, abs(d) * (1 - y) * np.exp(r)
+    return _estimate(float(np.log(total / balance)), influence, implied)
 
 
-def _estimate(theta: float, influence: np.ndarray) -> Estimate:
+def _estimate(theta: float, influence: np.ndarray, implied: np.ndarray) -> Estimate:
     se = float(np.linalg.norm(influence))
-    return Estimate(Effect.wald(Estimand.CONDITIONAL_LOG_OR, theta, se), influence)
+    return Estimate(Effect.wald(Estimand.CONDITIONAL_LOG_OR, theta, se), influence, implied=implied)

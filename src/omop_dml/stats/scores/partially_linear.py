@@ -68,4 +68,11 @@ def _solve(
         floored_error(sample, influence, short),
         confounding_scale=confounding_scale(sample, leverage, residual),
     )
-    return Estimate(effect, influence, leverage * x, shortfall=short)
+    return Estimate(
+        effect,
+        influence,
+        leverage * x,
+        shortfall=short,
+        implied=leverage * (2 * sample.treatment - 1),
+        residuals=np.array([z, residual + theta * z]),
+    )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,7 +11,7 @@ from omop_dml.stats.effect import Among, Estimate
 from omop_dml.stats.nuisances import Models, Nuisance
 from omop_dml.stats.overlap import require_overlap
 from omop_dml.stats.regression import recalibrate
-from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, in_own_arm
+from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, in_own_arm, require_both_arms
 from omop_dml.stats.scores.contrasts import Means, contrasts
 
 MAX_PREFERENCE_LOG_ODDS = logit(0.99)
@@ -27,29 +28,46 @@ def crude(sample: Sample, models: Models) -> list[Estimate]:
     return contrasts(sample, _weighted_means(sample, ones, ones, textbook=True))
 
 
+class Weighted(NamedTuple):
+    kept: Sample  # without the trimmed
+    weights: np.ndarray
+    tilt: np.ndarray  # each row's share of the population, up to a factor
+    report: dict[str, object]
+
+    def noted_in(self, estimate: Estimate) -> Estimate:
+        changed = estimate.changed(**self.report)
+        return replace(changed, rows=self.kept.at_risk, weights=self.weights)
+
+
 def iptw(
     sample: Sample, models: Models, among: Among = Among.EVERYONE, limits: Limits | None = None
 ) -> list[Estimate]:
+    weighted = weigh(sample, models, among, limits)
+    kept = weighted.kept
+    kept.require_outcomes()
+    textbook = not (models[Nuisance.PROPENSITY].is_lasso or kept.has_few_events)
+    means = _weighted_means(kept, weighted.weights, weighted.tilt, textbook)
+    return list(map(weighted.noted_in, contrasts(kept, means)))
+
+
+def weigh(
+    sample: Sample, models: Models, among: Among = Among.EVERYONE, limits: Limits | None = None
+) -> Weighted:
+    """Stabilised weights, trimmed and truncated."""
     t, limits = sample.treatment, limits or Limits()
     chances = propensities(sample, models)
     unbounded = _recalibrated(sample, models[Nuisance.PROPENSITY].closest) if limits.trim else 0
     trimmed = sample.at_risk & (expit(-np.abs(unbounded)) < limits.trim)
     kept = sample.among(~trimmed)
-    kept.require_outcomes()
+    require_both_arms(t[kept.at_risk])
 
     tilt = {Among.EVERYONE: np.ones(len(t)), Among.TREATED: chances[1]}.get(among, chances.prod(0))
     treated = t[kept.at_risk].mean()
     stabilised = np.array([[1 - treated], [treated]]) * tilt / tilt[kept.at_risk].mean() / chances
     weights = in_own_arm(stabilised, t) * kept.at_risk
     truncated, weights = weights > limits.max_weight, np.minimum(weights, limits.max_weight)
-
-    textbook = not (models[Nuisance.PROPENSITY].is_lasso or kept.has_few_events)
-    means = _weighted_means(kept, weights, t if among is Among.TREATED else tilt, textbook)
     report = _report(sample, among, {"trimmed": trimmed, "truncated": truncated})
-    return [
-        replace(estimate.changed(**report), rows=kept.at_risk, weights=weights)
-        for estimate in contrasts(kept, means)
-    ]
+    return Weighted(kept, weights, t if among is Among.TREATED else tilt, report)
 
 
 def propensities(sample: Sample, models: Models) -> np.ndarray:
@@ -80,8 +98,8 @@ def _weighted_means(sample: Sample, weights: np.ndarray, tilt: np.ndarray, textb
     by_arm = sample.weight * weights * (sample.treatment == ARMS)
     by_arm /= by_arm.sum(axis=1, keepdims=True)
     values, share = by_arm @ sample.outcome, tilt * sample.at_risk
-    means = Means(values, by_arm * (sample.outcome - values[:, None]), share / share.sum())
-    return means if textbook else means.floored(sample, by_arm, values)
+    means = Means(values, by_arm * (sample.outcome - values[:, None]), share / share.sum(), by_arm)
+    return means if textbook else means.floored(sample, values)
 
 
 def _report(sample: Sample, among: Among, changes: dict[str, np.ndarray]) -> dict[str, object]:

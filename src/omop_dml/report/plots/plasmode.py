@@ -1,4 +1,4 @@
-"""Figures. None uses pyplot, so none opens a window or keeps global state."""
+"""A plasmode simulation's measures."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from omop_dml.report.labels import main_estimands, method_label
+from omop_dml.report.plots.canvas import Plot, message
 from omop_dml.simulation.summary import SCENARIO, PlasmodeResults
 from omop_dml.stats.effect import Z_95
+from omop_dml.study.summary import main_estimands, method_label
 
 _MEASURES = {  # each one's title, and its ideal value
     "bias": ("Bias", 0.0),
@@ -28,7 +28,7 @@ _MARKERS = "osD^vP*X"
 MAX_HEIGHT = 150  # inches
 
 
-def plot_plasmode(results: PlasmodeResults) -> Figure:
+def plot_plasmode(results: PlasmodeResults) -> Plot:
     """Each measure with its 95% Monte Carlo interval: a row of panels for each comparison."""
     rows = main_estimands(results.summary, SCENARIO)
     rows = rows.assign(
@@ -37,15 +37,13 @@ def plot_plasmode(results: PlasmodeResults) -> Figure:
     )
     blocks = list(rows.groupby(["target", "comparator", "scale"], sort=False))
     if not blocks:
-        figure = Figure((6, 1))
-        figure.text(0.5, 0.5, "No comparison could be simulated.", ha="center")
-        return figure
+        return message("No comparison could be simulated.")
     styles: dict[str, dict[str, Any]] = {
         label: {"color": colormaps["tab10"](k % 10), "marker": _MARKERS[k % len(_MARKERS)]}
         for k, label in enumerate(rows.label.unique())
     }
     heights = [1.0 + len(block) * (0.25 if _is_single(block) else 0.1) for _, block in blocks]
-    figure = Figure((15, min(sum(heights) + 0.6, MAX_HEIGHT)), layout="constrained")
+    figure = Plot((15, min(sum(heights) + 0.6, MAX_HEIGHT)), layout="constrained")
     strips = figure.subfigures(len(blocks), squeeze=False, height_ratios=heights).ravel()
     for strip, ((target, comparator, scale), block) in zip(strips, blocks, strict=True):
         title = f"{target} against {comparator}: {scale}"

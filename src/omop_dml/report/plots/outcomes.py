@@ -1,0 +1,96 @@
+"""The outcomes behind an estimate. These give it away, so they are withheld with it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from omop_dml.report.focus import Focus
+from omop_dml.report.plots.canvas import (
+    COMPARATOR,
+    FONT,
+    GREY,
+    HALF,
+    INK,
+    TARGET,
+    Plot,
+    message,
+    plain,
+)
+from omop_dml.stats.effect import Z_95
+from omop_dml.study.results import Results
+from omop_dml.study.summary import FAIL, method_label
+
+MAX_TICKS = 6
+_WITHHELD = "Withheld, since a diagnostic failed."
+
+
+def plot_incidence(
+    results: Results,
+    target: str | None = None,
+    outcome: str | None = None,
+    *,
+    unblind: bool = False,
+) -> Plot:
+    """Each arm's cumulative incidence, weighted to the whole population, and the numbers at risk."""
+    focus = Focus(results, target, outcome)
+    if (rows := focus["incidence"]).empty:
+        return message("There are no curves: they need events, and arms that can be weighted.")
+    if not unblind and (not focus.estimate().unblind or (rows.balance_diagnostic == FAIL).any()):
+        return message(_WITHHELD)
+    figure, days = Plot((HALF, 3.6)), rows.day.unique()
+    axes, drawn = figure.panel(0.95, 1.1, 0.35, 0.45), []
+    even = days[days % max(days[:2].max(), 1) == 0]
+    ticks = next(even[::k] for k in (1, 2, 5, 10, 20) if len(even[::k]) <= MAX_TICKS)
+    below: Any = {"transform": axes.get_xaxis_transform(), "size": FONT - 1, "va": "center"}
+    for y, arm, colour in (-0.36, "target", TARGET), (-0.45, "comparator", COMPARATOR):
+        own = rows[rows.arm == arm]
+        axes.fill_between(own.day, own.ci_lower, own.ci_upper, color=colour, alpha=0.15, lw=0)
+        drawn += axes.plot(own.day, own.risk, color=colour)
+        for row in own[own.day.isin(ticks)].itertuples():
+            axes.text(row.day, y, f"{row.at_risk:,}", ha="center", color=colour, **below)
+    figure.text(0.02, 0.075, "At risk", size=FONT - 1, va="center", color=INK)
+    names = [plain(name, 24) for name in (focus.target, focus.comparator)]
+    axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
+    axes.set(xlim=(0, max(days[-1], 1)), xticks=ticks, xlabel="Days from the start of treatment")
+    axes.set(ylim=(0, 1.05 * rows.ci_upper.max() or 0.01), ylabel="Cumulative incidence")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="y", nbins=5, steps=[1, 2, 5, 10])
+    return figure
+
+
+def plot_residuals(
+    results: Results,
+    target: str | None = None,
+    outcome: str | None = None,
+    method: str | None = None,
+    *,
+    unblind: bool = False,
+) -> Plot:
+    """What the covariates leave of the outcome against what they leave of the treatment, in bins."""
+    focus = Focus(results, target, outcome)
+    rows = focus["residuals"]
+    if method is not None:
+        rows = rows[rows.method == focus.estimate(method).method]
+    if rows.empty:
+        return message(
+            "Only an estimate by Offset-DML, hazard DML or the partially linear model has these residuals."
+        )
+    first = next(rows.itertuples())
+    rows, own = (
+        frame[(frame.method == first.method) & (frame.learner == first.learner)]
+        for frame in (rows, focus.estimates)
+    )
+    if not (unblind or own.unblind.all()):
+        return message(_WITHHELD)
+    figure, x, y = Plot((HALF, 3.6)), rows.treatment_residual, rows.outcome_residual
+    axes = figure.panel(0.85, 0.55, 0.2, 0.45)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.errorbar(x, y, Z_95 * rows.se, fmt="o", color=COMPARATOR, markersize=4, linewidth=0.8)
+    ends = np.array([x.min(), x.max()])
+    axes.plot(ends, np.polyval(np.polyfit(x, y, 1), ends), color=TARGET)
+    axes.set(xlabel="Treatment residual", ylabel="Outcome residual")
+    axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+    title = f"{len(rows)} bins of about {rows.persons.min():,} persons, by {method_label(first)}"
+    axes.set_title(title, loc="left", size=FONT)
+    return figure

@@ -1,0 +1,101 @@
+"""How alike the arms are in each covariate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import ndtr
+
+from omop_dml.errors import DataError
+from omop_dml.stats import arrays
+from omop_dml.stats.columns import kernel, valued_columns
+from omop_dml.stats.matrices import as_sparse
+from omop_dml.stats.sample import ARMS
+
+MAX_SMD = 0.1
+
+
+@dataclass(frozen=True)
+class Balance:
+    means: np.ndarray  # [arm, column], as is the next
+    sds: np.ndarray
+    smd: np.ndarray
+    smd_variance: np.ndarray
+    effective_sizes: np.ndarray  # [arm]
+
+    def p(self, limit: float) -> np.ndarray:
+        """The chance of so large a difference if the true one were at the limit.
+
+        A small arm that happens to lack a covariate shows no variance, so that has a floor.
+        """
+        error = np.sqrt(np.maximum(self.smd_variance, (1 / self.effective_sizes).sum()))
+        return ndtr((limit - abs(self.smd)) / error) + ndtr((-limit - abs(self.smd)) / error)
+
+
+class Scales:
+    """A matrix that is ready to be weighed in many ways."""
+
+    def __init__(self, matrix: sp.csc_array) -> None:
+        self.matrix, self._valued = matrix, valued_columns(matrix)
+        self._squares = matrix[:, self._valued].astype(float).power(2)
+
+    def balance(self, treatment: np.ndarray, weights: np.ndarray) -> Balance:
+        """A weight may be negative, as some of DML's are. Spreads then go by its size."""
+        signed, size = (w * (treatment == ARMS) for w in (weights, abs(weights)))
+        signed, size = (w / w.sum(axis=1, keepdims=True) for w in (signed, size))
+        table, matrix = np.vstack([signed, size, signed**2]).T.copy(), self.matrix
+        sums = np.empty((matrix.shape[1], 6))
+        _weighted_sums(matrix.indptr, matrix.indices, matrix.data, table, sums)
+        squares = sums.copy()
+        squares[self._valued] = self._squares.T @ table
+        means, centres, stressed = sums.T.reshape(3, 2, -1)
+        _, mean_squares, stressed_squares = squares.T.reshape(3, 2, -1)
+
+        inverse_sizes = (signed**2).sum(axis=1, keepdims=True)
+        variances = np.maximum(mean_squares - centres**2, 0)
+        equal = np.ptp(weights[weights != 0]) == 0
+        if not equal:
+            variances /= np.maximum(1 - (size**2).sum(axis=1, keepdims=True), 1e-9)
+        # The floor is that of rounding. It keeps a covariate that splits the arms finite.
+        pooled = np.maximum(variances.mean(axis=0), 1e-12 * mean_squares.sum(axis=0) + 1e-300)
+        smd = (means[1] - means[0]) / np.sqrt(pooled)
+        if equal:
+            variance = inverse_sizes.sum() + smd**2 / (2 * max(np.sum(weights != 0) - 2, 1))
+        else:
+            of_means = stressed_squares - 2 * means * stressed + means**2 * inverse_sizes
+            variance = of_means.sum(axis=0) / pooled
+        return Balance(means, np.sqrt(variances), smd, variance, 1 / inverse_sizes.ravel())
+
+
+@kernel
+def _weighted_sums(
+    starts: np.ndarray, rows: np.ndarray, values: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    """SciPy's product would first copy the matrix to float64."""
+    for j in range(len(out)):
+        a = b = c = d = e = f = 0.0
+        for k in range(starts[j], starts[j + 1]):
+            i, x = np.uint32(rows[k]), values[k]
+            a, b, c = a + x * table[i, 0], b + x * table[i, 1], c + x * table[i, 2]
+            d, e, f = d + x * table[i, 3], e + x * table[i, 4], f + x * table[i, 5]
+        out[j] = a, b, c, d, e, f
+
+
+def covariate_balance(
+    X: Any, treatment: Any, weights: Any = None, *, limit: float = MAX_SMD
+) -> Any:
+    """A DataFrame with a row for each column of X. `p` tests its difference against `limit`."""
+    import pandas as pd
+
+    matrix = as_sparse(X).tocsc()
+    n = matrix.shape[0]
+    t = arrays.binary(treatment, "treatment", n)
+    weights = np.ones(n) if weights is None else arrays.numbers(weights, "weights", n)
+    if not ((t == ARMS) @ weights > 0).all():
+        raise DataError("Each arm needs persons, with weights that add up to more than zero.")
+    found = Scales(matrix).balance(t, weights)
+    columns = {"target_mean": found.means[1], "comparator_mean": found.means[0]}
+    columns |= {"target_sd": found.sds[1], "comparator_sd": found.sds[0], "smd": found.smd}
+    columns |= {"smd_variance": found.smd_variance, "p": found.p(limit)}
+    return pd.DataFrame(columns, getattr(X, "columns", None))

@@ -1,0 +1,77 @@
+"""Who leaves follow-up early: a hazard for each arm, from the covariates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from omop_dml.stats.leftover import posterior
+from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.sample import Comparison
+from omop_dml.stats.survival import RiskSets, cox
+
+MIN_LEAVERS = 20  # fewer teach a model nothing, and can do little harm
+TAIL = 0.005  # scores are held within these quantiles, as they are exponentiated twice
+
+
+class Leaving:
+    """The cumulative hazard of leaving, at a relative rate of 1. At equal rates, Kaplan-Meier's."""
+
+    def __init__(self, day: np.ndarray, left: np.ndarray, rate: np.ndarray) -> None:
+        self.days, rank = np.unique(day, return_inverse=True)
+        count, leaving = np.bincount(rank, left), np.bincount(rank, left * rate)
+        # Someone who leaves on a day was still seen on it, so that day's events come first.
+        going_on = np.r_[np.cumsum(np.bincount(rank, rate)[:0:-1])[::-1], 0]
+        steps = np.log1p(leaving / np.maximum(going_on, 1e-9)) * count / np.maximum(leaving, 1e-300)
+        self.hazard = np.r_[0, np.cumsum(steps)]
+
+    def before(self, day: np.ndarray | float) -> np.ndarray:
+        return self.hazard[np.searchsorted(self.days, day)]
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """One arm's model, as log relative rates for everyone in the comparison."""
+
+    log_rate: np.ndarray  # the lasso's
+    slope: float  # undoes its shrinkage
+    score: np.ndarray  # with what it has probably missed; see `leftover`
+    # For those who had an event: as if they had stayed, or a weight would depend on the outcome.
+    score_if_stayed: np.ndarray
+
+
+def fit_dropout(
+    whole: Comparison, arm: int, day: np.ndarray, left: np.ndarray, at_risk: np.ndarray, seed: int
+) -> Dropout | None:
+    """None where the covariates say nothing, out of fold, of who leaves."""
+    rows = whole.treatment == arm
+    day, y, weight = day[rows], 1.0 * (left & at_risk)[rows], 1.0 * at_risk[rows]
+    if y.sum() < MIN_LEAVERS or whole.design.n_columns == 0:
+        return None
+    # Prescriptions end on the same few days, and so many ties would flatten a Cox model.
+    sets = RiskSets(_untied(day, y), y, weight)
+    fitter, own = Fitter(whole.arms[arm], seed), whole.arms[arm].design
+    fold = fitter.folds(np.where(weight, y, 2))
+    model = fitter.cross_fit(None, y, weight, fold, False, exposure=sets.expected())
+    assert model.coefficients is not None
+    if not (model.explained > 0 and model.coefficients.any()):
+        return None
+
+    def tamed(values: np.ndarray) -> np.ndarray:
+        low, middle, high = np.quantile(values[rows & at_risk], [TAIL, 0.5, 1 - TAIL])
+        return np.clip(values, low, high) - middle
+
+    predictor = whole.design.times(model.coefficients * own.scale)
+    log_rate = tamed(predictor)
+    rate = np.exp(log_rate[rows])
+    expected = weight * sets.expected(rate)
+    _, effects, per_evidence = posterior(own, y - expected, expected)
+    score = predictor + whole.design.times(effects)
+    if_stayed, spared = score.copy(), (1 - y) * (rate * (expected / rate).max() - expected)
+    if_stayed[rows] -= spared * own.times(per_evidence)
+    slope = 1 + cox(sets, (log_rate[rows],), 1, log_rate[rows]).coefficients[0]
+    return Dropout(log_rate, slope, tamed(score), tamed(if_stayed))
+
+
+def _untied(day: np.ndarray, left: np.ndarray) -> np.ndarray:
+    """Ranks. Of one day, those who do not leave come first, and then the others by chance."""
+    return np.argsort(np.lexsort([left * (1 + np.random.default_rng(0).random(len(day))), day]))

@@ -1,0 +1,113 @@
+"""Hazard ratios: Cox models on the arm alone, and `hazard = h0(t) exp(theta * T + r(X))` by DML."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from omop_dml.stats.effect import Effect, Estimand, Estimate, NotEstimable, Status
+from omop_dml.stats.leftover import find_leftover
+from omop_dml.stats.matching import match, stratify
+from omop_dml.stats.nuisances import Models, Nuisance
+from omop_dml.stats.overlap import require_overlap
+from omop_dml.stats.regression import FLAT, LOG_OR_PRECISION, WIDEST_LOG_RATIO, recalibrate
+from omop_dml.stats.sample import Sample
+from omop_dml.stats.scores.balancing import balanced, offset_and_groups
+from omop_dml.stats.scores.weighting import Limits, check_overlap, weigh
+from omop_dml.stats.survival import CoxFit, RiskSets, cox
+
+CALIPER, STRATA = 0.2, 10
+
+
+def cox_crude(sample: Sample, models: Models) -> list[Estimate]:
+    fit = _on_arm(sample)
+    return [_estimate(fit, fit.inverse, sample.weight)]
+
+
+def cox_iptw(sample: Sample, models: Models, limits: Limits | None = None) -> list[Estimate]:
+    weighted = weigh(sample, models, limits=limits)
+    fit = _on_arm(replace(weighted.kept, weight=weighted.weights))
+    variance = fit.influence @ fit.influence
+    if models[Nuisance.PROPENSITY].is_lasso or weighted.kept.has_few_events:
+        variance = max(variance, fit.fitted_variance)
+    return [weighted.noted_in(_estimate(fit, variance, weighted.weights))]
+
+
+def cox_matched(sample: Sample, models: Models, caliper: float = CALIPER) -> list[Estimate]:
+    score, rows = _score(sample, models), sample.at_risk.copy()
+    rows[rows] = match(score[rows], sample.treatment[rows], caliper * score[rows].std(ddof=1))
+    if not rows.any():
+        raise NotEstimable(Status.NO_OVERLAP, "nobody has a match within the caliper")
+    [estimate] = cox_crude(sample.among(rows), models)
+    return [replace(estimate, rows=rows)]
+
+
+def cox_stratified(sample: Sample, models: Models, strata: int = STRATA) -> list[Estimate]:
+    stratum = stratify(_score(sample, models), sample.at_risk, strata)
+    fit, cell = _on_arm(sample, stratum), 2 * stratum + sample.treatment.astype(int)
+    sizes = np.bincount(cell, sample.weight, 2 * strata).reshape(-1, 2)
+    compared = sizes.sum(axis=1, keepdims=True) * sizes.all(axis=1, keepdims=True)
+    implied = (compared / np.maximum(sizes, 1)).ravel()[cell] * sample.weight
+    return [_estimate(fit, fit.inverse, implied)]
+
+
+def hazard_dml(sample: Sample, models: Models) -> list[Estimate]:
+    """The steps of `offset_dml`, with expected events in place of the risk."""
+    t, sets, time = sample.treatment, _risk_sets(sample), sample.weight * models.exposure
+    outcome_model = models[Nuisance.HAZARD]
+    treatment_model = models[Nuisance.PERSON_TIME_PROPENSITY]
+    raw_r, raw_m = outcome_model.out_of_fold[0], treatment_model.out_of_fold
+
+    # Undo the lasso's shrinkage.
+    first = cox(sets, (raw_r, raw_m, t), 1, raw_r)
+    theta = first.coefficients[-1]
+    b = recalibrate(t, time / sample.mean(time), raw_m, raw_r)
+    r, logit_m = first.log_rate - theta * t, b[0] + b[1] * raw_m + b[2] * raw_r
+    require_overlap(logit_m, t, time)
+    for _ in range(2):  # theta hardly moves, so its own part in d settles at once
+        d = t - expit(logit_m + theta)
+        second = cox(sets, (t,), LOG_OR_PRECISION, r, instrument=d)
+        theta = second.coefficients[-1]
+
+    # Expected events end with the event, and as a ridge's weights would carry it into z. So rare
+    # covariates are balanced under the chance of an event in the arm's usual follow-up.
+    rate, arm, others = np.exp(second.log_rate), t.astype(int), sample.weight * (1 - sample.outcome)
+    usual = np.bincount(arm, (others + FLAT) * second.expected / rate)
+    risk = -np.expm1(-rate * (usual / np.bincount(arm, others + FLAT))[arm])
+    offset, group = offset_and_groups(outcome_model, r)
+    leftover = find_leftover(sample.comparison.design, t, sample.at_risk, treatment_model.closest)
+    z = balanced(sample, d, risk, leftover, group, spared=d * (1 - second.expected / (risk + FLAT)))
+    scores = (*sample.dropout_scores, leftover.score)
+    fit = cox(sets, (*scores, t), [1] * len(scores) + [LOG_OR_PRECISION], offset, instrument=z)
+
+    # The prior counts as one more observation.
+    variance = max(fit.influence @ fit.influence, fit.fitted_variance)
+    estimate = _estimate(fit, variance + LOG_OR_PRECISION * fit.inverse**2, fit.pull * (2 * t - 1))
+    theta = fit.coefficients[-1]
+    difference = fit.expected * np.exp(-theta * t) * np.expm1(theta)
+    residuals = np.array([z, sample.outcome - fit.expected + difference * z])
+    return [replace(estimate, residuals=residuals)]
+
+
+def _score(sample: Sample, models: Models) -> np.ndarray:
+    check_overlap(sample, models)
+    return models[Nuisance.PROPENSITY].closest
+
+
+def _risk_sets(sample: Sample, strata: np.ndarray | int = 0) -> RiskSets:
+    assert sample.day is not None
+    return RiskSets(sample.day, sample.outcome, sample.weight, strata)
+
+
+def _on_arm(sample: Sample, strata: np.ndarray | int = 0) -> CoxFit:
+    sample.require_outcomes()
+    return cox(_risk_sets(sample, strata), (sample.treatment,), FLAT)
+
+
+def _estimate(fit: CoxFit, variance: float, implied: np.ndarray) -> Estimate:
+    theta = fit.coefficients[-1]
+    if abs(theta) > WIDEST_LOG_RATIO or variance > WIDEST_LOG_RATIO**2:
+        detail = "one arm has no event at a time when the other is at risk beside it"
+        raise NotEstimable(Status.NO_SOLUTION, detail)
+    effect = Effect.wald(Estimand.LOG_HAZARD_RATIO, theta, np.sqrt(variance))
+    return Estimate(effect, fit.influence, implied=implied)

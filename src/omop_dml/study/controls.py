@@ -1,0 +1,57 @@
+"""From a study's negative controls to its empirical nulls and calibrated estimates."""
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.stats.calibration import MIN_CONTROLS, fit_null, is_usable
+from omop_dml.stats.effect import DIFFERENCES
+from omop_dml.study.results import CALIBRATED, table
+from omop_dml.study.summary import DIAGNOSTICS, FAIL
+
+ANALYSIS = ["target", "comparator", "method", "learner", "estimand"]
+# With fewer, a log ratio and its error lean the same way, which would look like systematic error.
+MIN_EXPECTED_EVENTS = 5
+USED = "used"
+REASONS = ("without_estimate", "too_few_events", "extreme", "failed_diagnostics")
+_VALIDITY = [f"{name}_diagnostic" for name in DIAGNOSTICS if name not in ("mdrr", "ease")]
+
+
+def uses(controls: pd.DataFrame) -> pd.Series:
+    """For each control's estimate, "used" or the first reason against that."""
+    persons = controls[["target_subjects", "comparator_subjects"]]
+    events = controls.target_outcomes + controls.comparator_outcomes
+    reasons = {
+        "without_estimate": controls.status != "ok",
+        "too_few_events": events * persons.min(axis=1) < MIN_EXPECTED_EVENTS * persons.sum(axis=1),
+        "extreme": ~is_usable(controls.estimate.to_numpy(), controls.se.to_numpy()),
+        "failed_diagnostics": (controls[_VALIDITY] == FAIL).any(axis=1),
+    }
+    return pd.Series(np.select(list(reasons.values()), list(reasons), USED), controls.index)
+
+
+def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows with their calibrated columns and `ease`, and the table `calibration`.
+
+    A difference is not calibrated, as its bias grows with the outcome's own risk.
+    """
+    rows, nulls = rows.copy(), []
+    for key, own in rows[~rows.estimand.isin(DIFFERENCES)].groupby(ANALYSIS, sort=False):
+        controls = own[own.negative_control]
+        if controls.empty:
+            continue
+        use = uses(controls)
+        counts = {name: np.sum(use == name) for name in (USED, *REASONS)}
+        nulls.append(dict(zip(ANALYSIS, key, strict=True)) | {"controls": len(use)} | counts)
+        if counts[USED] < MIN_CONTROLS:
+            continue
+        null = fit_null(controls.estimate[use == USED], controls.se[use == USED])
+        nulls[-1] |= {name: getattr(null, name) for name in ("mean", "sd", "mean_se", "ease")}
+        found = list(map(null.widened().calibrate, own.estimate, own.se))
+        rows.loc[own.index, CALIBRATED] = np.array(found)
+        rows.loc[own.index, "ease"] = null.ease
+
+    # But it shares the systematic error of its method's first ratio.
+    method = rows.method.replace("partially_linear", "offset_dml")
+    first = rows.groupby([rows.target, method, rows.learner]).ease.transform("first")
+    rows["ease"] = rows.ease.where(~rows.estimand.isin(DIFFERENCES), first)
+    return rows, table("calibration", nulls)

@@ -1,0 +1,91 @@
+"""The verdict on each estimate. See docs/diagnostics.md."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.stats.calibration import MIN_CONTROLS
+from omop_dml.stats.effect import Estimand
+from omop_dml.stats.power import STANDARD_ERRORS_TO_DETECT, minimum_detectable_ratio
+from omop_dml.study.controls import calibrate
+from omop_dml.study.results import COLUMNS, table
+from omop_dml.study.summary import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
+
+
+def diagnose(rows: pd.DataFrame, limits: Diagnostics) -> tuple[pd.DataFrame, ...]:
+    """The tables `estimates`, `diagnostics` and `calibration`."""
+    rows = rows.reindex(columns=[*COLUMNS["estimates"], "least_balanced"])
+    rows["mdrr"] = [_mdrr(row) for row in rows.itertuples()]
+    rows["model_fit"] = rows[["treatment_fit", "outcome_fit"]].min(axis=1)
+    rows, nulls = calibrate(_judged(rows, limits))
+    rows = _judged(rows, limits)
+    verdicts = [
+        {key: getattr(row, key) for key in list(COLUMNS["diagnostics"])[:6]}
+        | {"diagnostic": name, "status": getattr(row, f"{name}_diagnostic")}
+        | {"value": getattr(row, DIAGNOSTICS[name]), "threshold": threshold}
+        | {"detail": _detail(name, row, limits)}
+        for row in rows.itertuples()
+        for name, (threshold, _) in thresholds(limits).items()
+    ]
+    return table("estimates", rows), table("diagnostics", verdicts), nulls
+
+
+def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
+    """Each diagnostic's, and whether a value must stay under it."""
+    return {
+        "balance": (limits.max_smd, True),
+        "equipoise": (limits.min_equipoise, False),
+        "mdrr": (limits.max_mdrr, True),
+        "ease": (limits.max_ease, True),
+        "effective_sample_size": (limits.min_effective_sample_size, False),
+        "model_fit": (limits.min_model_fit, False),
+    }
+
+
+def balance_verdict(limits: Diagnostics, max_smd: float, p: float) -> str:
+    if math.isnan(max_smd):
+        return NOT_EVALUATED
+    return PASS if max_smd < limits.max_smd or p > (limits.balance_alpha or 1) else FAIL
+
+
+def _judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
+    verdicts: dict[str, Any] = {}
+    for name, (threshold, is_ceiling) in thresholds(limits).items():
+        values = rows[DIAGNOSTICS[name]]
+        passes = np.where((values < threshold) == is_ceiling, PASS, FAIL)
+        verdicts[f"{name}_diagnostic"] = np.where(values.isna(), NOT_EVALUATED, passes)
+    pairs = zip(rows.max_smd, rows.balance_p, strict=True)
+    verdicts["balance_diagnostic"] = [balance_verdict(limits, *pair) for pair in pairs]
+    return rows.assign(**verdicts, unblind=(np.array(list(verdicts.values())) != FAIL).all(axis=0))
+
+
+def _mdrr(row: Any) -> float:
+    if row.estimand == Estimand.MEAN_DIFFERENCE:
+        return math.nan
+    return minimum_detectable_ratio(
+        row.target_subjects,
+        row.comparator_subjects,
+        row.target_outcomes + row.comparator_outcomes,
+        odds=row.estimand != Estimand.LOG_HAZARD_RATIO,
+    )
+
+
+def _detail(name: str, row: Any, limits: Diagnostics) -> str:
+    verdict = getattr(row, f"{name}_diagnostic")
+    if name == "balance" and verdict == FAIL:
+        return f"{row.least_balanced}; family-wise p = {row.balance_p:.2g}"
+    if name == "balance" and row.max_smd >= limits.max_smd:
+        return f"beyond the threshold by no more than chance; family-wise p = {row.balance_p:.2g}"
+    if verdict != NOT_EVALUATED:
+        return ""
+    if name == "ease":
+        return f"this method has under {MIN_CONTROLS} usable negative controls"
+    if row.status != "ok":
+        return "there is no estimate"
+    if name == "mdrr":
+        smallest = f"{STANDARD_ERRORS_TO_DETECT * row.se:.3g} {row.unit}".strip()
+        return f"a value has no ratio; a difference of {smallest} would be found with 80% power"
+    return "the method has no model" if name == "model_fit" else "no covariate varies"

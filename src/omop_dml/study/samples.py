@@ -1,0 +1,62 @@
+"""One outcome in one comparison, as each kind of method takes it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from omop_dml.extract.population import Followed
+from omop_dml.stats.censoring import Times, workable_horizon
+from omop_dml.stats.effect import NotEstimable, Status
+from omop_dml.stats.methods import View
+from omop_dml.stats.missing import weigh_measured
+from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.sample import Sample
+from omop_dml.study.selection import Arms, Selection
+
+
+class Samples:
+    def __init__(
+        self, selection: Selection, arms: Arms, outcome: str, followed: Followed, fitter: Fitter
+    ) -> None:
+        self.followed, self._window = followed, selection.study.follow_up
+        self._start = selection.users.rows.index_date[arms.rows]
+        self._samples: dict[View, Sample] = {}
+        self.times: Times | None = None  # a measured value has none
+        comparison, event, at_risk = fitter.comparison, followed.event, followed.at_risk
+        if values := selection.values.get(outcome):
+            weight = weigh_measured(fitter, 1.0 * event, at_risk)
+            measured = np.where(event, values.outcome[arms.rows], 0)
+            self._samples = dict.fromkeys(
+                View, Sample(comparison, measured, weight, at_risk, False)
+            )
+            return
+        left = followed.censored
+        if self._window.horizon_days is None:
+            left = at_risk & ~event & ~followed.died
+        self.times = Times(comparison, followed.day, event, left, at_risk, fitter.seed)
+
+    def of(self, view: View) -> Sample:
+        if view not in self._samples:
+            self._samples[view] = self._times(view).sample(view)
+        return self._samples[view]
+
+    def left_out(self, view: View) -> np.ndarray | bool:
+        """Those at risk whom no censoring weight could have stood in for."""
+        return view in self._samples and self.followed.at_risk & ~self._samples[view].at_risk
+
+    def _times(self, view: View) -> Times:
+        times = self.times
+        assert times is not None
+        if view in (View.HAZARD, View.CONDITIONAL_HAZARD):
+            return times
+        if self._window.horizon_days is not None:
+            times.require_horizon()
+            return times.without_late_starters(self._start) if view is View.RISK else times
+        if self._window.ends_with_treatment:
+            raise NotEstimable(
+                Status.HORIZON_NOT_REACHED,
+                "a drug that is taken for longer would look riskier. Set follow_up.horizon_days to "
+                f"{workable_horizon(times.by_arm):.0f}, which half of each arm reach, or use "
+                "hazard_dml",
+            )
+        return replace(times, left=np.zeros_like(times.left))
