@@ -13,18 +13,24 @@ from joblib import cpu_count
 import omop_dml as od
 from omop_dml.demo import beside_truth
 
-EXAMPLE = od.load_study(files("omop_dml.synth") / "study.yaml").model_dump()
-SYSTOLIC = {"concepts": [3004249], "value": {"unit": 8876}}
-STUDY = od.Study(**EXAMPLE | {"outcomes": EXAMPLE["outcomes"] | {"systolic": SYSTOLIC}})
+EXAMPLE = od.load_study(files("omop_dml.synth") / "study.yaml")
+NULLS = {f"null_outcome_{k}": {"concepts": [2000900000 + k]} for k in (1, 2)}
+SYSTOLIC = {"systolic": {"concepts": [3004249], "value": {"unit": 8876}}}
+STUDY = EXAMPLE.model_copy(
+    update={"outcomes": EXAMPLE.outcomes | NULLS | SYSTOLIC, "negative_controls": []}
+)
 
 
-def replicate(persons, seed):
-    hospital = od.make_hospital(persons, seed)
+def run_on(hospital, study):
     with tempfile.TemporaryDirectory() as folder:
         od.write_cdm(Path(folder, "cdm.duckdb"), hospital.tables)
         with od.connect(Path(folder, "cdm.duckdb")) as cdm:
-            rows = beside_truth(od.run_study(cdm, STUDY, n_jobs=1), hospital)
+            rows = beside_truth(od.run_study(cdm, study, n_jobs=1), hospital)
     return rows.assign(outcome=rows.outcome.str.replace(r"_outcome_\d", "", regex=True))
+
+
+def replicate(persons, seed):
+    return run_on(od.make_hospital(persons, seed), STUDY)
 
 
 def summary(rows):

@@ -15,14 +15,17 @@ SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concep
        concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
 FROM concept AS concept_1
 WHERE (concept_1.concept_id IN (81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
-                                2000900001, 2000900002));
+                                2000900001, 2000900002, 2000900003, 2000900004, 2000900005,
+                                2000900006, 2000900007, 2000900008, 2000900009, 2000900010));
 
 -- The listed codes, and ids that may be codes.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
        concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
 FROM concept AS concept_1
 WHERE concept_1.concept_code IN ('1101898', '1305058', '1777087', '192671', '2000900001',
-                                 '2000900002', '40319772', '81931', '964339');
+                                 '2000900002', '2000900003', '2000900004', '2000900005',
+                                 '2000900006', '2000900007', '2000900008', '2000900009',
+                                 '2000900010', '40319772', '81931', '964339');
 
 -- What non-standard ones map to.
 SELECT anon_1.concept_id_1 AS source_id, concept_1.concept_id, concept_1.concept_name, concept_1.domain_id,
@@ -35,7 +38,8 @@ FROM
      AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
 JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
 WHERE (anon_1.concept_id_1 IN (81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
-                               2000900001, 2000900002))
+                               2000900001, 2000900002, 2000900003, 2000900004, 2000900005,
+                               2000900006, 2000900007, 2000900008, 2000900009, 2000900010))
   AND concept_1.standard_concept = 'S';
 
 -- Each person's first record of each exposure (0 is methotrexate, 1 is sulfasalazine, 2 is
@@ -299,42 +303,44 @@ WITH anon_4 AS
 SELECT anon_1.concept_id
 FROM anon_1;
 
--- The concepts of the outcome null_outcome_1.
+-- The concepts of the negative controls.
 WITH anon_4 AS
   (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
           client_items.excluded AS excluded, client_items.mapped AS mapped
    FROM (
-         VALUES (0, 2000900001, 1, 0, 0)) AS client_items (set_number,
-                                                concept, descendants, excluded, mapped)),
-     anon_3 AS
-  (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-          concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept AS concept_1 ON concept_1.concept_id = anon_4.concept
-   UNION ALL SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-                    concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_4.concept
-   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
-   WHERE anon_4.descendants = 1
-     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_1 AS
-  (SELECT anon_2.set_number AS set_number, anon_2.concept_id AS concept_id
-   FROM
-     (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.concept_id AS concept_id
-      FROM anon_3) AS anon_2
-   GROUP BY anon_2.set_number, anon_2.concept_id
-   HAVING max(anon_2.excluded) = 0)
-SELECT anon_1.concept_id
-FROM anon_1;
+         VALUES (0, 2000900001, 1, 0, 0), (0, 2000900002, 1, 0, 0), (0, 2000900003, 1,
+                                                                     0, 0), (0,
+                                                                             2000900004, 1, 0,
+                                                                             0), (0,
+                                                                                  2000900005,
+                                                                                  1,
+                                                                                  0,
+                                                                                  0), (0,
+                                                                                       2000900006,
+                                                                                       1,
+                                                                                       0,
+                                                                                       0), (0,
+                                                                                            2000900007,
+                                                                                            1,
+                                                                                            0,
+                                                                                            0), (0,
+                                                                                                 2000900008,
+                                                                                                 1,
+                                                                                                 0,
+                                                                                                 0), (0,
+                                                                                                      2000900009,
+                                                                                                      1,
+                                                                                                      0,
+                                                                                                      0), (0,
+                                                                                                           2000900010,
+                                                                                                           1,
+                                                                                                           0,
+                                                                                                           0)) AS client_items (set_number,
 
--- The concepts of the outcome null_outcome_2.
-WITH anon_4 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
-   FROM (
-         VALUES (0, 2000900002, 1, 0, 0)) AS client_items (set_number,
-                                                concept, descendants, excluded, mapped)),
+                                                                                                                     concept,
+                                                                                                                     descendants,
+                                                                                                                     excluded,
+                                                                                                                     mapped)),
      anon_3 AS
   (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
           concept_1.concept_id AS concept_id
@@ -358,7 +364,7 @@ SELECT anon_1.concept_id
 FROM anon_1;
 
 -- The first record of each outcome in the Condition domain.
-SELECT client_cohort.row_id, client_outcomes.outcome,
+SELECT client_cohort.row_id, client_sets.concept_set,
        min((anon_1.start_date - client_cohort.index_date)) AS day
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
@@ -369,9 +375,9 @@ JOIN
    FROM condition_occurrence AS condition_occurrence_1
    WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 JOIN (
-      VALUES (1, 1)) AS client_outcomes (outcome,
-                           concept_id) ON client_outcomes.concept_id = anon_1.concept
-GROUP BY client_cohort.row_id, client_outcomes.outcome;
+      VALUES (1, 1)) AS client_sets (concept_set,
+                           concept_id) ON client_sets.concept_id = anon_1.concept
+GROUP BY client_cohort.row_id, client_sets.concept_set;
 
 -- Condition covariates.
 SELECT client_cohort.row_id, anon_1.concept

@@ -13,7 +13,8 @@ from omop_dml.cdm.tables import EVENT_TABLES
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
-EXAMPLE_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
+DEMO_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
+EXAMPLE_STUDY = FIXTURES / "hospital.yaml"  # quicker: two null outcomes, and no controls
 DAY_0 = np.datetime64("2015-06-15")
 
 CLASS, ALPHA, BETA, GAMMA, BYSTANDER, VITAMIN = 10, 11, 12, 13, 14, 15

@@ -82,7 +82,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
         demo = python("-m", "omop_dml", "demo", "--out", "demo", "--persons", "4000")
         assert demo.returncode == 0, demo.stderr
     assert "invented" in demo.stdout
-    assert re.search(r"offset_dml +conditional +\d\.\d\d \(.*\) +1\.22", demo.stdout)
+    assert re.search(r"offset_dml +conditional OR +\d\.\d\d \(.*\) +1\.22", demo.stdout)
     assert "Outcomes" in demo.stderr
     truth = pd.read_csv(tmp_path / "demo/truth.csv")
     assert len(od.load_results(tmp_path / "demo").estimates.merge(truth)) == 90

@@ -225,7 +225,7 @@ def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
 @pytest.mark.parametrize("dialect", ["duckdb", "postgresql"])
 def test_the_sql_folder_is_current(dialect):
     """To refresh: omop-dml sql src/omop_dml/synth/study.yaml --dialect NAME > sql/NAME.sql"""
-    expected = review_sql(od.load_study(s.EXAMPLE_STUDY), dialect)
+    expected = review_sql(od.load_study(s.DEMO_STUDY), dialect)
     assert (s.ROOT / f"sql/{dialect}.sql").read_text() == expected
 
 

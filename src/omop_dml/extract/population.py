@@ -54,13 +54,13 @@ def find_new_users(
         attrition.append((description, np.bincount(exposure[left], minlength=len(exposures))))
     next_start = frame.index_date[~left].groupby(frame.person_id).min()
     frame = frame[left]
-    switch = (frame.person_id.map(next_start).astype(frame.index_date.dtype) - frame.index_date).dt
+    switch = next_start.reindex(frame.person_id) - frame.index_date.to_numpy()
     return NewUsers(
         CohortRows(frame.person_id.to_numpy(np.int64), frame.index_date.to_numpy("datetime64[D]")),
         exposure[left],
         frame.days_after.to_numpy(float),
         frame.death_day.to_numpy(float, na_value=np.inf),
-        switch.days.to_numpy(float, na_value=np.inf),
+        switch.dt.days.to_numpy(float, na_value=np.inf),
         _age(frame).to_numpy(float, na_value=np.nan),
         frame.gender_concept_id.to_numpy(np.int64, na_value=0),
         attrition,

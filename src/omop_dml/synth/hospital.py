@@ -59,16 +59,24 @@ class Hospital:
         }
 
 
-def make_hospital(persons: int = 20_000, seed: int = 0) -> Hospital:
-    """Invent a hospital's patients with psoriatic arthritis. The same seed gives the same one."""
+def make_hospital(
+    persons: int = 20_000, seed: int = 0, hidden_confounding: float = 0.0
+) -> Hospital:
+    """Invent a hospital's patients with psoriatic arthritis. The same seed gives the same one.
+
+    `hidden_confounding` is the log odds, of the drug and of the events, per standard deviation of
+    something that is never recorded.
+    """
     if not (1 <= persons <= MAX_PERSONS and seed >= 0):
         raise DataError(
             f"persons must be from 1 to {MAX_PERSONS:,} and seed 0 or more; "
             f"got {persons} and {seed}."
         )
+    if not 0 <= hidden_confounding <= 3:
+        raise DataError(f"hidden_confounding must be from 0 to 3; got {hidden_confounding}.")
     # Spawned, so that no seed repeats the fixed streams of the vocabulary and the models.
     [rng], vocabulary = np.random.default_rng(seed).spawn(1), make_vocabulary()
-    patients = make_patients(vocabulary, persons, rng)
+    patients = make_patients(vocabulary, persons, rng, hidden_confounding)
     lives = _Lives(vocabulary, patients, rng)
     source = pd.DataFrame({"cdm_source_name": ["Synthetic hospital: every record is invented"]})
     source = source.assign(

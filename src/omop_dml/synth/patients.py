@@ -27,7 +27,9 @@ class Patients:
     log_odds: np.ndarray
 
 
-def make_patients(vocabulary: Vocabulary, n: int, rng: np.random.Generator) -> Patients:
+def make_patients(
+    vocabulary: Vocabulary, n: int, rng: np.random.Generator, hidden_confounding: float
+) -> Patients:
     """The models' coefficients are the same for every seed; only the people differ."""
     world = np.random.default_rng(1)
     age = np.clip(rng.normal(51, 14, n), 10, 90).astype(int)
@@ -58,14 +60,18 @@ def make_patients(vocabulary: Vocabulary, n: int, rng: np.random.Generator) -> P
             for pull, by_sex in [(0.0, 0.0), (0.3, -0.2), (0.4, 0.0), (-0.3, 0.4)]
         ]
     )
+    # No record shows it. It turns doctors from methotrexate, and raises every risk, each its own way.
+    hidden = hidden_confounding * rng.spawn(1)[0].standard_normal(n)
+    loadings = np.r_[1, np.random.default_rng(2).uniform(0.6, 1.4, len(NULL_OUTCOMES))]
+    preference[:, 1:] += hidden[:, None]
     for _ in range(20):
         preference += np.log(SHARES / softmax(preference, axis=1).mean(axis=0))
     drug = (preference + rng.gumbel(size=preference.shape)).argmax(axis=1)
 
-    log_odds = [_with_risk(score(on_bleed) + 0.3 * older - 0.2 * female, GI_BLEED_RISK)]
-    for _ in NULL_OUTCOMES:
+    log_odds = [_with_risk(score(on_bleed) + 0.3 * older - 0.2 * female + hidden, GI_BLEED_RISK)]
+    for loading in loadings[1:]:
         risk_score = world.uniform(0.1, 0.6) * frailty + 0.7 * score(coefficients(100))
-        log_odds.append(_with_risk(risk_score, world.uniform(0.03, 0.10)))
+        log_odds.append(_with_risk(risk_score + loading * hidden, world.uniform(0.03, 0.10)))
     return Patients(age, female, person, code, drug, frailty, np.array(log_odds))
 
 
