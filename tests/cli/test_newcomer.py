@@ -23,6 +23,8 @@ def test_the_examples_in_the_docs(cli):
     for page in (
         "tutorial",
         "study-file",
+        "diagnostics",
+        "report",
         "cohorts",
         "atlas",
         "covariates",

@@ -160,7 +160,7 @@ def _analysis(results: Results) -> list[str]:
         f"Weighting left out propensity scores within {study.weighting.trim:g} of 0 or 1.": (
             study.weighting.trim
         ),
-        f"Treatment weights were capped at {study.weighting.max_weight}.": study.weighting.max_weight,
+        f"Weights were capped at {study.weighting.max_weight}.": study.weighting.max_weight,
         "Risks treat death as a competing event, and persons who left before the horizon were "
         "weighted for.": study.follow_up.horizon_days is not None
         and rows.estimand.isin([Estimand.RISK_DIFFERENCE, Estimand.CONDITIONAL_LOG_OR]).any(),

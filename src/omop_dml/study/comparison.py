@@ -100,7 +100,7 @@ def _estimate(
         row |= {"term": e.term} | _counts(arms, followed, analysed, study.follow_up.start_day)
         row |= asdict(e.effect) | ({} if e.subgroup or e.term else evidence.of(method, learner, e))
         if e.effect.ok and left_out.any():
-            words = f"{left_out.sum():,} persons could hardly have reached the horizon, and have no weight"
+            words = f"{left_out.sum():,} who could hardly have reached the horizon have no weight"
             row["detail"] = "; ".join(filter(None, [e.effect.detail, words]))
         rows.append((row, Estimate(e.effect, e.influence)))
     parts = [] if is_control else evidence.parts(found, samples)

@@ -46,7 +46,7 @@ def _with_learner(plain: list[Fitter], name: str, matrix: sp.sparray) -> Iterato
 
 
 class Analyses:
-    """One analysis for each learner and view of follow-up. A method that has no model is run once."""
+    """One analysis for each learner and view of follow-up. A method with no model is run once."""
 
     def __init__(
         self,

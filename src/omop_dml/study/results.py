@@ -1,6 +1,7 @@
 """What a study gives back."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -83,10 +84,6 @@ def table(name: str, rows: list[dict[str, Any]] | pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
 
 
-def _empty(name: str) -> Any:
-    return field(default_factory=lambda: table(name, []))
-
-
 @dataclass(frozen=True, repr=False)
 class Results:
     """Aggregates only. The columns are described in docs/results.md."""
@@ -98,14 +95,14 @@ class Results:
     notes: tuple[str, ...]
     package_version: str
     vocabulary_version: str | None
-    heterogeneity: pd.DataFrame = _empty("heterogeneity")
-    diagnostics: pd.DataFrame = _empty("diagnostics")
-    calibration: pd.DataFrame = _empty("calibration")
-    balance: pd.DataFrame = _empty("balance")
-    preference: pd.DataFrame = _empty("preference")
-    predictors: pd.DataFrame = _empty("predictors")
-    incidence: pd.DataFrame = _empty("incidence")
-    residuals: pd.DataFrame = _empty("residuals")
+    heterogeneity: pd.DataFrame = field(default_factory=partial(table, "heterogeneity", []))
+    diagnostics: pd.DataFrame = field(default_factory=partial(table, "diagnostics", []))
+    calibration: pd.DataFrame = field(default_factory=partial(table, "calibration", []))
+    balance: pd.DataFrame = field(default_factory=partial(table, "balance", []))
+    preference: pd.DataFrame = field(default_factory=partial(table, "preference", []))
+    predictors: pd.DataFrame = field(default_factory=partial(table, "predictors", []))
+    incidence: pd.DataFrame = field(default_factory=partial(table, "incidence", []))
+    residuals: pd.DataFrame = field(default_factory=partial(table, "residuals", []))
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""

@@ -60,7 +60,7 @@ def make_patients(
             for pull, by_sex in [(0.0, 0.0), (0.3, -0.2), (0.4, 0.0), (-0.3, 0.4)]
         ]
     )
-    # No record shows it. It turns doctors from methotrexate, and raises every risk, each its own way.
+    # No record shows it. It turns doctors from methotrexate, and raises every risk.
     hidden = hidden_confounding * rng.spawn(1)[0].standard_normal(n)
     loadings = np.r_[1, np.random.default_rng(2).uniform(0.6, 1.4, len(NULL_OUTCOMES))]
     preference[:, 1:] += hidden[:, None]

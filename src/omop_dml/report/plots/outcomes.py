@@ -32,7 +32,7 @@ def plot_incidence(
     *,
     unblind: bool = False,
 ) -> Plot:
-    """Each arm's cumulative incidence, weighted to the whole population, and the numbers at risk."""
+    """Each arm's cumulative incidence, weighted to everyone, and the numbers at risk."""
     focus = Focus(results, target, outcome)
     if (rows := focus["incidence"]).empty:
         return message("There are no curves: they need events, and arms that can be weighted.")
@@ -67,15 +67,13 @@ def plot_residuals(
     *,
     unblind: bool = False,
 ) -> Plot:
-    """What the covariates leave of the outcome against what they leave of the treatment, in bins."""
+    """What the covariates leave of the outcome against that of the treatment, in bins."""
     focus = Focus(results, target, outcome)
     rows = focus["residuals"]
     if method is not None:
         rows = rows[rows.method == focus.estimate(method).method]
     if rows.empty:
-        return message(
-            "Only an estimate by Offset-DML, hazard DML or the partially linear model has these residuals."
-        )
+        return message("This needs an estimate by offset_dml, hazard_dml or partially_linear.")
     first = next(rows.itertuples())
     rows, own = (
         frame[(frame.method == first.method) & (frame.learner == first.learner)]
