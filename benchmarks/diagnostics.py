@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repetitions", type=int, default=50)
     seeds = range(2000, 2000 + parser.parse_args().repetitions)
-    settings = [(failures, PLAIN, 600, 0), (failures, PLAIN, 2_000, 0)]
+    settings = [(failures, PLAIN, persons, 0) for persons in (600, 2_000, 8_000)]
     settings += [(coverage, CONTROLLED, 8_000, 0.6)]
     with ProcessPoolExecutor(cpu_count()) as pool:
         for summary, study, persons, hidden in settings:

@@ -13,8 +13,14 @@ import pandas as pd
 
 import omop_dml as od
 
+# The demo's study has one outcome and ten negative controls.
 STUDY = str(files("omop_dml.synth") / "study.yaml")
 METHOTREXATE_USERS = od.CohortDefinition(entry={"concepts": [1305058], "first": True})
+ON_TREATMENT = {
+    "follow_up": {"risk_window": "on_treatment", "horizon_days": None},
+    "methods": ["hazard_dml", "cox_iptw", "cox_matched", "cox_stratified"],
+    "negative_controls": [],
+}
 FOUR_WINDOWS = od.CovariateSettings(
     feature_extraction={
         stem + term: True
@@ -53,6 +59,7 @@ def through_commands(folder, persons, seed, db, schema):
     for jobs in 1, 2:
         out = "--out", folder / "results", "--jobs", jobs
         yield f"omop-dml run --jobs {jobs}", *command("run", STUDY, *target, *out)
+    yield "omop-dml report", *command("report", folder / "results")
     out = "--out", folder / f"plasmode-{time.time_ns()}", "--persons", 5_000, "--repetitions", 20
     yield "omop-dml plasmode", *command("plasmode", STUDY, *target, *out)
 
@@ -70,7 +77,8 @@ def through_python(db, schema):
         cohort = timed(od.build_cohort, cdm, METHOTREXATE_USERS)
         timed(od.build_covariates, cdm, cohort)
         timed(od.build_covariates, cdm, cohort, FOUR_WINDOWS, label=", four windows")
-        timed(od.run_study, cdm, study)
+        timed(od.render_report, timed(od.run_study, cdm, study))
+        timed(od.run_study, cdm, study.model_copy(update=ON_TREATMENT), label=", hazards")
     return times
 
 

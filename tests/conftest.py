@@ -27,6 +27,24 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def browse(tmp_path):
+    """Opens a page in headless Chromium with no network; gives what it then holds."""
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not found:
+        unavailable("Chromium is not on PATH")
+    quiet = "gpu quic background-networking component-update sync"
+    line = [found, "--headless", "--no-first-run", *(f"--disable-{x}" for x in quiet.split())]
+    line += [f"--user-data-dir={tmp_path / 'profile'}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    line += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+
+    def open_page(path, *options):
+        command = [*line, *options, "--dump-dom", Path(path).resolve().as_uri()]
+        return subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+
+    return open_page
+
+
 class Postgres:
     """A server of our own, on a private socket. `reader` has SELECT and nothing else."""
 

@@ -49,7 +49,7 @@ def test_run(cli, db, monkeypatch):
     code, out, err = cli("run", write(study), "--out", "new/results")
     assert code == 0
     assert "was mapped to 22 (Bleed)" in err
-    assert "no_events: nobody in the comparator arm has the outcome" in out
+    assert "offset_dml: nobody in the comparator arm has the outcome" in out
     with Path("new/results/estimates.csv").open(newline="") as file:
         header, done, failed = csv.reader(file)
     assert " ".join(header[:15]) == (
@@ -73,7 +73,7 @@ def test_users_text_stays_text(cli, db):
         assert not any(row["outcome"].lstrip()[0] in "=+-@" for row in csv.DictReader(file))
     with od.connect(db) as cdm:
         results, loaded = od.run_study(cdm, study), od.load_results("results")
-    for table in "estimates", "attrition", "concepts":
+    for table in files.COLUMNS:
         pd.testing.assert_frame_equal(
             getattr(loaded, table), getattr(results, table), check_exact=True
         )

@@ -37,6 +37,7 @@ def match(score: np.ndarray, treatment: np.ndarray, caliper: float) -> np.ndarra
 
 
 def stratify(score: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """Cut at the quantiles of those rows. Equal scores share a stratum."""
-    cuts = np.unique(np.quantile(score[among], np.arange(1, count) / count))
-    return np.searchsorted(cuts, score)
+    """Cut at the quantiles of those rows. Equal scores all go where their middle one would."""
+    ordered = np.sort(score[among])
+    first, after_last = (np.searchsorted(ordered, score, side) for side in ("left", "right"))
+    return np.minimum((first + after_last) * count // (2 * len(ordered)), count - 1)

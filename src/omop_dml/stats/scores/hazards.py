@@ -91,7 +91,11 @@ def hazard_dml(sample: Sample, models: Models) -> list[Estimate]:
 
 def _score(sample: Sample, models: Models) -> np.ndarray:
     check_overlap(sample, models)
-    return models[Nuisance.PROPENSITY].closest
+    model, design = models[Nuisance.PROPENSITY], sample.comparison.design
+    if model.coefficients is None:
+        return model.closest
+    # The solver's own rounding depends on the arm, and would split equal scores by it.
+    return design.times(model.coefficients * design.scale)
 
 
 def _risk_sets(sample: Sample, strata: np.ndarray | int = 0) -> RiskSets:
