@@ -36,10 +36,11 @@ def test_gibleeds_hazard_ratios(shared):
     changes = {"methods": methods, "stratification": {"strata": 5}}
     study = od.load_study(s.FIXTURES / "gibleed.yaml").model_copy(update=changes)
     with od.connect(shared / "public/gibleed") as cdm:
-        ratios = np.exp(od.run_study(cdm, study).estimates.set_index("method").estimate)
+        rows = od.run_study(cdm, study).estimates.set_index("method")
+    ratios = np.exp(rows.estimate)
     assert ratios.cox_crude == pytest.approx(1.34612, abs=5e-6)
     assert ratios.cox_stratified == pytest.approx(1.132, abs=0.1)
-    assert ratios[methods[2:]].between(0.9, 1.25).all()
+    assert (rows.p < 0.05).tolist() == [True, False, False, False, False]
 
 
 def test_minimum_detectable_ratios(shared):

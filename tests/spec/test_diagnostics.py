@@ -30,7 +30,9 @@ def test_every_method_balances_the_confounder_but_the_crude_ones(tmp_path):
     smoking = results.balance[results.balance.covariate_id == s.SMOKER * 1000 + 801]
     assert smoking.method.tolist() == rows.index.tolist()
     assert smoking.smd_before.between(0.5, 0.8).all()
-    assert smoking.smd_after[~crude].abs().max() < 0.1
+    shrunk = smoking.method.str.contains("paper|hd_dml")  # they take the lasso as it comes
+    assert smoking.smd_after[~crude & ~shrunk].abs().max() < 0.03
+    assert smoking.smd_after[shrunk].between(0.03, 0.2).all()
 
     long = results.diagnostics.merge(results.estimates, on=["method", "estimand"])
     assert len(long) == 6 * len(results.estimates)

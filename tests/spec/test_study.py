@@ -8,7 +8,7 @@ import omop_dml as od
 from omop_dml.spec.estimation import METHOD_NAMES
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
-ROWS = 4 + 10 * 3 + 2  # conditional odds ratios, marginal methods, and partially linear ones
+ROWS = 4 + 10 * 3 + 2 + 5  # conditional odds ratios, marginal methods, linear ones, and hazards
 NUMBERS = ["estimate", "se", "ci_lower", "ci_upper", "p"]
 
 
@@ -17,7 +17,7 @@ def test_adjustment_removes_the_confounding(database):
     assert len(estimates) == ROWS
     assert (estimates.status == "ok").all()
     covers = (estimates.ci_lower < 0) & (estimates.ci_upper > 0)
-    assert covers.tolist() == (estimates.method != "crude").tolist()
+    assert covers.tolist() == (~estimates.method.str.endswith("crude")).tolist()
 
 
 def test_a_give_away_fails_only_its_own_comparison(database):
@@ -67,7 +67,7 @@ def test_a_horizon_that_nobody_reaches(database):
         database(s.trial()), s.study(follow_up={"horizon_days": 2000})
     ).estimates
     assert set(estimates.status) == {"horizon_not_reached"}
-    assert "day 1000; shorten follow_up.horizon_days" in estimates.detail[0]
+    assert "Set follow_up.horizon_days to 1000," in estimates.detail[0]
 
 
 def test_dropouts_are_not_taken_for_event_free(database):

@@ -5,12 +5,12 @@ import heapq
 import numpy as np
 
 
-def match(score: np.ndarray, treatment: np.ndarray, caliper: float) -> np.ndarray:
+def match(score: np.ndarray, treatment: np.ndarray, caliper: float, seed: int = 0) -> np.ndarray:
     """Who gets a partner from the other arm, if the closest pair is always taken first.
 
     That pair are neighbours among those left, so only neighbours need to be queued.
     """
-    shuffled = np.random.default_rng(0).permutation(len(score))  # ties fall by chance
+    shuffled = np.random.default_rng(seed).permutation(len(score))  # ties fall by chance
     order = shuffled[np.argsort(score[shuffled], kind="stable")]
     x, arm, n = score[order].tolist(), treatment[order].tolist(), len(order)
     before, after, matched = list(range(-1, n - 1)), list(range(1, n + 1)), [False] * n

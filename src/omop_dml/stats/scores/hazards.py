@@ -35,7 +35,8 @@ def cox_iptw(sample: Sample, models: Models, limits: Limits | None = None) -> li
 
 def cox_matched(sample: Sample, models: Models, caliper: float = CALIPER) -> list[Estimate]:
     score, rows = _score(sample, models), sample.at_risk.copy()
-    rows[rows] = match(score[rows], sample.treatment[rows], caliper * score[rows].std(ddof=1))
+    width, seed = caliper * score[rows].std(ddof=1), models.fitter.seed + models.fitter.repeat
+    rows[rows] = match(score[rows], sample.treatment[rows], width, seed)
     if not rows.any():
         raise NotEstimable(Status.NO_OVERLAP, "nobody has a match within the caliper")
     [estimate] = cox_crude(sample.among(rows), models)
