@@ -93,6 +93,9 @@ def _materialised(query: Query) -> sa.CTE:
     return query.cte().prefix_with("MATERIALIZED")
 
 
+Search = tuple[str, ...]  # a domain, and the columns in which ids are looked for
+
+
 def _of_persons(rows: sa.FromClause, persons: Query | None) -> sa.FromClause:
     return (
         rows
@@ -102,7 +105,7 @@ def _of_persons(rows: sa.FromClause, persons: Query | None) -> sa.FromClause:
 
 
 class Criteria:
-    """One definition's records. Each table is searched once, for all its criteria's concepts.
+    """One definition's records. A table is searched once for all its criteria's concepts.
 
     Storing what is found also keeps the planner from joining a whole table before filtering it.
     """
@@ -113,23 +116,29 @@ class Criteria:
         self.layout, self.members = layout, members
         era = definition.exit and definition.exit.era
         asked = dict.fromkeys(map(id, definition.entry), entry_columns(definition))
-        uses: dict[str, list[tuple[set[str], dict[str, Ids]]]] = defaultdict(list)
+        # Apart by the ids searched, since an OR of two columns would keep Postgres off its index.
+        uses: dict[Search, list[tuple[set[str], dict[str, Ids]]]] = defaultdict(list)
         for part in definition.parts():
             if isinstance(part, Records) and part is not era and (ids := self._ids(part)):
                 columns = counted_columns(part) if isinstance(part, Count) else set()
                 columns = _stored_columns(part, columns | asked.get(id(part), set()))
                 for domain in domains_of(part, self.members):
-                    uses[domain].append((columns | ids.keys(), dict([next(iter(ids.items()))])))
+                    first = dict([next(iter(ids.items()))])
+                    uses[domain, *first].append((columns | ids.keys(), first))
         if era:
-            uses["Drug"].append(({*ERA_COLUMNS}, self.era_ids(era)))
-        entered = {domain for part in definition.entry for domain in domains_of(part, members)}
-        self._shared = {d: self._read_once(d, own, None) for d, own in uses.items() if d in entered}
+            uses["Drug", *self.era_ids(era)].append(({*ERA_COLUMNS}, self.era_ids(era)))
+        entered = {
+            (domain, *list(self._ids(part))[:1])
+            for part in definition.entry
+            for domain in domains_of(part, members)
+        }
+        self._shared = {k: self._read_once(k, own, None) for k, own in uses.items() if k in entered}
         # Only these persons can be in the cohort, so no other table need give more.
-        entering = None if "Visit" in entered else self.holders(definition.entry)
+        entering = None if ("Visit", "concept") in entered else self.holders(definition.entry)
         if entering is not None:
             entering = sa.select(_materialised(entering))
         self._shared |= {
-            d: self._read_once(d, own, entering) for d, own in uses.items() if d not in entered
+            k: self._read_once(k, own, entering) for k, own in uses.items() if k not in entered
         }
         self.periods = _of_persons(observation_periods(layout), entering)
         tested = {name for part in definition.parts() for name in part.where}
@@ -137,13 +146,13 @@ class Criteria:
             f"{kind}_concept_id" for kind in ("gender", "race", "ethnicity") if kind in tested
         ]
         self._persons = _materialised(sa.select(persons(layout, concepts, entering)))
-        self._alone = {domain for domain, own in uses.items() if len(own) == 1}
+        self._alone = {search for search, own in uses.items() if len(own) == 1}
 
     def _read_once(
-        self, domain: str, uses: list[tuple[set[str], dict[str, Ids]]], persons: Query | None
+        self, search: Search, uses: list[tuple[set[str], dict[str, Ids]]], persons: Query | None
     ) -> sa.FromClause:
         rows = domain_records(
-            self.layout, domain, *sorted({c for own, _ in uses for c in own})
+            self.layout, search[0], *sorted({c for own, _ in uses for c in own})
         ).subquery()
         wanted = {
             name: all_of(sets)
@@ -156,10 +165,10 @@ class Criteria:
             found = sa.select(rows).where(sa.or_(*(among(rows.c[k], wanted[k]) for k in wanted)))
         return _materialised(found) if persons is None else _of_persons(found.subquery(), persons)
 
-    def table(self, domain: str, columns: Iterable[str], by_concept: bool = True) -> sa.Select[Any]:
-        if by_concept and domain in self._shared:
-            return sa.select(self._shared[domain])
-        return domain_records(self.layout, domain, *dict.fromkeys(columns))
+    def table(self, search: Search, columns: Iterable[str]) -> sa.Select[Any]:
+        if search in self._shared:
+            return sa.select(self._shared[search])
+        return domain_records(self.layout, search[0], *dict.fromkeys(columns))
 
     def holders(self, counts: Sequence[Records]) -> Query | None:
         """The persons with a concept of any of these, if each names some."""
@@ -169,7 +178,7 @@ class Criteria:
                 return None
             for domain in domains_of(count, self.members):
                 ids[domain].append(self._ids(count)["concept"])
-        tables = ((self._shared[domain], all_of(sets)) for domain, sets in ids.items())
+        tables = ((self._shared[domain, "concept"], all_of(sets)) for domain, sets in ids.items())
         parts = [
             sa.select(table.c.person_id).where(among(table.c.concept, own)) for table, own in tables
         ]
@@ -222,9 +231,10 @@ class Criteria:
     def _stored(self, wanted: Records, columns: list[str]) -> sa.FromClause:
         ids, parts = self._ids(wanted), []
         for domain in domains_of(wanted, self.members):
-            query = self.table(domain, [*columns, *ids], by_concept=bool(ids))
+            search = (domain, *list(ids)[:1])
+            query = self.table(search, [*columns, *ids])
             found = query.selected_columns
-            untested = list(ids)[domain in self._alone :]
+            untested = list(ids)[search in self._alone :]
             query = query.where(*(among(found[name], ids[name]) for name in untested))
             kept = (found[name] for name in ("person_id", "start_date", *columns))
             parts.append(query.with_only_columns(*kept))

@@ -54,7 +54,7 @@ def _joined(events: sa.FromClause, other: sa.FromClause, day: Expression) -> sa.
 
 def _eras(rules: Rules, events: sa.FromClause, exit: Exit) -> sa.Subquery:
     assert exit.era
-    drugs = rules.table("Drug", ERA_COLUMNS).subquery()
+    drugs = rules.table(("Drug", "concept", "source_concept"), ERA_COLUMNS).subquery()
     end: Expression = drugs.c.end_date
     if exit.days_supply is not None:
         end = add_days(drugs.c.start_date, exit.days_supply)
