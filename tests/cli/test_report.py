@@ -92,7 +92,7 @@ def test_the_answer_is_the_estimate(named):
     assert claim in od.render_report(named)
     curves = named.incidence.groupby("arm").risk.last()
     weighted = named.estimates.query("method == 'iptw'").iloc[0]
-    assert [*curves] == pytest.approx([weighted.comparator_risk, weighted.target_risk], abs=0.002)
+    assert [*curves] == pytest.approx([weighted.comparator_risk, weighted.target_risk])
     age = od.table_one(named).set_index("name").loc["age in years"]
     assert (age.is_share, 40 < age.target_mean_before < 60) == (False, True)
 
@@ -122,6 +122,18 @@ def test_blinding_and_unblinding(cli):
     page.write_text("my own notes")
     assert cli("report", "results")[0] == 2
     assert page.read_text() == "my own notes"
+
+
+def test_a_first_method_without_an_estimate_gives_no_other_away(tmp_path):
+    window, limits = {"horizon_days": 5000}, {"max_mdrr": 1.01}
+    study = s.study(methods=["offset_dml", "hazard_dml"], follow_up=window, diagnostics=limits)
+    results = results_of(tmp_path, s.trial().tables, study)
+    assert results.estimates.status.tolist() == ["horizon_not_reached", "ok"]
+    page = od.render_report(results)
+    assert "The estimate is withheld" in page
+    assert "events in all" in page
+    assert "Withheld" in figures(page)["Cumulative incidence"]
+    assert "At risk" in figures(od.render_report(results, unblind=True))["Cumulative incidence"]
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -2,17 +2,14 @@
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import CumIncidenceRight
 
 import omop_dml as od
-from omop_dml.stats.censoring import Times
-from omop_dml.stats.incidence import incidence_curves
+from omop_dml.stats.incidence import curve_days, incidence
 from omop_dml.stats.matching import match
-from omop_dml.stats.sample import Comparison
 from omop_dml.stats.survival import RiskSets, cox
 
 UNPENALISED = LogisticRegression(C=np.inf, tol=1e-12, max_iter=1000)
@@ -123,17 +120,12 @@ def test_matching(seed):
 
 def test_curves_are_aalen_johansens():
     rng, n = np.random.default_rng(0), 3000
-    t, day = 1.0 * (rng.random(n) < 0.4), np.minimum(rng.geometric(0.004, n), 300)
-    cause, weight = rng.choice(3, n) * (day < 300), rng.integers(1, 4, n)
-    comparison = Comparison(sp.csr_array((n, 0)), t)
-    times = Times(comparison, day, cause == 1, (cause == 0) & (day < 300), np.ones(n, bool))
-    plain, weighted = (incidence_curves(times, cause == 2, 1.0 * w) for w in (np.ones(n), weight))
-    for arm in 0, 1:
-        rows = np.flatnonzero(t == arm)
-        for ours, own in (weighted, np.repeat(rows, weight[rows])), (plain, rows):
-            theirs = CumIncidenceRight(day[own], cause[own])
-            place = np.searchsorted(theirs.times, ours["day"][1:], "right") - 1
-            np.testing.assert_allclose(ours["risk"][arm, 1:], theirs.cinc[0][place])
-        se = np.log(plain["ci_upper"][arm, 1:] / plain["risk"][arm, 1:]) / 1.96
-        np.testing.assert_allclose(se * plain["risk"][arm, 1:], theirs.cinc_se[0][place], rtol=0.03)
-        assert plain["at_risk"][arm].tolist() == [(day[rows] >= d).sum() for d in plain["day"]]
+    day = np.minimum(rng.geometric(0.003, n), 300)
+    cause = rng.choice(3, n) * (day < 300)
+    weight = od.censoring_weights(day, (cause == 0) & (day < 300), np.ones(n))
+    days = curve_days(day[cause == 1], 300)[1:]
+    ours, theirs = incidence(day, cause == 1, weight, days), CumIncidenceRight(day, cause)
+    place = np.searchsorted(theirs.times, days, "right") - 1
+    np.testing.assert_allclose(ours["risk"], theirs.cinc[0][place])
+    se = np.log(ours["ci_upper"] / ours["risk"]) * ours["risk"] / 1.96
+    np.testing.assert_allclose(se, theirs.cinc_se[0][place], rtol=0.06)

@@ -137,6 +137,13 @@ def test_a_control_that_is_an_outcome_is_noted(database):
     assert any("shares concepts with the outcome bleed" in note for note in check.notes)
 
 
+def test_imprecise_controls_fail_no_study_by_chance():
+    rng = np.random.default_rng(0)
+    nulls = [od.fit_null(rng.normal(0, 0.45, 5), [0.45] * 5) for _ in range(200)]
+    assert np.mean([null.ease >= 0.25 for null in nulls]) > 0.2
+    assert np.mean([null.p <= 0.05 for null in nulls]) <= 0.05
+
+
 def test_a_null_needs_five_usable_controls():
     with pytest.raises(od.DataError, match="4 negative controls are usable"):
         od.fit_null(pd.Series([0.1, 0.2, 0, 0.1, np.nan, 5, 0]), [0.1] * 6 + [np.inf])

@@ -73,6 +73,15 @@ def test_a_cohorts_rows_are_its_treatment(database):
     assert last_days(cdm, ON_TREATMENT, exposures=exposures)[0] == [220 + 30, 9 + 30]
 
 
+def test_a_cohort_without_an_exit_has_no_end_of_treatment():
+    exposures = {
+        "alpha": {"cohort": {"entry": {"concepts": s.ALPHA}}},
+        "beta": {"concepts": s.BETA},
+    }
+    with pytest.raises(pydantic.ValidationError, match="give it an exit"):
+        s.study(exposures=exposures, follow_up=ON_TREATMENT)
+
+
 def test_a_gap_needs_a_treatment():
     with pytest.raises(pydantic.ValidationError, match="Add risk_window: on_treatment"):
         od.FollowUp(grace_days=30)
@@ -111,5 +120,6 @@ def test_data_that_end_while_a_new_drug_is_taking_off(tmp_path):
         rows = od.run_study(cdm, s.study(methods=["offset_dml", "aipw", "iptw"])).estimates
     assert (rows.estimate.abs() < 2.5 * rows.se).all()
     assert rows[["target_risk", "comparator_risk"]].stack().dropna().between(0.17, 0.23).all()
-    assert rows.detail.str.contains("could hardly have reached the horizon").all()
+    assert rows.detail.str.contains("could hardly reach the horizon").all()
+    assert set(rows.population) == {"everyone, followable"}
     assert set(rows.target_subjects + rows.comparator_subjects) == {6000}

@@ -50,6 +50,8 @@ def answer(focus: Focus, unblind: bool) -> str:
         return f"The estimate is withheld, because {reasons}."
     sentences = [f"This estimate failed its diagnostics: {reasons}."] if reasons else []
     sentences += [_effect(focus, row), _conclusion(row), _risks(focus, unblind)]
+    if row.detail:
+        sentences.append(f"Note that {row.detail}.")
     return " ".join(filter(None, sentences))
 
 
@@ -164,6 +166,9 @@ def _analysis(results: Results) -> list[str]:
         "Risks treat death as a competing event, and persons who left before the horizon were "
         "weighted for.": study.follow_up.horizon_days is not None
         and rows.estimand.isin([Estimand.RISK_DIFFERENCE, Estimand.CONDITIONAL_LOG_OR]).any(),
+        "Adjusted risks leave out the persons who could hardly reach the horizon.": (
+            rows.population.str.endswith("followable").any()
+        ),
         "Hazard ratios are cause-specific, with Breslow's handling of ties.": (
             rows.estimand == Estimand.LOG_HAZARD_RATIO
         ).any(),

@@ -153,6 +153,16 @@ class Study(Estimation):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _knows_when_a_treatment_ends(self) -> Self:
+        for name, exposure in self.exposures.items():
+            if self.follow_up.on_treatment and exposure.cohort and not exposure.cohort.exit:
+                raise ValueError(
+                    f"exposures.{name}: its cohort lasts to the end of observation, so the drug "
+                    "would never stop. For on_treatment, give it an exit such as a drug era's end."
+                )
+        return self
+
     @property
     def targets(self) -> list[str]:
         return [name for name in self.exposures if name != self.reference]

@@ -33,6 +33,7 @@ class Null:
     sd: float
     mean_se: float
     controls: int
+    p: float  # of such estimates, were there no systematic error
     mean_slope: float = 1.0
     sd_slope: float = 0.0
 
@@ -88,7 +89,9 @@ def fit_null(estimates: ArrayLike, errors: ArrayLike, truths: ArrayLike | None =
         means = inverse @ (terms * weight @ x)
         deviance = weight @ (x - means @ terms) ** 2 - np.log(weight).sum()
         mean, slope = map(float, [*means, 1][:2])
-        return deviance, Null(mean, sd, math.sqrt(inverse[0, 0]), len(x), slope, sd_slope)
+        # Chi-squared on two degrees of freedom, which errs on the high side.
+        p = math.exp(min(deviance - np.sum(((x - true) / se) ** 2 + 2 * np.log(se)), 0) / 2)
+        return deviance, Null(mean, sd, math.sqrt(inverse[0, 0]), len(x), p, slope, sd_slope)
 
     # The likelihood can have a peak at zero and another further on.
     grid = np.r_[0, np.geomspace(1e-3, 2 * WIDEST_CONTROL, 25)]

@@ -20,7 +20,9 @@ from omop_dml.stats.threads import threads
 
 MIN_CHANCE_OF_STAYING = 0.05
 MAX_RELATIVE_WEIGHT = 20
+MAX_LEFT_OUT = 0.2  # the share whom no weight can stand in for
 MIN_LATE_STARTERS = 20
+MAX_STAGES, LEAVERS_PER_STAGE = 5, 100
 _NO_MODELS: list[Dropout | None] = [None, None]
 
 
@@ -60,7 +62,15 @@ class Times:
             return plain
         self.require_horizon()
         models = self.dropout if view is View.RISK else _NO_MODELS
-        rows = self.arms & self._could_stay(models)
+        followable = (
+            self._last_followable_day(models, MAX_RELATIVE_WEIGHT) >= self.day[self.at_risk].max()
+        )
+        if (lost := np.mean(~followable[self.at_risk])) > MAX_LEFT_OUT:
+            raise self.not_reached(
+                f"by their history, {lost:.0%} of the persons would hardly ever be followed to the "
+                "horizon"
+            )
+        rows = self.arms & followable
 
         def weigh_within(strata: np.ndarray, weight: np.ndarray) -> np.ndarray:
             for arm, model in zip(rows, models, strict=True):
@@ -79,7 +89,21 @@ class Times:
         )
 
     def require_horizon(self) -> None:
-        _require_horizon(self.by_arm)
+        if problem := _horizon_problem(self.by_arm):
+            raise self.not_reached(problem)
+
+    def not_reached(self, problem: str) -> NotEstimable:
+        return _not_reached(problem, self.workable_horizon())
+
+    def workable_horizon(self) -> float:
+        """Half of each arm are followed to it, and nearly everyone has a fair chance of that."""
+        last_days = self._last_followable_day(self.dropout, MAX_RELATIVE_WEIGHT / 4)[self.at_risk]
+        fair = np.quantile(last_days, MAX_LEFT_OUT / 10, method="lower")
+        return min(_half_followed(self.by_arm), fair)
+
+    def until(self, horizon: float) -> "Times":
+        event, left = self.event & (self.day <= horizon), self.left & (self.day < horizon)
+        return replace(self, day=np.minimum(self.day, horizon), event=event, left=left)
 
     def without_late_starters(self, start: np.ndarray) -> "Times":
         """Those who start near the end of the data can have an event, but cannot be known to have
@@ -93,15 +117,20 @@ class Times:
             return self
         return replace(self, at_risk=self.at_risk & (start < dates[::-1][late].min()))
 
-    def _could_stay(self, models: list[Dropout | None]) -> np.ndarray:
-        """On either drug, so that those who are left out make the arms no less alike."""
-        possible = np.ones(len(self.day), bool)
-        for rows, model in zip(self.arms, models, strict=True):
+    def _last_followable_day(self, models: list[Dropout | None], ratio: float) -> np.ndarray:
+        """Beyond it, a person's weight would be over `ratio` times the arm's usual one.
+
+        That goes for either drug, so that leaving persons out makes the arms no less alike.
+        """
+        last = np.full(len(self.day), np.inf)
+        for rows, times, model in zip(self.arms, self.by_arm, models, strict=True):
             if model:
-                rate, times = np.exp(model.log_rate), (self.day[rows], self.left[rows])
-                own = Leaving(*times, rate[rows]).hazard[-1] * rate
-                possible &= own < _usual(*times).hazard[-1] + np.log(MAX_RELATIVE_WEIGHT)
-        return possible
+                rate = np.exp(model.slope * model.log_rate)
+                own, usual = Leaving(*times, rate[rows]), _usual(*times)
+                bearable = (usual.hazard[1:] + np.log(ratio)) / (own.hazard[1:] + FLAT)
+                first_beyond = np.searchsorted(-np.minimum.accumulate(bearable), -rate, "right")
+                last = np.minimum(last, np.r_[own.days, np.inf][first_beyond])
+        return last
 
 
 def censoring_weights(
@@ -124,7 +153,9 @@ def censoring_weights(
         raise DataError("treatment has missing values. Drop those rows.")
     if X is None:
         weight, arms = np.zeros(len(day)), treatment == np.unique(treatment)[:, None]
-        _require_horizon([(day[rows], censored[rows]) for rows in arms])
+        by_arm = [(day[rows], censored[rows]) for rows in arms]
+        if problem := _horizon_problem(by_arm):
+            raise _not_reached(problem, _half_followed(by_arm))
         for rows in arms:
             weight[rows] = _weights(day, censored, rows, None)
         return weight
@@ -137,7 +168,7 @@ def censoring_weights(
         return np.bincount(order, times.sample(View.RISK).weight)
 
 
-def workable_horizon(arms: list[tuple[np.ndarray, np.ndarray]]) -> float:
+def _half_followed(arms: list[tuple[np.ndarray, np.ndarray]]) -> float:
     """The last day to which half of every arm is followed. Each is given as `day, left`."""
     curves = (_usual(*arm) for arm in arms)
     return min(curve.days[np.argmax(np.r_[curve.hazard[1:-1], 9] > np.log(2))] for curve in curves)
@@ -151,34 +182,59 @@ def _reaches(day: np.ndarray, left: np.ndarray) -> bool:
     return bool(np.exp(-_usual(day, left).hazard[-1]) >= MIN_CHANCE_OF_STAYING)
 
 
-def _require_horizon(arms: list[tuple[np.ndarray, np.ndarray]]) -> None:
-    if not all(_reaches(*arm) for arm in arms):
-        staying = np.exp(-max(_usual(*arm).hazard[-1] for arm in arms))
-        raise NotEstimable(
-            Status.HORIZON_NOT_REACHED,
-            f"only {staying:.1%} of an arm are followed to the horizon. Set follow_up.horizon_days "
-            f"to {workable_horizon(arms):.0f}, which half of each arm reach, or use hazard_dml",
-        )
+def _horizon_problem(arms: list[tuple[np.ndarray, np.ndarray]]) -> str:
+    if all(_reaches(*arm) for arm in arms):
+        return ""
+    staying = np.exp(-max(_usual(*arm).hazard[-1] for arm in arms))
+    return f"only {staying:.1%} of an arm are followed to the horizon"
+
+
+def _not_reached(problem: str, horizon: float) -> NotEstimable:
+    remedy = f"Set follow_up.horizon_days to {horizon:.0f}, which enough reach, or use hazard_dml"
+    return NotEstimable(Status.HORIZON_NOT_REACHED, f"{problem}. {remedy}")
 
 
 def _weights(
     day: np.ndarray, left: np.ndarray, rows: np.ndarray, model: Dropout | None
 ) -> np.ndarray:
+    """The lasso's weights are too even, and the sick may leave early and the well late. So each
+    stage of follow-up is tilted until those who come through it match those who began it.
+    """
     day, left = day[rows], left[rows]
-    if model is None:
+    if model is None or not left.any():
         return ~left * np.exp(_usual(day, left).before(day))
-    rate, largest = np.exp(model.log_rate[rows]), np.log(MAX_RELATIVE_WEIGHT)
-    leaving, largest = Leaving(day, left, rate), largest + _usual(day, left).hazard[-1]
-    hazard = leaving.before(day)
-    log_weight, share = np.minimum(hazard * rate, largest), hazard / (hazard.max() or 1)
-    terms = np.array([np.ones(len(day)), model.score_if_stayed[rows]])
+    rate, terms = np.exp(model.log_rate[rows]), np.ones((2, len(day)))
+    leaving, terms[1] = Leaving(day, left, rate), model.score_if_stayed[rows]
+    stages = int(np.clip(left.sum() // LEAVERS_PER_STAGE, 1, MAX_STAGES))
+    ends = np.quantile(day[left], np.arange(1, stages + 1) / stages, method="lower")
+    weight, own, begun = np.ones(len(day)), leaving.before(day), 0.0
+    for end in np.unique(ends):
+        hazard = leaving.hazard[np.searchsorted(leaving.days, end, "right")] - begun
+        share, through = np.clip((own - begun) / hazard, 0, 1), ~left | (day > end)
+        weight *= _stage(weight, through, share, hazard * rate, terms)
+        begun += hazard
+    return weight
+
+
+def _stage(
+    weight: np.ndarray,
+    through: np.ndarray,
+    share: np.ndarray,
+    hazard: np.ndarray,
+    terms: np.ndarray,
+) -> np.ndarray:
+    """The factor on each weight. `share` is the part of the stage for which a person is followed.
+
+    The cap is on a whole stage's factor, or a tilt would make up for it with the events' weights.
+    """
+    largest = np.log(MAX_RELATIVE_WEIGHT) + np.average(hazard, weights=weight)
 
     def equations(tilt: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        tilted = log_weight + share * (tilt @ terms)
-        weight = ~left * np.exp(np.minimum(tilted, largest))
-        return terms @ (1 - weight), terms * (weight * share) @ terms.T, weight
+        whole = hazard + tilt @ terms
+        factor = through * np.exp(share * np.minimum(whole, largest))
+        slope = weight * factor * share * (whole < largest)
+        return terms @ (weight * (1 - factor)), terms * slope @ terms.T, factor
 
-    # The lasso's weights are too even. Tilt them until those who stay match everyone's score.
-    with suppress(NotEstimable):  # the cap can put that out of reach
+    with suppress(NotEstimable):  # the cap can put a match out of reach
         return newton(equations, np.diag([FLAT, 1]))[2]
     return equations(np.zeros(2))[2]

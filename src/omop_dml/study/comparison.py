@@ -93,18 +93,29 @@ def _estimate(
     rows = []
     for method, learner, e in found:
         analysed = subgroups.get(e.subgroup, followed.at_risk)
-        left_out = analysed & (samples is not None and samples.left_out(METHODS[method].view))
+        if samples and e.effect.ok:
+            left_out = analysed & samples.left_out(METHODS[method].view)
+            e = _with_caveats(e, left_out, not is_control and samples.misleads(METHODS[method]))
         if e.rows is not None:
-            analysed = e.rows | left_out
+            analysed = e.rows
         row = common | {"method": method, "learner": learner, "subgroup": e.subgroup}
         row |= {"term": e.term} | _counts(arms, followed, analysed, study.follow_up.start_day)
         row |= asdict(e.effect) | ({} if e.subgroup or e.term else evidence.of(method, learner, e))
-        if e.effect.ok and left_out.any():
-            words = f"{left_out.sum():,} who could hardly have reached the horizon have no weight"
-            row["detail"] = "; ".join(filter(None, [e.effect.detail, words]))
         rows.append((row, Estimate(e.effect, e.influence)))
     parts = [] if is_control else evidence.parts(found, samples)
     return rows, [(name, part.assign(**about)) for name, part in parts]
+
+
+def _with_caveats(estimate: Estimate, left_out: np.ndarray, ignores_dropout: bool) -> Estimate:
+    details, population = [estimate.effect.detail], estimate.effect.population
+    if ignores_dropout:
+        details.append("dropout goes with the covariates here, which only hazard_dml allows for")
+    if left_out.any():
+        details.append(f"{left_out.sum():,} who could hardly reach the horizon were left out")
+        population += ", followable"
+        if estimate.rows is not None:  # like the censored, they stay in the counts
+            estimate = replace(estimate, rows=estimate.rows | left_out)
+    return estimate.changed(detail="; ".join(filter(None, details)), population=population)
 
 
 def _with_simultaneous_intervals(

@@ -45,13 +45,13 @@ def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         if counts[USED] < MIN_CONTROLS:
             continue
         null = fit_null(controls.estimate[use == USED], controls.se[use == USED])
-        nulls[-1] |= {name: getattr(null, name) for name in ("mean", "sd", "mean_se", "ease")}
+        nulls[-1] |= {name: getattr(null, name) for name in ("mean", "sd", "mean_se", "ease", "p")}
         found = list(map(null.widened().calibrate, own.estimate, own.se))
         rows.loc[own.index, CALIBRATED] = np.array(found)
-        rows.loc[own.index, "ease"] = null.ease
+        rows.loc[own.index, ["ease", "ease_p"]] = null.ease, null.p
 
     # But it shares the systematic error of its method's first ratio.
     method = rows.method.replace("partially_linear", "offset_dml")
-    first = rows.groupby([rows.target, method, rows.learner]).ease.transform("first")
-    rows["ease"] = rows.ease.where(~rows.estimand.isin(DIFFERENCES), first)
+    first = rows.groupby([rows.target, method, rows.learner])[["ease", "ease_p"]].transform("first")
+    rows.update(first[rows.estimand.isin(DIFFERENCES)])
     return rows, table("calibration", nulls)

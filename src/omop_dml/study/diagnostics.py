@@ -14,6 +14,8 @@ from omop_dml.study.controls import calibrate
 from omop_dml.study.results import COLUMNS, table
 from omop_dml.study.summary import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
 
+EASE_ALPHA = 0.05  # a few imprecise controls can reach the threshold by chance
+
 
 def diagnose(rows: pd.DataFrame, limits: Diagnostics) -> tuple[pd.DataFrame, ...]:
     """The tables `estimates`, `diagnostics` and `calibration`."""
@@ -59,6 +61,8 @@ def _judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
         verdicts[f"{name}_diagnostic"] = np.where(values.isna(), NOT_EVALUATED, passes)
     pairs = zip(rows.max_smd, rows.balance_p, strict=True)
     verdicts["balance_diagnostic"] = [balance_verdict(limits, *pair) for pair in pairs]
+    unclear = (rows.ease >= limits.max_ease) & (rows.ease_p > EASE_ALPHA)
+    verdicts["ease_diagnostic"] = np.where(unclear, NOT_EVALUATED, verdicts["ease_diagnostic"])
     return rows.assign(**verdicts, unblind=(np.array(list(verdicts.values())) != FAIL).all(axis=0))
 
 
@@ -81,6 +85,8 @@ def _detail(name: str, row: Any, limits: Diagnostics) -> str:
         return f"beyond the threshold by no more than chance; family-wise p = {row.balance_p:.2g}"
     if verdict != NOT_EVALUATED:
         return ""
+    if name == "ease" and row.ease_p > EASE_ALPHA:
+        return f"the controls are too imprecise to tell this from none; p = {row.ease_p:.2g}"
     if name == "ease":
         return f"this method has under {MIN_CONTROLS} usable negative controls"
     if row.status != "ok":

@@ -10,8 +10,8 @@ import pandas as pd
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.balance import Balance
 from omop_dml.stats.effect import Estimate, NotEstimable
-from omop_dml.stats.incidence import incidence_curves
-from omop_dml.stats.methods import METHODS, View
+from omop_dml.stats.incidence import curve_days, incidence
+from omop_dml.stats.methods import METHODS
 from omop_dml.stats.nuisances import Models
 from omop_dml.stats.overlap import equipoise, preference_score
 from omop_dml.stats.sample import ARM_NAMES
@@ -148,12 +148,16 @@ class Evidence:
     def _incidence(self, samples: Samples) -> Iterator[pd.DataFrame]:
         if samples.times is None or not self.prepared.lasso:
             return
-        sample = samples.of(View.HAZARD)
-        weights = weigh(sample, Models(self.prepared.lasso, sample)).weights
+        day, sample = samples.for_curves()
+        weights = sample.weight * weigh(sample, Models(self.prepared.lasso, sample)).weights
         values = self._values(self._balance(weights))
         figures = (values.get(name, np.nan) for name in ("max_smd", "balance_p"))
         verdict = balance_verdict(self.limits, *figures)
-        curves = incidence_curves(samples.times, samples.followed.died, weights)
+        days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):
-            columns = {name: x if name == "day" else x[k] for name, x in curves.items()}
-            yield pd.DataFrame(columns).assign(arm=arm, balance_diagnostic=verdict)
+            rows = sample.at_risk & (sample.treatment == k)
+            curve = incidence(day[rows], sample.outcome[rows], weights[rows], days)
+            at_risk = rows.sum() - np.searchsorted(np.sort(day[rows]), days)
+            yield pd.DataFrame(curve).assign(
+                arm=arm, day=days, at_risk=at_risk, balance_diagnostic=verdict
+            )

@@ -34,7 +34,7 @@ _ABOUT = _of(str, "target comparator outcome")
 # Each table's columns in order, with their types.
 COLUMNS = {
     "estimates": _ESTIMATES
-    | dict.fromkeys([*CALIBRATED, *DIAGNOSTICS.values(), "balance_p"], float)
+    | dict.fromkeys([*CALIBRATED, *DIAGNOSTICS.values(), "balance_p", "ease_p"], float)
     | {f"{name}_diagnostic": str for name in DIAGNOSTICS}
     | _of(bool, "unblind"),
     # In a small subgroup, the days at risk would tell the day of someone's event.
@@ -54,7 +54,7 @@ COLUMNS = {
     | _of(str, "detail"),
     "calibration": _of(str, "target comparator method learner estimand")
     | _of(int, "controls used without_estimate too_few_events extreme failed_diagnostics")
-    | _of(float, "mean sd mean_se ease"),
+    | _of(float, "mean sd mean_se ease p"),
     "balance": _ABOUT
     | _of(str, "method learner")
     | _of(int, "covariate_id")

@@ -1,13 +1,14 @@
 """One outcome in one comparison, as each kind of method takes it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from omop_dml.extract.population import Followed
-from omop_dml.stats.censoring import Times, workable_horizon
-from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.methods import View
+from omop_dml.stats.censoring import Times
+from omop_dml.stats.effect import NotEstimable
+from omop_dml.stats.methods import Method, View
 from omop_dml.stats.missing import weigh_measured
 from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.sample import Sample
@@ -44,6 +45,21 @@ class Samples:
         """Those at risk whom no censoring weight could have stood in for."""
         return view in self._samples and self.followed.at_risk & ~self._samples[view].at_risk
 
+    def misleads(self, method: Method) -> bool:
+        """Whether it is an adjusted Cox model, and ignores what the dropout here goes with."""
+        is_cox = method.view is View.HAZARD and bool(method.needs)
+        return is_cox and self.times is not None and any(self.times.dropout)
+
+    def for_curves(self) -> tuple[np.ndarray, Sample]:
+        """The last days and the sample, to the horizon or else to one that works."""
+        times = self.times
+        assert times is not None
+        if self._window.horizon_days is not None:
+            with suppress(NotEstimable):
+                return times.day, self.of(View.RISK)
+        times = times.until(times.workable_horizon())
+        return times.day, times.without_late_starters(self._start).sample(View.RISK)
+
     def _times(self, view: View) -> Times:
         times = self.times
         assert times is not None
@@ -53,10 +69,7 @@ class Samples:
             times.require_horizon()
             return times.without_late_starters(self._start) if view is View.RISK else times
         if self._window.ends_with_treatment:
-            raise NotEstimable(
-                Status.HORIZON_NOT_REACHED,
-                "a drug that is taken for longer would look riskier. Set follow_up.horizon_days to "
-                f"{workable_horizon(times.by_arm):.0f}, which half of each arm reach, or use "
-                "hazard_dml",
+            raise times.not_reached(
+                "with no horizon, a drug that is taken for longer looks riskier"
             )
         return replace(times, left=np.zeros_like(times.left))

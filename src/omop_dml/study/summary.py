@@ -35,9 +35,16 @@ def of_interest(estimates: pd.DataFrame) -> pd.DataFrame:
 
 
 def headline(rows: pd.DataFrame) -> Any:
-    """Of one outcome in one comparison: the first adjusted method, whether or not it passed."""
-    adjusted = rows[rows.learner != ""]
-    return next((adjusted if len(adjusted) else rows).itertuples())
+    """Of one outcome in one comparison: the first adjusted method that has an estimate, whether or
+    not that passed.
+    """
+    return min(rows.itertuples(), key=lambda row: (not row.learner, row.status != "ok"))
+
+
+def is_blind(rows: pd.DataFrame, unblind: bool) -> bool:
+    """Whether to withhold one outcome's events by arm in one comparison, and its curves."""
+    given = rows[rows.status == "ok"]
+    return bool(len(given)) and not is_shown(headline(given), unblind)
 
 
 def is_shown(row: Any, unblind: bool) -> bool:
@@ -64,7 +71,7 @@ def counts(rows: pd.DataFrame, unblind: bool) -> tuple[str, str]:
     row = next(rows.iloc[[(rows.target_subjects + rows.comparator_subjects).argmax()]].itertuples())
     persons = f"{row.target_subjects:,} and {row.comparator_subjects:,} persons,"
     kind = "values" if row.estimand == "mean_difference" else "events"
-    if kind == "events" and interval(headline(rows), unblind) == WITHHELD:
+    if kind == "events" and is_blind(rows, unblind):
         return persons, f"{row.target_outcomes + row.comparator_outcomes:,} events in all."
     return persons, f"{row.target_outcomes:,} and {row.comparator_outcomes:,} {kind}."
 

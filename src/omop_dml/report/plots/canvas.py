@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import unicodedata
 import warnings
 from typing import Any
 
@@ -54,6 +55,8 @@ def message(text: str, width: float = HALF) -> Plot:
 def plain(text: str, width: int, lines: int = 1) -> str:
     """Text that matplotlib will not take for a formula, and that fits."""
     printable = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in printable)
+    width = max(width * len(printable) // (len(printable) + wide or 1), 2)
     wrapped = textwrap.wrap(printable, width)
     if len(wrapped) > lines:
         wrapped[lines - 1 :] = [" ".join(wrapped[lines - 1 :])[: width - 1] + "…"]

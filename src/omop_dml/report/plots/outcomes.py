@@ -19,7 +19,7 @@ from omop_dml.report.plots.canvas import (
 )
 from omop_dml.stats.effect import Z_95
 from omop_dml.study.results import Results
-from omop_dml.study.summary import FAIL, method_label
+from omop_dml.study.summary import FAIL, is_blind, method_label
 
 MAX_TICKS = 6
 _WITHHELD = "Withheld, since a diagnostic failed."
@@ -36,12 +36,13 @@ def plot_incidence(
     focus = Focus(results, target, outcome)
     if (rows := focus["incidence"]).empty:
         return message("There are no curves: they need events, and arms that can be weighted.")
-    if not unblind and (not focus.estimate().unblind or (rows.balance_diagnostic == FAIL).any()):
+    unbalanced = (rows.balance_diagnostic == FAIL).any()
+    if is_blind(focus.estimates, unblind) or (unbalanced and not unblind):
         return message(_WITHHELD)
     figure, days = Plot((HALF, 3.6)), rows.day.unique()
     axes, drawn = figure.panel(0.95, 1.1, 0.35, 0.45), []
-    even = days[days % max(days[:2].max(), 1) == 0]
-    ticks = next(even[::k] for k in (1, 2, 5, 10, 20) if len(even[::k]) <= MAX_TICKS)
+    step = next(s * 10**k for k in range(9) for s in (1, 2, 5) if days[-1] < s * 10**k * MAX_TICKS)
+    ticks = days[days % step == 0]
     below: Any = {"transform": axes.get_xaxis_transform(), "size": FONT - 1, "va": "center"}
     for y, arm, colour in (-0.36, "target", TARGET), (-0.45, "comparator", COMPARATOR):
         own = rows[rows.arm == arm]
@@ -50,7 +51,7 @@ def plot_incidence(
         for row in own[own.day.isin(ticks)].itertuples():
             axes.text(row.day, y, f"{row.at_risk:,}", ha="center", color=colour, **below)
     figure.text(0.02, 0.075, "At risk", size=FONT - 1, va="center", color=INK)
-    names = [plain(name, 24) for name in (focus.target, focus.comparator)]
+    names = [plain(name, 18) for name in (focus.target, focus.comparator)]
     axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
     axes.set(xlim=(0, max(days[-1], 1)), xticks=ticks, xlabel="Days from the start of treatment")
     axes.set(ylim=(0, 1.05 * rows.ci_upper.max() or 0.01), ylabel="Cumulative incidence")

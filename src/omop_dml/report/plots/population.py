@@ -64,7 +64,7 @@ def plot_preference(
         axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.35), edgecolor=colour, lw=1.2)
         for shares, colour in ((rows.target_share, TARGET), (rows.comparator_share, COMPARATOR))
     ]
-    names = [plain(name, 26) for name in (focus.target, focus.comparator)]
+    names = [plain(name, 20) for name in (focus.target, focus.comparator)]
     axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
     axes.set(xlim=(0, 1), xlabel="Preference score", ylabel="Share of the arm")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
