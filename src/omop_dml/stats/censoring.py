@@ -203,15 +203,16 @@ def _weights(
     day, left = day[rows], left[rows]
     if model is None or not left.any():
         return ~left * np.exp(_usual(day, left).before(day))
-    rate, terms = np.exp(model.log_rate[rows]), np.ones((2, len(day)))
-    leaving, terms[1] = Leaving(day, left, rate), model.score_if_stayed[rows]
+    rate, terms = np.exp(model.log_rate[rows]), np.ones((2, 2, len(day)))
+    terms[:, 1] = model.score_if_stayed[rows]
+    leaving, terms[1, 1, left] = Leaving(day, left, rate), model.score[rows][left]
     stages = int(np.clip(left.sum() // LEAVERS_PER_STAGE, 1, MAX_STAGES))
     ends = np.quantile(day[left], np.arange(1, stages + 1) / stages, method="lower")
     weight, own, begun = np.ones(len(day)), leaving.before(day), 0.0
     for end in np.unique(ends):
         hazard = leaving.hazard[np.searchsorted(leaving.days, end, "right")] - begun
         share, through = np.clip((own - begun) / hazard, 0, 1), ~left | (day > end)
-        weight *= _stage(weight, through, share, hazard * rate, terms)
+        weight *= _stage(weight, through, share, hazard * rate, *terms)
         begun += hazard
     return weight
 
@@ -222,6 +223,7 @@ def _stage(
     share: np.ndarray,
     hazard: np.ndarray,
     terms: np.ndarray,
+    matched: np.ndarray,
 ) -> np.ndarray:
     """The factor on each weight. `share` is the part of the stage for which a person is followed.
 
@@ -233,7 +235,7 @@ def _stage(
         whole = hazard + tilt @ terms
         factor = through * np.exp(share * np.minimum(whole, largest))
         slope = weight * factor * share * (whole < largest)
-        return terms @ (weight * (1 - factor)), terms * slope @ terms.T, factor
+        return matched @ (weight * (1 - factor)), matched * slope @ terms.T, factor
 
     with suppress(NotEstimable):  # the cap can put a match out of reach
         return newton(equations, np.diag([FLAT, 1]))[2]

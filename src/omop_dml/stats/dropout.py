@@ -35,7 +35,7 @@ class Dropout:
     log_rate: np.ndarray  # the lasso's
     slope: float  # undoes its shrinkage
     score: np.ndarray  # with what it has probably missed; see `leftover`
-    # For those who had an event: as if they had stayed, or a weight would depend on the outcome.
+    # As if each had stayed to the end, since a weight must not depend on what came after.
     score_if_stayed: np.ndarray
 
 
@@ -66,7 +66,7 @@ def fit_dropout(
     expected = weight * sets.expected(rate)
     _, effects, per_evidence = posterior(own, y - expected, expected)
     score = predictor + whole.design.times(effects)
-    if_stayed, spared = score.copy(), (1 - y) * (rate * (expected / rate).max() - expected)
+    if_stayed, spared = score.copy(), y + rate * (expected / rate).max() - expected
     if_stayed[rows] -= spared * own.times(per_evidence)
     slope = 1 + cox(sets, (log_rate[rows],), 1, log_rate[rows]).coefficients[0]
     return Dropout(log_rate, slope, tamed(score), tamed(if_stayed))
