@@ -35,6 +35,7 @@ class Cdm(ABC):
     time_zone = "UTC"  # in which a time with a zone is given its day
     # Cohort rows to send at once where a table is indexed by person; None sends them all.
     batch_rows: int | None = None
+    thread_safe = False
 
     @abstractmethod
     def fetch(self, query: Query) -> pd.DataFrame:

@@ -23,6 +23,7 @@ _CATALOG = """
     SELECT table_catalog, table_schema, table_name, column_name, data_type
     FROM information_schema.columns WHERE table_catalog = current_database()
 """
+_SESSION = "SET enable_progress_bar = false; SET SESSION TimeZone = 'UTC'"  # not this machine's
 _explained = partial(explained, "DuckDB", duckdb.Error)
 
 
@@ -33,6 +34,8 @@ def _open(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
 
 
 class DuckDBCdm(Cdm):
+    thread_safe = True
+
     def __init__(self, path: Path, cdm_schema: str | None, vocabulary_schema: str | None) -> None:
         # Readable by this user alone: for unzipped tables, and what queries on files spill.
         self._scratch = TemporaryDirectory(prefix="omop-dml-")
@@ -41,8 +44,7 @@ class DuckDBCdm(Cdm):
         self._connection = duckdb.connect() if files else _open(path, read_only=True)
         try:
             with _explained(f"read {path}", "Mend or export that table again."):
-                self._connection.execute("SET enable_progress_bar = false")
-                self._connection.execute("SET SESSION TimeZone = 'UTC'")  # not this machine's
+                self._connection.execute(_SESSION)
                 if files:
                     self._connection.execute("SET temp_directory = ?", [self._scratch.name])
             self.find_tables("main", cdm_schema, vocabulary_schema)
@@ -72,11 +74,15 @@ class DuckDBCdm(Cdm):
     def _run(self, query: Query, collect: Callable[[Any], Any]) -> Any:
         compiled: Any = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
         values = compiled.params
-        with _explained("run a query", "Mend that value, line or column."):
+        with (
+            _explained("run a query", "Mend that value, line or column."),
+            self._connection.cursor() as own,
+        ):
+            own.execute(_SESSION)
             for name, table in compiled.client_tables.items():
-                self._connection.register(name, pd.DataFrame(table.arrays))
+                own.register(name, pd.DataFrame(table.arrays))
             parameters = [values[name] for name in compiled.positiontup]
-            return collect(self._connection.execute(compiled.string, parameters))
+            return collect(own.execute(compiled.string, parameters))
 
     def close(self) -> None:
         self._connection.close()
