@@ -1,6 +1,5 @@
-"""Weights that let the persons whose outcome is known stand in for those who left."""
+"""Follow-up that ends early: who can be weighted to the horizon, and each method's sample."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,19 +9,23 @@ from numpy.typing import ArrayLike
 
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
-from omop_dml.stats.dropout import Dropout, Leaving, fit_dropout
+from omop_dml.stats.dropout import (
+    MAX_RELATIVE_WEIGHT,
+    Dropout,
+    Leaving,
+    fit_dropout,
+    stayers_weights,
+)
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.matrices import as_sparse, canonical_order
 from omop_dml.stats.methods import View
-from omop_dml.stats.regression import FLAT, newton
+from omop_dml.stats.regression import FLAT
 from omop_dml.stats.sample import ARMS, Comparison, Sample, require_both_arms
 from omop_dml.stats.threads import threads
 
 MIN_CHANCE_OF_STAYING = 0.05
-MAX_RELATIVE_WEIGHT = 20
 MAX_LEFT_OUT = 0.2  # the share whom no weight can stand in for
 MIN_LATE_STARTERS = 20
-MAX_STAGES, LEAVERS_PER_STAGE = 5, 100
 _NO_MODELS: list[Dropout | None] = [None, None]
 
 
@@ -77,7 +80,7 @@ class Times:
                 for cell in arm & (strata == np.unique(strata[arm])[:, None]):
                     # Where too few stay, a stratum can say no more than its arm does.
                     if not weight[cell].any() or _reaches(self.day[cell], self.left[cell]):
-                        weight[cell] = _weights(self.day, self.left, cell, model)
+                        weight[cell] = stayers_weights(self.day, self.left, cell, model)
             return weight
 
         weight = weigh_within(np.zeros(len(self.day)), np.zeros(len(self.day)))
@@ -126,7 +129,7 @@ class Times:
         for rows, times, model in zip(self.arms, self.by_arm, models, strict=True):
             if model:
                 rate = np.exp(model.slope * model.log_rate)
-                own, usual = Leaving(*times, rate[rows]), _usual(*times)
+                own, usual = Leaving(*times, rate[rows]), Leaving(*times)
                 bearable = (usual.hazard[1:] + np.log(ratio)) / (own.hazard[1:] + FLAT)
                 first_beyond = np.searchsorted(-np.minimum.accumulate(bearable), -rate, "right")
                 last = np.minimum(last, np.r_[own.days, np.inf][first_beyond])
@@ -157,7 +160,7 @@ def censoring_weights(
         if problem := _horizon_problem(by_arm):
             raise _not_reached(problem, _half_followed(by_arm))
         for rows in arms:
-            weight[rows] = _weights(day, censored, rows, None)
+            weight[rows] = stayers_weights(day, censored, rows, None)
         return weight
     matrix = as_sparse(X)
     t = arrays.binary(treatment, "treatment", matrix.shape[0])
@@ -170,73 +173,21 @@ def censoring_weights(
 
 def _half_followed(arms: list[tuple[np.ndarray, np.ndarray]]) -> float:
     """The last day to which half of every arm is followed. Each is given as `day, left`."""
-    curves = (_usual(*arm) for arm in arms)
+    curves = (Leaving(*arm) for arm in arms)
     return min(curve.days[np.argmax(np.r_[curve.hazard[1:-1], 9] > np.log(2))] for curve in curves)
 
 
-def _usual(day: np.ndarray, left: np.ndarray) -> Leaving:
-    return Leaving(day, left, np.ones(len(day)))
-
-
 def _reaches(day: np.ndarray, left: np.ndarray) -> bool:
-    return bool(np.exp(-_usual(day, left).hazard[-1]) >= MIN_CHANCE_OF_STAYING)
+    return bool(np.exp(-Leaving(day, left).hazard[-1]) >= MIN_CHANCE_OF_STAYING)
 
 
 def _horizon_problem(arms: list[tuple[np.ndarray, np.ndarray]]) -> str:
     if all(_reaches(*arm) for arm in arms):
         return ""
-    staying = np.exp(-max(_usual(*arm).hazard[-1] for arm in arms))
+    staying = np.exp(-max(Leaving(*arm).hazard[-1] for arm in arms))
     return f"only {staying:.1%} of an arm are followed to the horizon"
 
 
 def _not_reached(problem: str, horizon: float) -> NotEstimable:
     remedy = f"Set follow_up.horizon_days to {horizon:.0f}, which enough reach, or use hazard_dml"
     return NotEstimable(Status.HORIZON_NOT_REACHED, f"{problem}. {remedy}")
-
-
-def _weights(
-    day: np.ndarray, left: np.ndarray, rows: np.ndarray, model: Dropout | None
-) -> np.ndarray:
-    """The lasso's weights are too even, and the sick may leave early and the well late. So each
-    stage of follow-up is tilted until those who come through it match those who began it.
-    """
-    day, left = day[rows], left[rows]
-    if model is None or not left.any():
-        return ~left * np.exp(_usual(day, left).before(day))
-    rate, terms = np.exp(model.log_rate[rows]), np.ones((2, 2, len(day)))
-    terms[:, 1] = model.score_if_stayed[rows]
-    leaving, terms[1, 1, left] = Leaving(day, left, rate), model.score[rows][left]
-    stages = int(np.clip(left.sum() // LEAVERS_PER_STAGE, 1, MAX_STAGES))
-    ends = np.quantile(day[left], np.arange(1, stages + 1) / stages, method="lower")
-    weight, own, begun = np.ones(len(day)), leaving.before(day), 0.0
-    for end in np.unique(ends):
-        hazard = leaving.hazard[np.searchsorted(leaving.days, end, "right")] - begun
-        share, through = np.clip((own - begun) / hazard, 0, 1), ~left | (day > end)
-        weight *= _stage(weight, through, share, hazard * rate, *terms)
-        begun += hazard
-    return weight
-
-
-def _stage(
-    weight: np.ndarray,
-    through: np.ndarray,
-    share: np.ndarray,
-    hazard: np.ndarray,
-    terms: np.ndarray,
-    matched: np.ndarray,
-) -> np.ndarray:
-    """The factor on each weight. `share` is the part of the stage for which a person is followed.
-
-    The cap is on a whole stage's factor, or a tilt would make up for it with the events' weights.
-    """
-    largest = np.log(MAX_RELATIVE_WEIGHT) + np.average(hazard, weights=weight)
-
-    def equations(tilt: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        whole = hazard + tilt @ terms
-        factor = through * np.exp(share * np.minimum(whole, largest))
-        slope = weight * factor * share * (whole < largest)
-        return matched @ (weight * (1 - factor)), matched * slope @ terms.T, factor
-
-    with suppress(NotEstimable):  # the cap can put a match out of reach
-        return newton(equations, np.diag([FLAT, 1]))[2]
-    return equations(np.zeros(2))[2]

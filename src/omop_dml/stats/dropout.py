@@ -1,22 +1,28 @@
-"""Who leaves follow-up early: a hazard for each arm, from the covariates."""
+"""Who leaves follow-up early: a hazard from the covariates, and the weights that make up for it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.leftover import posterior
 from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.regression import FLAT, newton
 from omop_dml.stats.sample import Comparison
 from omop_dml.stats.survival import RiskSets, cox
 
 MIN_LEAVERS = 20  # fewer teach a model nothing, and can do little harm
 TAIL = 0.005  # scores are held within these quantiles, as they are exponentiated twice
+MAX_RELATIVE_WEIGHT = 20
+MAX_STAGES, LEAVERS_PER_STAGE = 5, 100
 
 
 class Leaving:
     """The cumulative hazard of leaving, at a relative rate of 1. At equal rates, Kaplan-Meier's."""
 
-    def __init__(self, day: np.ndarray, left: np.ndarray, rate: np.ndarray) -> None:
+    def __init__(self, day: np.ndarray, left: np.ndarray, rate: np.ndarray | None = None) -> None:
+        rate = np.ones(len(day)) if rate is None else rate
         self.days, rank = np.unique(day, return_inverse=True)
         count, leaving = np.bincount(rank, left), np.bincount(rank, left * rate)
         # Someone who leaves on a day was still seen on it, so that day's events come first.
@@ -75,3 +81,51 @@ def fit_dropout(
 def _untied(day: np.ndarray, left: np.ndarray) -> np.ndarray:
     """Ranks. Of one day, those who do not leave come first, and then the others by chance."""
     return np.argsort(np.lexsort([left * (1 + np.random.default_rng(0).random(len(day))), day]))
+
+
+def stayers_weights(
+    day: np.ndarray, left: np.ndarray, rows: np.ndarray, model: Dropout | None
+) -> np.ndarray:
+    """The lasso's weights are too even, and the sick may leave early and the well late. So each
+    stage of follow-up is tilted until those who come through it match those who began it.
+    """
+    day, left = day[rows], left[rows]
+    if model is None or not left.any():
+        return ~left * np.exp(Leaving(day, left).before(day))
+    rate, terms = np.exp(model.log_rate[rows]), np.ones((2, 2, len(day)))
+    terms[:, 1] = model.score_if_stayed[rows]
+    leaving, terms[1, 1, left] = Leaving(day, left, rate), model.score[rows][left]
+    stages = int(np.clip(left.sum() // LEAVERS_PER_STAGE, 1, MAX_STAGES))
+    ends = np.quantile(day[left], np.arange(1, stages + 1) / stages, method="lower")
+    weight, own, begun = np.ones(len(day)), leaving.before(day), 0.0
+    for end in np.unique(ends):
+        hazard = leaving.hazard[np.searchsorted(leaving.days, end, "right")] - begun
+        share, through = np.clip((own - begun) / hazard, 0, 1), ~left | (day > end)
+        weight *= _stage(weight, through, share, hazard * rate, *terms)
+        begun += hazard
+    return weight
+
+
+def _stage(
+    weight: np.ndarray,
+    through: np.ndarray,
+    share: np.ndarray,
+    hazard: np.ndarray,
+    terms: np.ndarray,
+    matched: np.ndarray,
+) -> np.ndarray:
+    """The factor on each weight. `share` is the part of the stage for which a person is followed.
+
+    The cap is on a whole stage's factor, or a tilt would make up for it with the events' weights.
+    """
+    largest = np.log(MAX_RELATIVE_WEIGHT) + np.average(hazard, weights=weight)
+
+    def equations(tilt: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        whole = hazard + tilt @ terms
+        factor = through * np.exp(share * np.minimum(whole, largest))
+        slope = weight * factor * share * (whole < largest)
+        return matched @ (weight * (1 - factor)), matched * slope @ terms.T, factor
+
+    with suppress(NotEstimable):  # the cap can put a match out of reach
+        return newton(equations, np.diag([FLAT, 1]))[2]
+    return equations(np.zeros(2))[2]
