@@ -64,6 +64,7 @@ def _effect(focus: Focus, row: Any) -> str:
         focus.results.study.follow_up.horizon_days,
     )
     within = "during follow-up" if horizon is None else f"within {horizon:,} days"
+    within += ", while on treatment," * focus.results.study.follow_up.on_treatment
     if row.estimand in (Estimand.MEAN_DIFFERENCE, Estimand.RISK_DIFFERENCE):
         what = f"the mean of {row.outcome}"
         if row.estimand == Estimand.RISK_DIFFERENCE:
@@ -74,7 +75,7 @@ def _effect(focus: Focus, row: Any) -> str:
     else:
         claim = f"the odds of {row.outcome} {within} were {size} times those"
     how = "after adjustment for recorded history" if row.learner else "with no adjustment"
-    return f"On {row.target}, {claim} on {row.comparator} {interval}, {how}."
+    return f"On {row.target}, {claim} on {row.comparator} {interval}, {how} ({row.method})."
 
 
 def _conclusion(row: Any) -> str:
