@@ -87,4 +87,4 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert re.search(r"offset_dml +conditional OR +\d\.\d\d \(.*\) +1\.22", demo.stdout)
     assert "Outcomes" in demo.stderr
     truth = pd.read_csv(tmp_path / "demo/truth.csv")
-    assert len(od.load_results(tmp_path / "demo").estimates.merge(truth)) == 90
+    assert len(od.load_results(tmp_path / "demo").estimates.merge(truth)) == 3 * 11 * 10
