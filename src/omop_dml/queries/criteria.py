@@ -124,11 +124,11 @@ class Criteria:
                 columns = _stored_columns(part, columns | asked.get(id(part), set()))
                 for domain in domains_of(part, self.members):
                     first = dict([next(iter(ids.items()))])
-                    uses[domain, *first].append((columns | ids.keys(), first))
+                    uses[self._search(domain, part)].append((columns | ids.keys(), first))
         if era:
             uses["Drug", *self.era_ids(era)].append(({*ERA_COLUMNS}, self.era_ids(era)))
         entered = {
-            (domain, *list(self._ids(part))[:1])
+            self._search(domain, part)
             for part in definition.entry
             for domain in domains_of(part, members)
         }
@@ -187,6 +187,9 @@ class Criteria:
     def era_ids(self, era: Records) -> dict[str, Ids]:
         return dict.fromkeys(["concept", "source_concept"], self._ids(era)["concept"])
 
+    def _search(self, domain: str, wanted: Records) -> Search:
+        return domain, *list(self._ids(wanted))[:1]
+
     def _ids(self, wanted: Records) -> dict[str, Ids]:
         sets = {"concept": wanted.concept_key, "source_concept": wanted.source_set}
         return {name: self.members[key].ids for name, key in sets.items() if key}
@@ -231,7 +234,7 @@ class Criteria:
     def _stored(self, wanted: Records, columns: list[str]) -> sa.FromClause:
         ids, parts = self._ids(wanted), []
         for domain in domains_of(wanted, self.members):
-            search = (domain, *list(ids)[:1])
+            search = self._search(domain, wanted)
             query = self.table(search, [*columns, *ids])
             found = query.selected_columns
             untested = list(ids)[search in self._alone :]

@@ -27,6 +27,7 @@ DISTINCT = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
 Offset = Annotated[int, Field(ge=-MAX_DAYS, le=MAX_DAYS)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
 Age = Annotated[int, Field(ge=0, le=150)]
 
 

@@ -4,13 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
-from omop_dml.spec.base import Age, Days, Spec, require_order
+from omop_dml.spec.base import Age, Days, Number, Spec, require_order
 from omop_dml.spec.concepts import Domain
 from omop_dml.spec.phenotypes import Phenotype
 
 VALUE_DOMAINS: tuple[Domain, ...] = ("Measurement", "Observation")
 UnitId = Annotated[int, Field(ge=0, lt=2**63)]  # 0 stands for no unit
-Number = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class Value(Spec):

@@ -8,9 +8,14 @@ MAX_EVEN_STEPS = 80
 MAX_EVENT_STEPS, EVENTS_PER_STEP = 20, 10
 
 
+def round_step(length: int, most_steps: int) -> int:
+    """The first of 1, 2, 5, 10, 20 and so on that covers the length in so many steps."""
+    return next(s * 10**k for k in range(9) for s in (1, 2, 5) if length <= s * 10**k * most_steps)
+
+
 def curve_days(event_days: np.ndarray, end: int) -> np.ndarray:
     """Round days, and more where events crowd. No day stands for a lone event."""
-    step = next(s * 10**k for k in range(9) for s in (1, 2, 5) if end <= s * 10**k * MAX_EVEN_STEPS)
+    step = round_step(end, MAX_EVEN_STEPS)
     count = min(MAX_EVENT_STEPS, len(event_days) // EVENTS_PER_STEP)
     shares = np.arange(1, count + 1) / (count + 1)
     busy = np.quantile(event_days, shares) if count else []

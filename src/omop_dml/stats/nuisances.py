@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -193,7 +194,7 @@ class Models:
         self.fold = fitter.folds(np.where(sample.weight > 0, 2 * events + sample.treatment, 4))
         self._fitted: dict[Nuisance, CrossFit] = {}
 
-    @property
+    @cached_property
     def exposure(self) -> np.ndarray:
         """Each row's time at risk, counted in the events that an average person would have."""
         sample = self.sample

@@ -36,6 +36,11 @@ class Regression:
         """How far a unit of each row's residual moves the last coefficient."""
         return self.inverse[-1] @ self.scores
 
+    @property
+    def pull(self) -> np.ndarray:
+        """The same, for a unit of each row's true log odds."""
+        return self.leverage * self.mean * (1 - self.mean)
+
 
 def regress(
     y: np.ndarray,

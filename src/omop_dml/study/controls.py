@@ -20,13 +20,13 @@ def uses(controls: pd.DataFrame) -> pd.Series:
     """For each control's estimate, "used" or the first reason against that."""
     persons = controls[["target_subjects", "comparator_subjects"]]
     events = controls.target_outcomes + controls.comparator_outcomes
-    reasons = {
-        "without_estimate": controls.status != "ok",
-        "too_few_events": events * persons.min(axis=1) < MIN_EXPECTED_EVENTS * persons.sum(axis=1),
-        "extreme": ~is_usable(controls.estimate.to_numpy(), controls.se.to_numpy()),
-        "failed_diagnostics": (controls[_VALIDITY] == FAIL).any(axis=1),
-    }
-    return pd.Series(np.select(list(reasons.values()), list(reasons), USED), controls.index)
+    applies = [  # in the order of REASONS
+        controls.status != "ok",
+        events * persons.min(axis=1) < MIN_EXPECTED_EVENTS * persons.sum(axis=1),
+        ~is_usable(controls.estimate.to_numpy(), controls.se.to_numpy()),
+        (controls[_VALIDITY] == FAIL).any(axis=1),
+    ]
+    return pd.Series(np.select(applies, REASONS, USED), controls.index)
 
 
 def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -18,6 +18,7 @@ from omop_dml.report.plots.canvas import (
     plain,
 )
 from omop_dml.stats.effect import Z_95
+from omop_dml.stats.incidence import round_step
 from omop_dml.study.results import Results
 from omop_dml.study.summary import FAIL, is_blind, method_label
 
@@ -41,8 +42,7 @@ def plot_incidence(
         return message(_WITHHELD)
     figure, days = Plot((HALF, 3.6)), rows.day.unique()
     axes, drawn = figure.panel(0.95, 1.1, 0.35, 0.45), []
-    step = next(s * 10**k for k in range(9) for s in (1, 2, 5) if days[-1] < s * 10**k * MAX_TICKS)
-    ticks = days[days % step == 0]
+    ticks = days[days % round_step(days[-1] + 1, MAX_TICKS) == 0]
     below: Any = {"transform": axes.get_xaxis_transform(), "size": FONT - 1, "va": "center"}
     for y, arm, colour in (-0.36, "target", TARGET), (-0.45, "comparator", COMPARATOR):
         own = rows[rows.arm == arm]

@@ -50,7 +50,7 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
         np.sqrt(variance),
         confounding_scale=confounding_scale(sample, leverage, residual),
     )
-    implied = leverage * fit.mean * (1 - fit.mean) * (2 * t - 1)
+    implied = factor * fit.pull * (2 * t - 1)
     untreated = offset + fit.predictor - fit.coefficients[-1] * t
     difference = expit(untreated + fit.coefficients[-1]) - expit(untreated)
     residuals = np.array([z, residual + difference * z])

@@ -21,7 +21,7 @@ def offset_dml_paper(sample: Sample, models: Models, cross_fit: bool = True) -> 
     fit = regress(y, sample.weight, [t - expit(logit_m)], FLAT, r)
     if abs(fit.coefficients[-1]) > WIDEST_LOG_RATIO:
         raise NotEstimable(Status.NO_SOLUTION, "the treatment residual separates the outcomes")
-    implied = fit.leverage * fit.mean * (1 - fit.mean) * (2 * t - 1)
+    implied = fit.pull * (2 * t - 1)
     return [_estimate(fit.coefficients[-1], fit.leverage * (y - fit.mean), implied)]
 
 
