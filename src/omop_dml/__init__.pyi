@@ -4,6 +4,7 @@ from .backends.base import Cdm as Cdm
 from .definitions import load_cohort as load_cohort
 from .definitions import load_covariate_settings as load_covariate_settings
 from .definitions import load_study as load_study
+from .errors import BundleError as BundleError
 from .errors import ConceptError as ConceptError
 from .errors import DatabaseError as DatabaseError
 from .errors import DataError as DataError
@@ -15,6 +16,15 @@ from .extract.cohort import build_cohorts as build_cohorts
 from .extract.cohort import count_inclusion as count_inclusion
 from .extract.covariates import Covariates as Covariates
 from .extract.covariates import build_covariates as build_covariates
+from .network.archive import load_bundle as load_bundle
+from .network.archive import save_bundle as save_bundle
+from .network.bundle import Bundle as Bundle
+from .network.export import make_bundle as make_bundle
+from .network.pack import pack_study as pack_study
+from .network.pool import pool as pool
+from .network.pooled import PooledResults as PooledResults
+from .network.report import plot_sites as plot_sites
+from .network.report import save_pooled as save_pooled
 from .report.files import load_results as load_results
 from .report.files import save_results as save_results
 from .report.matrices import load_covariates as load_covariates
@@ -48,6 +58,7 @@ from .spec.study import Study as Study
 from .stats.balance import covariate_balance as covariate_balance
 from .stats.calibration import fit_null as fit_null
 from .stats.censoring import censoring_weights as censoring_weights
+from .stats.curves import Curve as Curve
 from .stats.effect import Effect as Effect
 from .stats.estimators import AIPW as AIPW
 from .stats.estimators import HDDML as HDDML
@@ -61,6 +72,7 @@ from .stats.estimators import OffsetDML as OffsetDML
 from .stats.estimators import PaperOffsetDML as PaperOffsetDML
 from .stats.estimators import PartiallyLinear as PartiallyLinear
 from .stats.lasso.classifier import LogisticLassoCV as LogisticLassoCV
+from .stats.meta import MetaAnalysis as MetaAnalysis
 from .stats.missing import missing_value_weights as missing_value_weights
 from .stats.power import minimum_detectable_ratio as minimum_detectable_ratio
 from .stats.treatments import compare_treatments as compare_treatments

@@ -76,12 +76,54 @@ def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
 
     _show(estimate_tables(results, unblind))
     print(f"The results, with risk differences and risk ratios, are in {folder}")
+    print(f"The study's fingerprint is {results.study.short_fingerprint}.")
     if len(results.heterogeneity):
         print("Its heterogeneity.csv has the subgroups and effect modifiers.")
     print(f"Open {folder / 'report.html'} in a browser, for the diagnostics and plots.")
     if (results.summary(unblind=unblind)["estimate (95% CI)"] == "withheld").any():
         again = shlex.join(["omop-dml", "report", str(folder), "--unblind"])
         print(f"Estimates that failed a diagnostic are withheld. To see them: {again}")
+
+
+def _pack(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    od.pack_study(study, arguments.out, overwrite=arguments.overwrite)
+    print(f"{arguments.out} holds the study and all its definitions. Send it to each site.")
+    print(f"Its fingerprint is {study.short_fingerprint}.")
+
+
+def _export(arguments: Arguments) -> None:
+    from omop_dml.network.archive import page_of
+
+    options = {"min_count": arguments.min_count, "exact_curves": arguments.exact_curves}
+    bundle = od.make_bundle(od.load_results(arguments.results), arguments.site, **options)
+    od.save_bundle(bundle, arguments.out)
+    rows = bundle.estimates
+    print(
+        f"{arguments.out} has {(rows.status == 'ok').sum():,} of the {len(rows):,} estimates, and "
+        f"{(rows.curve != '').sum():,} curves. Counts under {bundle.min_count} are masked."
+    )
+    if (rows.curve == "counts").any():
+        print("Masked counts of events can be worked out from its exact curves.")
+    print(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")
+
+
+def _pool(arguments: Arguments) -> None:
+    from omop_dml.network.report import POOLED, POOLED_FILES, left_out
+    from omop_dml.report.folder import require_ours
+    from omop_dml.report.terminal import summary_tables
+
+    require_ours(arguments.out, POOLED_FILES, POOLED)
+    results = od.pool(arguments.bundles, arguments.study and od.load_study(arguments.study))
+    od.save_pooled(results, arguments.out, unblind=arguments.unblind)
+    summary = results.summary(unblind=arguments.unblind)
+    for (outcome, target), rows in summary.groupby(["outcome", "target"], sort=False):
+        _show(summary_tables(rows))
+        print("".join(f" {line}\n" for line in left_out(results, target, outcome)))
+    print(f"The pooled results are in {arguments.out}")
+    print(f"Open {arguments.out / 'report.html'} in a browser, for the plots by site.")
+    if (summary["estimate (95% CI)"] == "withheld").any():
+        print("Estimates that failed a diagnostic are withheld. To see them, add --unblind.")
 
 
 def _plasmode(arguments: Arguments) -> None:
@@ -157,13 +199,12 @@ def _cohort(arguments: Arguments) -> None:
 
 def _describe(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
-    from omop_dml.study.selection import phenotypes
 
     definition = load_definition(arguments.definition)
     if not isinstance(definition, od.Study):
         print(definition)
         return
-    for place, wanted in phenotypes(definition).items():
+    for place, wanted in definition.phenotypes.items():
         print(f"{place}: {wanted}\n")
 
 
@@ -264,6 +305,24 @@ def _add_plasmode_options(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_network_options(*commands: argparse.ArgumentParser) -> None:
+    pack, export, pool = commands
+    pack.add_argument("--out", type=Path, required=True, metavar="FILE", help=".yaml or .json")
+    export.add_argument("--site", required=True, metavar="NAME", help="as the network knows it")
+    export.add_argument("--out", type=Path, required=True, metavar="ZIP", help="the bundle")
+    export.add_argument(
+        "--min-count", type=int, default=5, metavar="N", help="mask counts under N (default 5)"
+    )
+    export.add_argument(
+        "--exact-curves",
+        action="store_true",
+        help="also send the curves from which masked counts of events can be worked out",
+    )
+    pool.add_argument("bundles", type=Path, nargs="+", metavar="ZIP", help="one from each site")
+    pool.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    pool.add_argument("--study", type=Path, metavar="FILE", help="accept only this study's bundles")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="omop-dml", description="Comparative studies on OMOP CDM databases.")
     parser.add_argument("--version", action="version", version=f"omop-dml {od.__version__}")
@@ -285,8 +344,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     sql = command(_sql, "print the SQL of a study or cohort definition, for review")
     synth = command(_synth, "write a synthetic hospital with known effects into an empty database")
+    pack = command(_pack, "write a study and all its definitions as one file, to send to sites")
+    export = command(_export, "write the masked bundle of results that may leave a hospital")
+    pool = command(_pool, "pool the sites' bundles, and calibrate on their pooled controls")
 
-    for made in run, check, plasmode:
+    for made in run, check, plasmode, pack:
         made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
     definition = "a cohort from ATLAS, one of our own, or a study"
     cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
@@ -317,8 +379,10 @@ def _parser() -> argparse.ArgumentParser:
         made.add_argument(
             "--jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
         )
-    report.add_argument("results", type=Path, metavar="DIR", help="a results folder")
-    for made in run, report:
+    for made in report, export:
+        made.add_argument("results", type=Path, metavar="DIR", help="a results folder")
+    _add_network_options(pack, export, pool)
+    for made in run, report, pool:
         made.add_argument(
             "--unblind", action="store_true", help="also show estimates that failed a diagnostic"
         )
@@ -330,5 +394,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="also write each inclusion rule's counts, as CSV",
     )
-    cohort.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    for made in cohort, pack:
+        made.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     return parser

@@ -15,6 +15,7 @@ MAX_YAML_BYTES, MAX_JSON_BYTES = 5_000_000, 25_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # of YAML, after its aliases are expanded
 MAX_ERRORS_SHOWN = 10
+NO_FILES = object()  # as a validation's context, for content that came from someone else
 
 Model = TypeVar("Model", bound=BaseModel)
 Place = tuple[str | int, ...]
@@ -57,6 +58,8 @@ class Document:
     @classmethod
     def named(cls, name: Any, info: ValidationInfo) -> Self:
         """A file that another one names, and that is looked for beside it."""
+        if info.context is NO_FILES:
+            raise ValueError("no file may be named here.")
         if not isinstance(name, str | Path) or "\0" in str(name):
             raise ValueError("the name of a file is needed here, such as cohort.json.")
         return cls((info.context or Path()) / Path(name).expanduser())

@@ -34,5 +34,9 @@ class OutputError(OmopDmlError):
     """Results cannot be written where they were asked for."""
 
 
+class BundleError(OmopDmlError):
+    """A site's bundle cannot be read, or does not belong with the others."""
+
+
 class DataError(OmopDmlError, ValueError):
     """Arrays or settings passed from Python are unusable."""

@@ -21,7 +21,7 @@ LAYERS = [
     "backends",
     "extract",
 ]
-LAYERS += ["study", "simulation", "report", "synth", "demo", "cli"]
+LAYERS += ["study", "simulation", "report", "network", "synth", "demo", "cli"]
 MODULES = sorted(p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if p.stem[0] != "_")
 
 

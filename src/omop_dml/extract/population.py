@@ -155,6 +155,7 @@ class Followed:
     censored: np.ndarray  # left alive, event-free and before the horizon; or has no value
     day: np.ndarray  # the last day of follow-up, however it ended
     died: np.ndarray  # on that day, without the event
+    last_possible_day: np.ndarray  # had there been no event
 
 
 def follow(
@@ -166,4 +167,5 @@ def follow(
     event = at_risk & (first <= last_day)
     died = at_risk & ~event & (last_day == users.death_day[rows])
     censored = at_risk & ~event & ~died & (last_day < (window.horizon_days or 0))
-    return Followed(outcome_free, at_risk, event, censored, np.minimum(first, last_day), died)
+    day = np.minimum(first, last_day)
+    return Followed(outcome_free, at_risk, event, censored, day, died, last_day)

@@ -63,7 +63,7 @@ def follow_values(users: NewUsers, rows: np.ndarray, values: Values, window: Fol
     at_risk = last_day >= window.start_day
     measured = at_risk & np.isfinite(values.outcome[rows])
     everyone = np.ones(len(rows), bool)
-    return Followed(everyone, at_risk, measured, at_risk & ~measured, last_day, ~everyone)
+    return Followed(everyone, at_risk, measured, at_risk & ~measured, last_day, ~everyone, last_day)
 
 
 def _check_units(

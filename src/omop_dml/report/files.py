@@ -9,14 +9,16 @@ import pandas as pd
 from omop_dml.errors import OutputError
 from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
+from omop_dml.report.tables import read_csv, with_types, write_csv
 from omop_dml.spec.study import Study
 from omop_dml.study.results import COLUMNS, Results
 from omop_dml.study.summary import DIAGNOSTICS, NOT_EVALUATED
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REPORT = "report.html"
 RESULT_FILES = (*(f"{table}.csv" for table in COLUMNS), REPORT)
-_TABLES_OF_FORMAT_1 = ("estimates", "attrition", "concepts")
+# The format that each table came with, unless that is 2.
+_FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3}
 
 
 def save_results(
@@ -55,6 +57,7 @@ def write_results(results: Results, stage: Path, unblind: bool) -> None:
         "package_version": results.package_version,
         "vocabulary_version": results.vocabulary_version,
         "seed": results.study.seed,
+        "study_fingerprint": results.study.fingerprint,
         "study": results.study.model_dump(mode="json"),
         "notes": results.notes,
         "unblinded": unblind,
@@ -73,15 +76,14 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     if manifest["format_version"] > FORMAT_VERSION:
         raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
     tables = {}
-    for table in _TABLES_OF_FORMAT_1 if manifest["format_version"] == 1 else COLUMNS:
+    for table in (t for t in COLUMNS if _FIRST_FORMAT.get(t, 2) <= manifest["format_version"]):
         path = folder / f"{table}.csv"
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
-        # As text first, or an outcome named NA or 007 would not come back as it went.
-        text = pd.read_csv(path, dtype="str", na_filter=False)
+        text = read_csv(path)
         if table == "estimates" and manifest["format_version"] == 1:
             text = _estimates_of_format_1(text)
-        tables[table] = _typed(text, COLUMNS[table])
+        tables[table] = with_types(text, COLUMNS[table])
     return Results(
         study=Study.model_validate(manifest["study"]),
         notes=tuple(manifest["notes"]),
@@ -89,15 +91,6 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         vocabulary_version=manifest["vocabulary_version"],
         **tables,
     )
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
-    guarded = {
-        name: values.str.replace(r"^(?=\s*[=+\-@]|['\t\r])", "'", regex=True)
-        for name, values in frame.select_dtypes("str").items()
-    }
-    frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _estimates_of_format_1(text: pd.DataFrame) -> pd.DataFrame:
@@ -110,16 +103,6 @@ def _estimates_of_format_1(text: pd.DataFrame) -> pd.DataFrame:
     learner = text.method.map(lambda method: "" if method == "crude" else "lasso")
     added |= {f"{name}_diagnostic": NOT_EVALUATED for name in DIAGNOSTICS} | {"unblind": "True"}
     return text.assign(**added | {"learner": learner, "population": "everyone"})
-
-
-def _typed(frame: pd.DataFrame, columns: dict[str, type]) -> pd.DataFrame:
-    parsers = {
-        str: lambda text: text.str.removeprefix("'"),
-        bool: lambda text: text == "True",
-        int: lambda text: text.astype("int64"),
-        float: lambda text: text.replace("", "nan").astype(float),
-    }
-    return frame.assign(**{name: parsers[kind](frame[name]) for name, kind in columns.items()})
 
 
 def write_inclusion_counts(by_cohort: Mapping[int, pd.DataFrame], path: Path) -> None:

@@ -24,6 +24,7 @@ class Focus:
         self.results, study = results, results.study
         self.target, self.comparator = chosen("target", target, study.targets), study.reference
         self.outcome = chosen("outcome", outcome, list(study.outcomes))
+        self.value = study.outcomes[self.outcome].value
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         rows = getattr(self.results, table)

@@ -88,8 +88,7 @@ def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) ->
     with _scratch(folder if folder.is_dir() else folder.parent, folder) as stage:
         yield stage
         for name in *names, kind.manifest:
-            with (stage / name).open("r+b") as file:
-                os.fsync(file.fileno())
+            _flush(stage / name)
         require_ours(folder, names, kind)
         if not folder.exists():
             stage.rename(folder)
@@ -100,12 +99,24 @@ def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) ->
 
 
 @contextmanager
-def staged_private_file(path: Path, overwrite: bool, option: str = "--overwrite") -> Iterator[Path]:
-    """A file about persons, which only its owner may read."""
+def staged_file(path: Path, overwrite: bool, option: str = "--overwrite") -> Iterator[Path]:
     if os.path.lexists(path) and not overwrite:
         raise OutputError(f"{path} exists. Choose another name, or pass {option}.")
     with _scratch(path.parent, path) as stage:
         stage.chmod(0o700)
         yield stage / path.name
-        (stage / path.name).chmod(0o600)
+        _flush(stage / path.name)
         (stage / path.name).replace(path)
+
+
+@contextmanager
+def staged_private_file(path: Path, overwrite: bool, option: str = "--overwrite") -> Iterator[Path]:
+    """A file about persons, which only its owner may read."""
+    with staged_file(path, overwrite, option) as stage:
+        yield stage
+        stage.chmod(0o600)
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

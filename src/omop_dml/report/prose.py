@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from omop_dml.report.focus import Focus
+from omop_dml.spec.study import FollowUp, Study
 from omop_dml.stats.calibration import MIN_CONTROLS
 from omop_dml.stats.effect import Estimand
 from omop_dml.study import summary
@@ -16,6 +17,8 @@ _FAILURES = {
     "ease": "the negative controls show too much systematic error",
     "effective_sample_size": "the weights rest on too few persons",
     "model_fit": "a model predicts worse than no model at all",
+    "i_squared": "the sites disagree by more than chance",
+    "tau": "the effect differs too much between the sites",
 }
 _METHODS = {
     "offset_dml": "Offset double machine learning (Offset-DML), for a conditional odds ratio",
@@ -42,29 +45,29 @@ _METHODS = {
 
 def answer(focus: Focus, unblind: bool) -> str:
     """By the study's first adjusted method."""
-    row = focus.estimate()
+    return answer_of(focus.estimate(), focus.results.study, unblind, _risks(focus, unblind))
+
+
+def answer_of(row: Any, study: Study, unblind: bool, risks: str = "") -> str:
     if row.status != "ok":
         return f"There is no estimate: {row.detail}."
     reasons = _listing([_FAILURES[name] for name in summary.failed(row)])
     if not summary.is_shown(row, unblind):
         return f"The estimate is withheld, because {reasons}."
     sentences = [f"This estimate failed its diagnostics: {reasons}."] if reasons else []
-    sentences += [_effect(focus, row), _conclusion(row), _risks(focus, unblind)]
+    sentences += [_effect(study.follow_up, row), _conclusion(row), risks]
     if row.detail:
         sentences.append(f"Note that {row.detail}.")
     return " ".join(filter(None, sentences))
 
 
-def _effect(focus: Focus, row: Any) -> str:
+def _effect(window: FollowUp, row: Any) -> str:
     size, low, high = (
         summary.number(row.estimand, x) for x in (row.estimate, row.ci_lower, row.ci_upper)
     )
-    interval, horizon = (
-        f"(95% interval {low} to {high})",
-        focus.results.study.follow_up.horizon_days,
-    )
+    interval, horizon = f"(95% interval {low} to {high})", window.horizon_days
     within = "during follow-up" if horizon is None else f"within {horizon:,} days"
-    within += ", while on treatment," * focus.results.study.follow_up.on_treatment
+    within += ", while on treatment," * window.on_treatment
     if row.estimand in (Estimand.MEAN_DIFFERENCE, Estimand.RISK_DIFFERENCE):
         what = f"the mean of {row.outcome}"
         if row.estimand == Estimand.RISK_DIFFERENCE:

@@ -7,6 +7,7 @@ from omop_dml.study.results import Results
 
 COMMONEST = 6
 _DEMOGRAPHICS, _SCORES = range(1, 6), range(901, 905)  # analysis ids, as are the next
+VALUED_ANALYSES = (2, *_SCORES)
 _RECORDS = {"Conditions": range(101, 300), "Drugs": range(301, 500), "Procedures": range(501, 600)}
 
 
@@ -31,7 +32,7 @@ def table_one(
             _, comma, window = name_parts(own.name.iloc[0])[1].partition(",")
             sections[f"Commonest {title.lower()}{comma}{window}"] = own.loc[commonest.index]
     table = pd.concat([part.assign(section=title) for title, part in sections.items()])
-    is_value = (table.covariate_id % 1000).isin([2, *_SCORES])
+    is_value = (table.covariate_id % 1000).isin(VALUED_ANALYSES)
     is_value |= (table.covariate_id == 0) & table.name.str.endswith(" at baseline")
     table = table.assign(name=[name_parts(name)[0] for name in table.name], is_share=~is_value)
     figures = [name for name in rows if name.endswith(("_before", "_after"))]

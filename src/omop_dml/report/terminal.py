@@ -59,6 +59,17 @@ def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]
             yield Text("".join(f" {remark}.\n" for remark in remarks))
 
 
+def summary_tables(summarised: pd.DataFrame) -> Iterator[RenderableType]:
+    """A table for each outcome and comparison."""
+    about = ["outcome", "target", "comparator"]
+    for key, rows in summarised.groupby(about, sort=False):
+        rows = rows.drop(columns=about)
+        table = _table("{}: {} against {}".format(*key), list(rows)[:4], list(rows)[4:])
+        for cells in rows.itertuples(index=False):
+            _add(table, *cells)
+        yield table
+
+
 def plasmode_tables(measures: pd.DataFrame) -> Iterator[RenderableType]:
     scenario = ["target", "comparator", "persons", "risk", "effect", "shared"]
     right = ["bias", "MAE", "emp. SE", "RMSE", "coverage", "converged"]

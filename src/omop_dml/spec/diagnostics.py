@@ -1,5 +1,7 @@
 """What an estimate must pass to be shown."""
 
+import math
+
 from pydantic import Field
 
 from omop_dml.spec.base import Number, Spec
@@ -14,3 +16,6 @@ class Diagnostics(Spec):
     max_ease: Number = Field(default=0.25, gt=0)
     min_effective_sample_size: Number = Field(default=10.0, ge=0)
     min_model_fit: Number = Field(default=-0.1, lt=1)
+    # These two are for pooled estimates.
+    max_i_squared: Number = Field(default=0.4, gt=0, le=1)
+    max_tau: Number = Field(default=round(math.log(2), 4), gt=0)

@@ -1,5 +1,7 @@
 """The study: who is compared with whom, on what, and how."""
 
+import hashlib
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -164,6 +166,16 @@ class Study(Estimation):
         return self
 
     @property
+    def fingerprint(self) -> str:
+        """Of all that it sets, its definitions too. Leaving out a default does not change it."""
+        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def short_fingerprint(self) -> str:
+        return self.fingerprint[:12]
+
+    @property
     def targets(self) -> list[str]:
         return [name for name in self.exposures if name != self.reference]
 
@@ -174,3 +186,15 @@ class Study(Estimation):
     @property
     def all_outcomes(self) -> dict[str, Outcome]:
         return self.outcomes | self.control_outcomes
+
+    @property
+    def phenotypes(self) -> dict[str, Phenotype]:
+        """All that it looks for, by its place in the study's file."""
+        found: dict[str, Phenotype | None] = {
+            f"exposures.{k}": s for k, s in self.exposures.items()
+        }
+        found["indication"] = self.indication
+        found |= {f"outcomes.{name}": outcome for name, outcome in self.outcomes.items()}
+        found |= {f"negative_controls.{s.concepts[0]}": s for s in self.control_outcomes.values()}
+        found |= {f"subgroups.{name}": group.history for name, group in self.subgroups.items()}
+        return {place: wanted for place, wanted in found.items() if wanted}

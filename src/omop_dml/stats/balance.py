@@ -30,7 +30,11 @@ class Balance:
         A small arm that happens to lack a covariate shows no variance, so that has a floor.
         """
         error = np.sqrt(np.maximum(self.smd_variance, (1 / self.effective_sizes).sum()))
-        return ndtr((limit - abs(self.smd)) / error) + ndtr((-limit - abs(self.smd)) / error)
+        return chance_at_limit(self.smd, error, limit)
+
+
+def chance_at_limit(smd: np.ndarray, error: np.ndarray, limit: float) -> np.ndarray:
+    return ndtr((limit - abs(smd)) / error) + ndtr((-limit - abs(smd)) / error)
 
 
 class Scales:

@@ -11,7 +11,7 @@ from omop_dml.extract.concepts import Resolved, describe
 from omop_dml.queries.records import record_counts
 from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
-from omop_dml.study.selection import Selection, phenotypes
+from omop_dml.study.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def check_study(cdm: Cdm, study: Study) -> Check:
         elif source and cdm.batch_rows and not cdm.layout.tables[table].indexed_by_person:
             selection.note(f"{table.upper()} has no index on person_id, so it is read whole.")
 
-    wanted, cohorts, inclusion = phenotypes(study), {}, []
+    wanted, cohorts, inclusion = study.phenotypes, {}, []
     for place, built in selection.built.items():
         size = f"It has {len(built.rows):,} rows of {built.rows.subject_id.nunique():,} persons."
         cohorts[place] = f"{wanted[place]}\n\n{size}"

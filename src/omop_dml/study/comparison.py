@@ -17,6 +17,7 @@ from omop_dml.stats.simultaneous import simultaneous_intervals
 from omop_dml.stats.threads import Map
 from omop_dml.study.estimation import Analyses
 from omop_dml.study.evidence import Evidence, Part
+from omop_dml.study.few_events import few_events
 from omop_dml.study.preparation import Prepared, prepare, with_baseline
 from omop_dml.study.samples import Samples
 from omop_dml.study.selection import Arms, Selection
@@ -103,6 +104,8 @@ def _estimate(
         row |= asdict(e.effect) | ({} if e.subgroup or e.term else evidence.of(method, learner, e))
         rows.append((row, Estimate(e.effect, e.influence)))
     parts = [] if is_control else evidence.parts(found, samples)
+    if samples and samples.times:
+        parts += few_events(study, [row for row, _ in rows], samples, evidence)
     return rows, [(name, part.assign(**about)) for name, part in parts]
 
 

@@ -13,7 +13,7 @@ ANALYSIS = ["target", "comparator", "method", "learner", "estimand"]
 MIN_EXPECTED_EVENTS = 5
 USED = "used"
 REASONS = ("without_estimate", "too_few_events", "extreme", "failed_diagnostics")
-_VALIDITY = [f"{name}_diagnostic" for name in DIAGNOSTICS if name not in ("mdrr", "ease")]
+VALIDITY = [f"{name}_diagnostic" for name in DIAGNOSTICS if name not in ("mdrr", "ease")]
 
 
 def uses(controls: pd.DataFrame) -> pd.Series:
@@ -24,7 +24,7 @@ def uses(controls: pd.DataFrame) -> pd.Series:
         controls.status != "ok",
         events * persons.min(axis=1) < MIN_EXPECTED_EVENTS * persons.sum(axis=1),
         ~is_usable(controls.estimate.to_numpy(), controls.se.to_numpy()),
-        (controls[_VALIDITY] == FAIL).any(axis=1),
+        (controls[VALIDITY] == FAIL).any(axis=1),
     ]
     return pd.Series(np.select(applies, REASONS, USED), controls.index)
 

@@ -14,16 +14,18 @@ from omop_dml.study.controls import calibrate
 from omop_dml.study.results import COLUMNS, table
 from omop_dml.study.summary import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
 
-EASE_ALPHA = 0.05  # a few imprecise controls can reach the threshold by chance
+ALPHA = 0.05  # a few imprecise controls, or sites, can reach a threshold by chance
 
 
 def diagnose(rows: pd.DataFrame, limits: Diagnostics) -> tuple[pd.DataFrame, ...]:
     """The tables `estimates`, `diagnostics` and `calibration`."""
     rows = rows.reindex(columns=[*COLUMNS["estimates"], "least_balanced"])
-    rows["mdrr"] = [_mdrr(row) for row in rows.itertuples()]
+    events = rows.target_outcomes + rows.comparator_outcomes
+    sizes = rows.target_subjects, rows.comparator_subjects
+    rows["mdrr"] = list(map(detectable_ratio, rows.estimand, *sizes, events))
     rows["model_fit"] = rows[["treatment_fit", "outcome_fit"]].min(axis=1)
-    rows, nulls = calibrate(_judged(rows, limits))
-    rows = _judged(rows, limits)
+    rows, nulls = calibrate(judged(rows, limits))
+    rows = judged(rows, limits)
     verdicts = [
         {key: getattr(row, key) for key in list(COLUMNS["diagnostics"])[:6]}
         | {"diagnostic": name, "status": getattr(row, f"{name}_diagnostic")}
@@ -53,7 +55,7 @@ def balance_verdict(limits: Diagnostics, max_smd: float, p: float) -> str:
     return PASS if max_smd < limits.max_smd or p > (limits.balance_alpha or 1) else FAIL
 
 
-def _judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
+def judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     verdicts: dict[str, Any] = {}
     for name, (threshold, is_ceiling) in thresholds(limits).items():
         values = rows[DIAGNOSTICS[name]]
@@ -61,20 +63,15 @@ def _judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
         verdicts[f"{name}_diagnostic"] = np.where(values.isna(), NOT_EVALUATED, passes)
     pairs = zip(rows.max_smd, rows.balance_p, strict=True)
     verdicts["balance_diagnostic"] = [balance_verdict(limits, *pair) for pair in pairs]
-    unclear = (rows.ease >= limits.max_ease) & (rows.ease_p > EASE_ALPHA)
+    unclear = (rows.ease >= limits.max_ease) & (rows.ease_p > ALPHA)
     verdicts["ease_diagnostic"] = np.where(unclear, NOT_EVALUATED, verdicts["ease_diagnostic"])
     return rows.assign(**verdicts, unblind=(np.array(list(verdicts.values())) != FAIL).all(axis=0))
 
 
-def _mdrr(row: Any) -> float:
-    if row.estimand == Estimand.MEAN_DIFFERENCE:
+def detectable_ratio(estimand: str, *counts: Any) -> float:
+    if estimand == Estimand.MEAN_DIFFERENCE:
         return math.nan
-    return minimum_detectable_ratio(
-        row.target_subjects,
-        row.comparator_subjects,
-        row.target_outcomes + row.comparator_outcomes,
-        odds=row.estimand != Estimand.LOG_HAZARD_RATIO,
-    )
+    return minimum_detectable_ratio(*counts, odds=estimand != Estimand.LOG_HAZARD_RATIO)
 
 
 def _detail(name: str, row: Any, limits: Diagnostics) -> str:
@@ -85,7 +82,7 @@ def _detail(name: str, row: Any, limits: Diagnostics) -> str:
         return f"beyond the threshold by no more than chance; family-wise p = {row.balance_p:.2g}"
     if verdict != NOT_EVALUATED:
         return ""
-    if name == "ease" and row.ease_p > EASE_ALPHA:
+    if name == "ease" and row.ease_p > ALPHA:
         return f"the controls are too imprecise to tell this from none; p = {row.ease_p:.2g}"
     if name == "ease":
         return f"this method has under {MIN_CONTROLS} usable negative controls"

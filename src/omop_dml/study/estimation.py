@@ -95,6 +95,9 @@ class Analyses:
 def _methods(settings: Estimation, binary: bool) -> dict[str, Method]:
     # For a value, Offset-DML's steps are those of the partially linear model.
     names = [n if binary or n != "offset_dml" else "partially_linear" for n in settings.methods]
-    limits = Limits(settings.weighting.trim, settings.weighting.max_weight or math.inf)
     options = {"caliper": settings.matching.caliper, "strata": settings.stratification.strata}
-    return {name: METHODS[name].configured(limits=limits, **options) for name in names}
+    return {name: METHODS[name].configured(limits=limits_of(settings), **options) for name in names}
+
+
+def limits_of(settings: Estimation) -> Limits:
+    return Limits(settings.weighting.trim, settings.weighting.max_weight or math.inf)

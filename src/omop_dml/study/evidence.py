@@ -65,6 +65,12 @@ class Evidence:
                 parts += [("incidence", part) for part in self._incidence(samples)]
         return parts
 
+    def balance_verdict(self, weights: np.ndarray) -> str:
+        values = self._values(self._balance(weights))
+        return balance_verdict(
+            self.limits, *(values.get(k, np.nan) for k in ("max_smd", "balance_p"))
+        )
+
     def _balance(self, weights: np.ndarray) -> Balance:
         scales, rows = self.prepared.scales, self.arms.rows
         over_all_users = (self.arms.treatment, weights)
@@ -150,9 +156,7 @@ class Evidence:
             return
         day, sample = samples.for_curves()
         weights = sample.weight * weigh(sample, Models(self.prepared.lasso, sample)).weights
-        values = self._values(self._balance(weights))
-        figures = (values.get(name, np.nan) for name in ("max_smd", "balance_p"))
-        verdict = balance_verdict(self.limits, *figures)
+        verdict = self.balance_verdict(weights)
         days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):
             rows = sample.at_risk & (sample.treatment == k)

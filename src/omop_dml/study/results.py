@@ -10,78 +10,89 @@ import pandas as pd
 from omop_dml.spec.study import Study
 from omop_dml.study.summary import DIAGNOSTICS, summarise
 
+Columns = dict[str, dict[str, Any]]
 
-def _of(kind: type, names: str) -> dict[str, type]:
+
+def typed(kind: Any, names: str) -> dict[str, Any]:
     return dict.fromkeys(names.split(), kind)
 
 
 _ESTIMATES = (
-    _of(str, "target comparator outcome method estimand")
-    | _of(float, "estimate se ci_lower ci_upper p")
-    | _of(int, "target_subjects comparator_subjects target_outcomes comparator_outcomes")
-    | _of(str, "status detail")
-    | _of(float, "target_risk comparator_risk")
-    | _of(int, "target_censored comparator_censored target_days comparator_days covariates")
-    | _of(bool, "negative_control")
-    | _of(str, "learner population unit")
-    | _of(float, "target_mean comparator_mean simultaneous_ci_lower simultaneous_ci_upper")
-    | _of(int, "target_trimmed comparator_trimmed target_truncated comparator_truncated")
-    | _of(float, "treatment_fit outcome_fit e_value e_value_ci")
-    | _of(float, "robustness_value robustness_value_ci confounding_scale")
+    typed(str, "target comparator outcome method estimand")
+    | typed(float, "estimate se ci_lower ci_upper p")
+    | typed(int, "target_subjects comparator_subjects target_outcomes comparator_outcomes")
+    | typed(str, "status detail")
+    | typed(float, "target_risk comparator_risk")
+    | typed(int, "target_censored comparator_censored target_days comparator_days covariates")
+    | typed(bool, "negative_control")
+    | typed(str, "learner population unit")
+    | typed(float, "target_mean comparator_mean simultaneous_ci_lower simultaneous_ci_upper")
+    | typed(int, "target_trimmed comparator_trimmed target_truncated comparator_truncated")
+    | typed(float, "treatment_fit outcome_fit e_value e_value_ci")
+    | typed(float, "robustness_value robustness_value_ci confounding_scale")
 )
 CALIBRATED = [f"calibrated_{name}" for name in ("estimate", "se", "ci_lower", "ci_upper", "p")]
-_ABOUT = _of(str, "target comparator outcome")
+ABOUT = typed(str, "target comparator outcome")
 # Each table's columns in order, with their types.
 COLUMNS = {
     "estimates": _ESTIMATES
     | dict.fromkeys([*CALIBRATED, *DIAGNOSTICS.values(), "balance_p", "ease_p"], float)
     | {f"{name}_diagnostic": str for name in DIAGNOSTICS}
-    | _of(bool, "unblind"),
+    | typed(bool, "unblind"),
     # In a small subgroup, the days at risk would tell the day of someone's event.
-    "heterogeneity": _of(str, "subgroup term")
+    "heterogeneity": typed(str, "subgroup term")
     | {name: kind for name, kind in _ESTIMATES.items() if not name.endswith("_days")},
-    "attrition": _ABOUT
-    | _of(int, "step")
-    | _of(str, "description")
-    | _of(int, "target_subjects comparator_subjects"),
-    "concepts": _of(str, "concept_set given")
-    | _of(int, "concept_id")
-    | _of(str, "concept_name domain_id")
-    | _of(bool, "excluded"),
-    "diagnostics": _ABOUT
-    | _of(str, "method learner estimand diagnostic status")
-    | _of(float, "value threshold")
-    | _of(str, "detail"),
-    "calibration": _of(str, "target comparator method learner estimand")
-    | _of(int, "controls used without_estimate too_few_events extreme failed_diagnostics")
-    | _of(float, "mean sd mean_se ease p"),
-    "balance": _ABOUT
-    | _of(str, "method learner")
-    | _of(int, "covariate_id")
-    | _of(str, "name")
-    | _of(float, "target_mean_before comparator_mean_before smd_before")
-    | _of(float, "target_mean_after comparator_mean_after smd_after"),
-    "preference": _ABOUT | _of(float, "score target_share comparator_share"),
-    "predictors": _ABOUT
-    | _of(str, "model")
-    | _of(int, "covariate_id")
-    | _of(str, "name")
-    | _of(float, "coefficient importance"),
-    "incidence": _ABOUT
-    | _of(str, "arm")
-    | _of(int, "day at_risk")
-    | _of(float, "risk ci_lower ci_upper")
-    | _of(str, "balance_diagnostic"),
-    "residuals": _ABOUT
-    | _of(str, "method learner")
-    | _of(int, "persons")
-    | _of(float, "treatment_residual outcome_residual se"),
+    "attrition": ABOUT
+    | typed(int, "step")
+    | typed(str, "description")
+    | typed(int, "target_subjects comparator_subjects"),
+    "concepts": typed(str, "concept_set given")
+    | typed(int, "concept_id")
+    | typed(str, "concept_name domain_id")
+    | typed(bool, "excluded"),
+    "diagnostics": ABOUT
+    | typed(str, "method learner estimand diagnostic status")
+    | typed(float, "value threshold")
+    | typed(str, "detail"),
+    "calibration": typed(str, "target comparator method learner estimand")
+    | typed(int, "controls used without_estimate too_few_events extreme failed_diagnostics")
+    | typed(float, "mean sd mean_se ease p"),
+    "balance": ABOUT
+    | typed(str, "method learner")
+    | typed(int, "covariate_id")
+    | typed(str, "name")
+    | typed(float, "target_mean_before comparator_mean_before smd_before")
+    | typed(float, "target_mean_after comparator_mean_after smd_after"),
+    "preference": ABOUT | typed(float, "score target_share comparator_share"),
+    "predictors": ABOUT
+    | typed(str, "model")
+    | typed(int, "covariate_id")
+    | typed(str, "name")
+    | typed(float, "coefficient importance"),
+    "incidence": ABOUT
+    | typed(str, "arm")
+    | typed(int, "day at_risk")
+    | typed(float, "risk ci_lower ci_upper")
+    | typed(str, "balance_diagnostic"),
+    "residuals": ABOUT
+    | typed(str, "method learner")
+    | typed(int, "persons")
+    | typed(float, "treatment_residual outcome_residual se"),
+    "few_events": ABOUT
+    | typed(str, "method learner")
+    | typed(int, "target_subjects comparator_subjects target_outcomes comparator_outcomes")
+    | typed(float, "target_effective_subjects comparator_effective_subjects")
+    | typed(float, "target_effective_outcomes comparator_effective_outcomes")
+    | typed(float, "target_expected comparator_expected")
+    | typed(str, "balance_diagnostic"),
 }
 
 
-def table(name: str, rows: list[dict[str, Any]] | pd.DataFrame) -> pd.DataFrame:
+def table(
+    name: str, rows: list[dict[str, Any]] | pd.DataFrame, columns: Columns = COLUMNS
+) -> pd.DataFrame:
     """With the table's columns and types, even if there are no rows."""
-    return pd.DataFrame(rows, columns=list(COLUMNS[name])).astype(COLUMNS[name])
+    return pd.DataFrame(rows, columns=list(columns[name])).astype(columns[name])
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,6 +114,7 @@ class Results:
     predictors: pd.DataFrame = field(default_factory=partial(table, "predictors", []))
     incidence: pd.DataFrame = field(default_factory=partial(table, "incidence", []))
     residuals: pd.DataFrame = field(default_factory=partial(table, "residuals", []))
+    few_events: pd.DataFrame = field(default_factory=partial(table, "few_events", []))
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""

@@ -21,7 +21,7 @@ from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.phenotypes import Phenotype
 from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
-from omop_dml.study.selection import phenotypes, requests
+from omop_dml.study.selection import requests
 
 Statement = tuple[str, vocabulary.Query]
 
@@ -89,7 +89,7 @@ def _cohort(layout: Layout, definition: CohortDefinition) -> vocabulary.Query:
 
 
 def _cohort_statements(layout: Layout, study: Study) -> Iterator[Statement]:
-    for place, wanted in phenotypes(study).items():
+    for place, wanted in study.phenotypes.items():
         if wanted.cohort:
             yield f"The cohort of {place}.", _cohort(layout, wanted.cohort)
         elif stored := wanted.cohort_table:

@@ -28,7 +28,7 @@ from omop_dml.extract.values import Values, follow_values, read_values
 from omop_dml.queries.study import Dated, cohort_starts
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
 from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
-from omop_dml.spec.phenotypes import Exposure, Phenotype
+from omop_dml.spec.phenotypes import Exposure
 from omop_dml.spec.study import AGE, Study
 from omop_dml.study.results import COLUMNS
 
@@ -36,20 +36,10 @@ log = logging.getLogger(__name__)
 REFERENCE_AGE = 50  # fixed, so that an intercept means the same at every site
 
 
-def phenotypes(study: Study) -> dict[str, Phenotype]:
-    """All that the study looks for, by its place in the study's file."""
-    found: dict[str, Phenotype | None] = {f"exposures.{k}": s for k, s in study.exposures.items()}
-    found["indication"] = study.indication
-    found |= {f"outcomes.{name}": outcome for name, outcome in study.outcomes.items()}
-    found |= {f"negative_controls.{s.concepts[0]}": s for s in study.control_outcomes.values()}
-    found |= {f"subgroups.{name}": subgroup.history for name, subgroup in study.subgroups.items()}
-    return {place: wanted for place, wanted in found.items() if wanted}
-
-
 def requests(study: Study) -> dict[str, Request]:
     """The concept sets among those, and the drugs that are listed for a cohort."""
     found = {}
-    for place, wanted in phenotypes(study).items():
+    for place, wanted in study.phenotypes.items():
         kind = place.partition(".")[0]
         domains = {"exposures": EXPOSURE_DOMAINS, "subgroups": DOMAINS}.get(kind, CLINICAL_DOMAINS)
         if isinstance(wanted, Exposure) and wanted.drugs:
@@ -78,7 +68,7 @@ class Arms:
 class Selection:
     def __init__(self, cdm: Cdm, study: Study) -> None:
         self.study = study
-        wanted, listed = phenotypes(study), resolve(cdm, requests(study))
+        wanted, listed = study.phenotypes, resolve(cdm, requests(study))
         self.built = build_phenotypes(cdm, wanted)
         own = {place: built.own for place, built in self.built.items()}
         # Of a cohort, these are the concepts that are the thing itself.

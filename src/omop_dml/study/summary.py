@@ -110,17 +110,14 @@ def estimand_label(row: Any, unit: str = "") -> str:
 
 
 def failed(row: Any) -> list[str]:
-    return [name for name in DIAGNOSTICS if getattr(row, f"{name}_diagnostic") == FAIL]
+    verdicts = (name for name in row._fields if name.endswith("_diagnostic"))
+    return [name.removesuffix("_diagnostic") for name in verdicts if getattr(row, name) == FAIL]
 
 
 def verdict(row: Any) -> str:
     if names := failed(row):
         return f"{FAIL}: {', '.join(names)}"
-    return (
-        PASS
-        if row.status == "ok" and row.effective_sample_size_diagnostic == PASS
-        else NOT_EVALUATED
-    )
+    return PASS if row.status == "ok" and PASS in row else NOT_EVALUATED
 
 
 def interval(row: Any, unblind: bool) -> str:

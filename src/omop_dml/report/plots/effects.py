@@ -41,6 +41,11 @@ def plot_forest(results: Results, outcome: str | None = None, *, unblind: bool =
             lines.append((f"{plain(target, 50)} against {plain(focus.comparator, 50)}", None))
             lines += [(_label(row), row) for row in own.itertuples()]
         scales.append(lines)
+    return forest(scales, unblind)
+
+
+def forest(scales: list[list[Line]], unblind: bool) -> Plot:
+    """A panel for each list of lines."""
     heights = [ROW_HEIGHT * len(lines) + AXIS_HEIGHT for lines in scales]
     figure = Plot((WIDE, sum(heights) + 0.3))
     for k, lines in enumerate(scales):
@@ -155,7 +160,7 @@ def _forest(axes: Axes, lines: list[Line], unblind: bool) -> None:
         if not shown:
             continue
         write(8.6, y, summary.calibrated_interval(row, unblind), color=COMPARATOR)
-        marks = [("", 0.0, TARGET if failures else INK, "s")]
+        marks = [("", 0.0, TARGET if failures else INK, "D" if hasattr(row, "model") else "s")]
         if np.isfinite(row.calibrated_estimate):
             marks = [("", -0.13, *marks[0][2:]), ("calibrated_", 0.17, COMPARATOR, "o")]
         for prefix, shift, colour, marker in marks:

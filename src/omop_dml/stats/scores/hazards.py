@@ -34,13 +34,18 @@ def cox_iptw(sample: Sample, models: Models, limits: Limits | None = None) -> li
 
 
 def cox_matched(sample: Sample, models: Models, caliper: float = CALIPER) -> list[Estimate]:
+    rows = matched(sample, models, caliper)
+    [estimate] = cox_crude(sample.among(rows), models)
+    return [replace(estimate, rows=rows)]
+
+
+def matched(sample: Sample, models: Models, caliper: float) -> np.ndarray:
     score, rows = _score(sample, models), sample.at_risk.copy()
     width, seed = caliper * score[rows].std(ddof=1), models.fitter.seed + models.fitter.repeat
     rows[rows] = match(score[rows], sample.treatment[rows], width, seed)
     if not rows.any():
         raise NotEstimable(Status.NO_OVERLAP, "nobody has a match within the caliper")
-    [estimate] = cox_crude(sample.among(rows), models)
-    return [replace(estimate, rows=rows)]
+    return rows
 
 
 def cox_stratified(sample: Sample, models: Models, strata: int = STRATA) -> list[Estimate]:

@@ -33,6 +33,7 @@ class Weighted(NamedTuple):
     weights: np.ndarray
     tilt: np.ndarray  # each row's share of the population, up to a factor
     report: dict[str, object]
+    chances: np.ndarray  # [arm, row]
 
     def noted_in(self, estimate: Estimate) -> Estimate:
         changed = estimate.changed(**self.report)
@@ -67,7 +68,7 @@ def weigh(
     weights = in_own_arm(stabilised, t) * kept.at_risk
     truncated, weights = weights > limits.max_weight, np.minimum(weights, limits.max_weight)
     report = _report(sample, among, {"trimmed": trimmed, "truncated": truncated})
-    return Weighted(kept, weights, t if among is Among.TREATED else tilt, report)
+    return Weighted(kept, weights, t if among is Among.TREATED else tilt, report, chances)
 
 
 def propensities(sample: Sample, models: Models) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Network studies: one file out, one masked bundle back from each site, and their pooling."""

@@ -1,0 +1,86 @@
+"""Counts and shares as they may leave a hospital. The rules are in docs/privacy.md."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+STORED_PRECISION = 5e-5  # of the shares in a results folder
+
+
+class Bounds(NamedTuple):
+    """All that a bundle says of a count."""
+
+    low: int
+    high: int
+
+    @property
+    def shown(self) -> int:
+        """As in OHDSI's tables, -5 stands for "under 5"."""
+        return self.low if self.low == self.high else -(self.high + 1)
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
+
+
+class Mask:
+    """No two counts of persons that it shows differ by less than the threshold, so no difference
+    between them is a small count. Those that are given first are the ones to stay exact.
+    """
+
+    def __init__(self, min_count: int, persons: Iterable[int]) -> None:
+        self.min_count, self._exact = min_count, [0]
+        for count in persons:
+            place = bisect_left(self._exact, count)
+            nearest = self._exact[max(place - 1, 0) : place + 1]
+            if all(abs(count - other) >= min_count for other in nearest):
+                insort(self._exact, int(count))
+
+    def persons(self, count: int) -> Bounds:
+        place, reach = bisect_left(self._exact, count), self.min_count - 1
+        if self._exact[place : place + 1] == [count]:
+            return Bounds(int(count), int(count))
+        below, above = [*self._exact, 2**62][place - 1 : place + 1]
+        if above - below <= 2 * reach + 1:  # cut in two, one part could hold a single number
+            return Bounds(below + 1, above - 1)
+        if count - below <= reach:
+            return Bounds(below + 1, below + reach)
+        return Bounds(above - reach, above - 1)
+
+    def events(self, count: int, among: Bounds) -> Bounds:
+        """The persons without the event are a count too."""
+        if among.low - count < self.min_count:
+            return Bounds(0, among.high)
+        if 0 < count < self.min_count:
+            return Bounds(1, self.min_count - 1)
+        return Bounds(int(count), int(count))
+
+    def step(self, persons: int) -> float:
+        """The share that stands for as many of them as the threshold."""
+        return self.min_count / self.persons(persons).middle
+
+    def is_small(self, means: np.ndarray, persons: int) -> np.ndarray:
+        return (means - STORED_PRECISION) * persons <= self.min_count - 1
+
+    def means(self, means: np.ndarray, persons: int) -> np.ndarray:
+        """In whole steps. Minus one step stands for any count under the threshold, zero too."""
+        step = self.step(persons)
+        steps = np.maximum(np.round(means / step), 1)
+        return step * np.where(self.is_small(means, persons), -1, steps)
+
+    def shares(self, shares: np.ndarray, persons: int) -> np.ndarray:
+        """Over a half, it is the others who are counted, and a few of them are shown as none."""
+        others = np.maximum(self.means(1 - shares, persons), 0)
+        return np.where(shares > 0.5, 1 - others, self.means(shares, persons))
+
+    def levels(self, shares: np.ndarray, persons: int) -> np.ndarray:
+        """Shares that add up to 1 at most. A small rest is put with the largest, or it could be
+        found by subtraction.
+        """
+        is_large = ~self.is_small(shares, persons)
+        rest = 1 - shares[is_large].sum()
+        if is_large.any() and self.is_small(rest - STORED_PRECISION * is_large.sum(), persons):
+            shares = shares + rest * (np.arange(len(shares)) == shares.argmax())
+        return self.shares(shares, persons)
