@@ -18,7 +18,7 @@ from omop_dml.network.bundle import COLUMNS, KEY, Bundle
 from omop_dml.network.cohort_method import cohort_ids, cohort_method_tables
 from omop_dml.network.contents import render_contents
 from omop_dml.report.folder import Kind, digest, staged_file, write_manifest
-from omop_dml.report.tables import read_csv, with_types, write_csv
+from omop_dml.report.tables import read_csv, write_csv
 from omop_dml.spec.study import Study
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 1
@@ -133,7 +133,7 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
             if hashlib.file_digest(file, "sha256").hexdigest() != manifest["files"][name]:  # type: ignore[call-overload]
                 raise BundleError(f"is damaged: {name} was changed after the export. {_RESEND}")
             file.seek(0)
-            tables[table] = with_types(read_csv(file), columns)
+            tables[table] = read_csv(file, columns)[list(columns)]
     try:
         study = Study.model_validate(manifest["study"], context=NO_FILES)
     except ValueError:

@@ -1,15 +1,17 @@
 """The results folder, and cohort files."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from omop_dml.errors import OutputError
 from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
-from omop_dml.report.tables import read_csv, with_types, write_csv
+from omop_dml.report.tables import read_csv, write_csv
 from omop_dml.spec.study import Study
 from omop_dml.study.results import COLUMNS, Results
 from omop_dml.study.summary import DIAGNOSTICS, NOT_EVALUATED
@@ -80,10 +82,9 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         path = folder / f"{table}.csv"
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
-        text = read_csv(path)
-        if table == "estimates" and manifest["format_version"] == 1:
-            text = _estimates_of_format_1(text)
-        tables[table] = with_types(text, COLUMNS[table])
+        tables[table] = read_csv(path, COLUMNS[table])
+    if manifest["format_version"] == 1:
+        tables["estimates"] = _estimates_of_format_1(tables["estimates"])
     return Results(
         study=Study.model_validate(manifest["study"]),
         notes=tuple(manifest["notes"]),
@@ -93,16 +94,16 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
     )
 
 
-def _estimates_of_format_1(text: pd.DataFrame) -> pd.DataFrame:
+def _estimates_of_format_1(stored: pd.DataFrame) -> pd.DataFrame:
     """It had only the lasso, effects for everyone, and no diagnostics."""
-    added = {
-        name: "0" if kind is int else ""
+    added: dict[str, Any] = {
+        name: math.nan if kind is float else kind()
         for name, kind in COLUMNS["estimates"].items()
-        if name not in text
+        if name not in stored
     }
-    learner = text.method.map(lambda method: "" if method == "crude" else "lasso")
-    added |= {f"{name}_diagnostic": NOT_EVALUATED for name in DIAGNOSTICS} | {"unblind": "True"}
-    return text.assign(**added | {"learner": learner, "population": "everyone"})
+    learner = stored.method.map(lambda method: "" if method == "crude" else "lasso")
+    added |= {f"{name}_diagnostic": NOT_EVALUATED for name in DIAGNOSTICS} | {"unblind": True}
+    return stored.assign(**added | {"learner": learner, "population": "everyone"})
 
 
 def write_inclusion_counts(by_cohort: Mapping[int, pd.DataFrame], path: Path) -> None:

@@ -1,32 +1,44 @@
 """Tables as CSV files that a spreadsheet can open safely, and that read back exactly."""
 
+import csv
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
-_PARSERS = {
-    str: lambda text: text.str.removeprefix("'"),
-    bool: lambda text: text == "True",
-    int: lambda text: text.astype("int64"),
-    "Int64": lambda text: text.mask(text == "").astype("Int64"),
-    float: lambda text: text.replace("", "nan").astype(float),
-}
+_FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
 
 
 def write_csv(frame: pd.DataFrame, path: Path, missing: str = "") -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
-    guarded = {
-        name: values.str.replace(r"^(?=\s*[=+\-@]|['\t\r])", "'", regex=True)
-        for name, values in frame.select_dtypes("str").items()
-    }
-    frame.assign(**guarded).to_csv(path, index=False, lineterminator="\r\n", na_rep=missing)
+    columns = [_by_value(values, _cell, missing) for _, values in frame.items()]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(frame.columns)
+        writer.writerows(zip(*columns, strict=True))
 
 
-def read_csv(source: Path | IO[bytes]) -> pd.DataFrame:
-    """As text, or an outcome named NA or 007 would not come back as it went."""
-    return pd.read_csv(source, dtype="str", na_filter=False)
+def read_csv(source: Path | IO[bytes], columns: dict[str, Any]) -> pd.DataFrame:
+    """With the types given, or an outcome named NA or 007 would not come back as it went."""
+    gaps = {name: [""] for name, kind in columns.items() if kind in (float, "Int64")}
+    frame = pd.read_csv(
+        source, dtype=columns, keep_default_na=False, na_values=gaps, float_precision="round_trip"
+    )
+    for name, values in frame.select_dtypes("str").items():
+        frame[name] = pd.array(_by_value(values, lambda text: text.removeprefix("'"), ""), "str")
+    return frame
 
 
-def with_types(text: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
-    return text.assign(**{name: _PARSERS[kind](text[name]) for name, kind in columns.items()})
+def _by_value(values: pd.Series, change: Callable[[Any], str], missing: str) -> np.ndarray:
+    """Most values repeat, and each is changed once."""
+    codes, distinct = pd.factorize(values)
+    return np.array([*map(change, distinct.tolist()), missing], object)[codes]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return _FORMULA.sub("'", value)
+    return str(value.date() if isinstance(value, pd.Timestamp) else value)

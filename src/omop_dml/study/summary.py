@@ -110,14 +110,18 @@ def estimand_label(row: Any, unit: str = "") -> str:
 
 
 def failed(row: Any) -> list[str]:
-    verdicts = (name for name in row._fields if name.endswith("_diagnostic"))
-    return [name.removesuffix("_diagnostic") for name in verdicts if getattr(row, name) == FAIL]
+    return _with_verdict(row, FAIL)
+
+
+def _with_verdict(row: Any, wanted: str) -> list[str]:
+    columns = (name for name in row._fields if name.endswith("_diagnostic"))
+    return [name.removesuffix("_diagnostic") for name in columns if getattr(row, name) == wanted]
 
 
 def verdict(row: Any) -> str:
     if names := failed(row):
         return f"{FAIL}: {', '.join(names)}"
-    return PASS if row.status == "ok" and PASS in row else NOT_EVALUATED
+    return PASS if row.status == "ok" and _with_verdict(row, PASS) else NOT_EVALUATED
 
 
 def interval(row: Any, unblind: bool) -> str:
