@@ -1,7 +1,7 @@
 """Bias and coverage of pooled estimates, through run, export and pool, in networks of ten sites.
 
-The synthetic hospital's null outcomes are thinned, and by more in one arm. That makes them rare, with
-a known ratio, and leaves them confounded.
+The synthetic hospital's null outcomes are thinned, and by more in one arm. That makes them rare,
+with a known ratio, and leaves them confounded.
 """
 
 import argparse

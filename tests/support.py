@@ -1,5 +1,6 @@
 """Small databases written in days from one index date, and simulated arrays."""
 
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -134,6 +135,20 @@ def trial(n=600, seed=0, drugs=(ALPHA, BETA), also=lambda drug, rng: ()):
                 records.append((outcome, int(rng.integers(1, 366))))
         people.add(person, *records, born=int(rng.integers(1940, 1990)))
     return people
+
+
+def results_of(people, wanted):
+    with tempfile.TemporaryDirectory() as folder:
+        od.write_cdm(Path(folder, "cdm.duckdb"), getattr(people, "tables", people))
+        with od.connect(Path(folder, "cdm.duckdb")) as cdm:
+            return od.run_study(cdm, wanted)
+
+
+def assert_refused(result, message):
+    code, out, err = result
+    assert (code, out) == (2, "")
+    assert message in err
+    assert len(err.splitlines()) == 1
 
 
 def claims(n, p, seed, theta=0.5, level=-1.8):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import support as s
+from support import assert_refused
 
 import omop_dml as od
 from omop_dml.report import files
@@ -33,13 +34,6 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def assert_refused(result, message):
-    code, out, err = result
-    assert (code, out) == (2, "")
-    assert message in err
-    assert len(err.splitlines()) == 1
-
-
 def test_run(cli, db, monkeypatch):
     before = db.read_bytes()
     monkeypatch.setenv("OMOP_DML_DB", str(db))
@@ -58,7 +52,8 @@ def test_run(cli, db, monkeypatch):
     )
     assert (done[14], failed[14], failed[5:10]) == ("ok", "no_events", [""] * 5)
     manifest = json.loads(Path("new/results/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["seed"]) == (2, 0)
+    assert (manifest["format_version"], manifest["seed"]) == (3, 0)
+    assert manifest["study_fingerprint"] == study.fingerprint
     assert manifest["package_version"] == od.__version__
     assert od.Study(**manifest["study"]) == study
     assert db.read_bytes() == before

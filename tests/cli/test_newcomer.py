@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -17,21 +18,10 @@ import omop_dml as od
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_examples_in_the_docs(cli):
+def follow(cli, *pages):
     """`sh` blocks are run, and files are saved under the name that precedes them."""
     namespace, n_run = {}, 0
-    for page in (
-        "tutorial",
-        "study-file",
-        "diagnostics",
-        "report",
-        "cohorts",
-        "atlas",
-        "covariates",
-        "plasmode",
-        "python",
-        "estimators",
-    ):
+    for page in pages:
         text = (ROOT / f"docs/{page}.md").read_text()
         for block in re.finditer(r"```(sh|yaml|json|python)\n(.*?)```", text, re.DOTALL):
             language, code = block.groups()
@@ -39,16 +29,35 @@ def test_the_examples_in_the_docs(cli):
             if language == "python":
                 exec(code, namespace)
             elif language in ("yaml", "json"):
-                name = [
-                    "example.yaml",
-                    *re.findall(r"`([\w-]+\.(?:yaml|json))`", text[: block.start()]),
-                ][-1]
-                Path(name).write_text(code)
+                names = re.findall(r"`([\w-]+\.(?:yaml|json))`", text[: block.start()])
+                Path(["example.yaml", *names][-1]).write_text(code)
             else:
-                for line in code.splitlines():
+                for line in filter(None, os.path.expandvars(code).splitlines()):
                     exit_code, _, error = cli(*shlex.split(line.partition(" > ")[0])[1:])
                     assert exit_code == 0, error
-    assert n_run >= 20
+    return n_run
+
+
+@pytest.mark.postgres
+def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
+    monkeypatch.setenv("SOUTH_DB", postgres.owner)
+    assert follow(cli, "network") >= 5
+    sites = pd.read_csv("pooled/sites.csv").query("outcome == 'gi_bleed'").set_index("site")
+    assert sites.left_out.isna().all()
+    assert set(sites.curve["Island Clinic"]) == {"bounds"}
+    pooled = pd.read_csv("pooled/estimates.csv").query("outcome == 'gi_bleed'")
+    assert set(pooled.sites) == {3}
+    for row in pooled.query("method == 'offset_dml'").itertuples():
+        assert row.calibrated_ci_lower < -0.1 < row.calibrated_ci_upper
+    assert "It pools 3 sites" in browse("pooled/report.html")
+    with zipfile.ZipFile("south.zip") as bundle:
+        text = b"".join(map(bundle.read, bundle.namelist())).decode()
+    assert not re.search(rf"postgres|{postgres.host[-8:]}|\d{{4}}-\d\d-\d\d", text)
+
+
+def test_the_examples_in_the_docs(cli):
+    pages = "tutorial study-file diagnostics report cohorts atlas covariates plasmode python"
+    assert follow(cli, *pages.split(), "estimators") >= 20
     assert od.load_study("example.yaml").targets == ["sulfasalazine"]
     assert (od.load_results("results").estimates.status == "ok").all()
 

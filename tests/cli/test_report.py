@@ -16,12 +16,6 @@ PLOTS = [getattr(od, name) for name in od.__all__ if re.match("plot_(?!plasmode)
 NAME = "<script>document.title='run'</script>$\\x$ & 薬\a"
 
 
-def results_of(folder, tables, study):
-    od.write_cdm(folder / "cdm.duckdb", tables)
-    with od.connect(folder / "cdm.duckdb") as cdm:
-        return od.run_study(cdm, study)
-
-
 def figures(page):
     found = re.findall(r'src="data:image/svg\+xml;base64,(.*?)" alt="(.*?)"', page)
     return {alt: words(base64.b64decode(code)) for code, alt in found}
@@ -32,7 +26,7 @@ def words(svg):
 
 
 @pytest.fixture(scope="module")
-def named(tmp_path_factory):
+def named():
     """With a hostile name for the study, a drug, an outcome, a subgroup and a concept."""
     tables = s.trial(800).tables
     concept = tables["concept"]
@@ -46,7 +40,7 @@ def named(tmp_path_factory):
         subgroups={NAME: {"min_age": 50}},
     )
     tables |= {"concept": concept.assign(concept_name=names)}
-    return results_of(tmp_path_factory.mktemp("named"), tables, study)
+    return s.results_of(tables, study)
 
 
 def test_the_page_in_a_browser(named, browse, tmp_path):
@@ -76,6 +70,7 @@ def test_the_page_in_a_browser(named, browse, tmp_path):
 @pytest.mark.parametrize("plot", PLOTS, ids=lambda plot: plot.__name__)
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_every_plot_saves(named, plot, tmp_path):
+    named = od.pool(od.make_bundle(named, "Site")) if plot is od.plot_sites else named
     figure = plot(named)
     for name in "plot.png", "plot.svg":
         figure.savefig(tmp_path / name)
@@ -124,10 +119,10 @@ def test_blinding_and_unblinding(cli):
     assert page.read_text() == "my own notes"
 
 
-def test_a_first_method_without_an_estimate_gives_no_other_away(tmp_path):
+def test_a_first_method_without_an_estimate_gives_no_other_away():
     window, limits = {"horizon_days": 5000}, {"max_mdrr": 1.01}
     study = s.study(methods=["offset_dml", "hazard_dml"], follow_up=window, diagnostics=limits)
-    results = results_of(tmp_path, s.trial().tables, study)
+    results = s.results_of(s.trial().tables, study)
     assert results.estimates.status.tolist() == ["horizon_not_reached", "ok"]
     page = od.render_report(results)
     assert "The estimate is withheld" in page
@@ -136,7 +131,7 @@ def test_a_first_method_without_an_estimate_gives_no_other_away(tmp_path):
     assert "At risk" in figures(od.render_report(results, unblind=True))["Cumulative incidence"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_results_get_a_report(cli, version):
     shutil.copytree(s.FIXTURES / f"results-format-{version}", "old")
     code, out, _ = cli("report", "old")
@@ -153,7 +148,7 @@ def test_stored_results_get_a_report(cli, version):
         (s.trial(200, also=lambda drug, rng: [(s.VITAMIN, 0)] * int(drug == s.BETA)), "gives the"),
     ],
 )
-def test_a_study_without_an_estimate_says_why(tmp_path, people, reason):
+def test_a_study_without_an_estimate_says_why(people, reason):
     study = s.study(methods=["offset_dml", "cox_matched"], negative_controls=[s.RASH])
-    page = od.render_report(results_of(tmp_path, people.tables, study))
+    page = od.render_report(s.results_of(people.tables, study))
     assert re.search(f"There is no estimate: .*{reason}", page)

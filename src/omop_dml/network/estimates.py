@@ -98,11 +98,12 @@ class _Release:
         """With few events the curve is not the method's, and is judged by its own weights."""
         verdicts = {name: getattr(self.source, name) for name in (*VALIDITY, "ease_diagnostic")}
         least = self.limits.min_effective_sample_size
-        if self.few and self.outcomes.min() < FEW:
+        if self.few:
             is_enough = by_arm(self.few, "effective_subjects").min() >= least - 1e-6
             verdicts["effective_sample_size_diagnostic"] = PASS if is_enough else FAIL
-            verdicts["balance_diagnostic"] = self.few.balance_diagnostic
             verdicts["model_fit_diagnostic"] = NOT_EVALUATED
+            if self.outcomes.min() < FEW:
+                verdicts["balance_diagnostic"] = self.few.balance_diagnostic
         if self.source.status in OF_EVENTS and (
             min(bounds.low for bounds in self.persons) < max(least, self.mask.min_count)
         ):

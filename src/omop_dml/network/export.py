@@ -96,7 +96,11 @@ def _balance(focus: Focus, mask: Mask, persons: np.ndarray) -> Iterator[pd.DataF
     for row in focus.estimates.itertuples():
         own = rows[(rows.method == row.method) & (rows.learner == row.learner)]
         subjects, events = by_arm(row, "subjects"), by_arm(row, "outcomes")
-        if own.empty or events.min() < mask.min_count or subjects.min() < 2 * mask.min_count:
+        bounds = list(map(mask.persons, subjects))
+        fewest = min(mask.events(*arm).low for arm in zip(events, bounds, strict=True))
+        if own.empty or (fewest < mask.min_count and not focus.value):
+            continue
+        if min(arm.low for arm in bounds) < 2 * mask.min_count:
             continue
         own = own.set_index("covariate_id", drop=False).loc[first.index]
         after = _masked_means(own, "after", mask, subjects, first)

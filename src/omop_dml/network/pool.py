@@ -35,28 +35,13 @@ def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults
     """Pool bundles, or their files. With a `study`, they must be of that one."""
     found = gather(bundles, study)
     study, sites = study or found[0].study, site_estimates(found)
-    network, nulls = _Network(found, sites), []
+    network = _Network(found, sites)
     with threads(None):
         rows = _frame([row for key in network.keys for row in network.rows(key)])
     balance = _pooled_balance(found, sites, study.diagnostics)
     rows.update(rows[METHOD].merge(balance, "left")[["max_smd", "balance_p"]])
 
-    for _, own in rows[~rows.negative_control].groupby(["target", "outcome"], sort=False):
-        controls = _frame(
-            [
-                control
-                for key in own.loc[~own.estimand.isin(DIFFERENCES), KEY].drop_duplicates().values
-                for name in study.control_outcomes
-                for control in network.rows((*key[:2], name, *key[3:]), like=tuple(key))
-            ]
-        )
-        for model, outcome in own.groupby("model", sort=False):
-            both = pd.concat([outcome, controls[controls.model == model]], ignore_index=True)
-            calibrated, null = calibrate(_for_calibration(both, study.diagnostics))
-            columns = [*CALIBRATED, "ease", "ease_p"]
-            rows.loc[outcome.index, columns] = calibrated[columns][: len(outcome)].to_numpy()
-            nulls.append(null.assign(outcome=outcome.outcome.iloc[0], model=model))
-
+    nulls = list(_calibrate(rows, network, study)) if study.negative_controls else []
     notes = tuple(_notes(found))
     for note in notes:
         log.warning(note)
@@ -65,11 +50,31 @@ def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults
         study,
         table("estimates", _with_verdicts(rows, study.diagnostics), COLUMNS),
         table("sites", sites, COLUMNS),
-        table("calibration", pd.concat(nulls, ignore_index=True), COLUMNS),
+        table("calibration", pd.concat(nulls, ignore_index=True) if nulls else [], COLUMNS),
         table("bundles", pd.DataFrame(about).fillna(""), COLUMNS),
         balance,
         notes,
     )
+
+
+def _calibrate(rows: pd.DataFrame, network: "_Network", study: Study) -> Iterator[pd.DataFrame]:
+    """Fills in the rows' calibrated columns, and gives the nulls."""
+    for _, own in rows[~rows.negative_control].groupby(["target", "outcome"], sort=False):
+        ratios = own.loc[~own.estimand.isin(DIFFERENCES), KEY].drop_duplicates()
+        controls = _frame(
+            [
+                control
+                for key in ratios.itertuples(index=False, name=None)
+                for name in study.control_outcomes
+                for control in network.rows((*key[:2], name, *key[3:]), like=key)
+            ]
+        )
+        for model, outcome in own.groupby("model", sort=False):
+            both = pd.concat([outcome, controls[controls.model == model]], ignore_index=True)
+            calibrated, null = calibrate(_for_calibration(both, study.diagnostics))
+            columns = [*CALIBRATED, "ease", "ease_p"]
+            rows.loc[outcome.index, columns] = calibrated[columns][: len(outcome)].to_numpy()
+            yield null.assign(outcome=outcome.outcome.iloc[0], model=model)
 
 
 def _frame(rows: list[Row]) -> pd.DataFrame:

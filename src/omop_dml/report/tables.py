@@ -24,9 +24,7 @@ def write_csv(frame: pd.DataFrame, path: Path, missing: str = "") -> None:
 def read_csv(source: Path | IO[bytes], columns: dict[str, Any]) -> pd.DataFrame:
     """With the types given, or an outcome named NA or 007 would not come back as it went."""
     gaps = {name: [""] for name, kind in columns.items() if kind in (float, "Int64")}
-    frame = pd.read_csv(
-        source, dtype=columns, keep_default_na=False, na_values=gaps, float_precision="round_trip"
-    )
+    frame = pd.read_csv(source, dtype=columns, keep_default_na=False, na_values=gaps)
     for name, values in frame.select_dtypes("str").items():
         frame[name] = pd.array(_by_value(values, lambda text: text.removeprefix("'"), ""), "str")
     return frame

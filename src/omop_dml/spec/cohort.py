@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from omop_dml.documents import from_keywords
 from omop_dml.spec.base import (
@@ -240,6 +248,11 @@ class Exit(Spec):
         elif self.era.model_dump(exclude_defaults=True).keys() - {"set", *ConceptSet.model_fields}:
             raise ValueError("an era takes only a concept set. Remove its other keys.")
         return self
+
+    @model_serializer(mode="wrap")
+    def _with_days(self, plain: SerializerFunctionWrapHandler) -> Any:
+        """Without its defaults, an exit on day 0 would say nothing."""
+        return plain(self) | ({} if self.era else {"days": self.days})
 
 
 class CohortDefinition(Spec):

@@ -36,6 +36,9 @@ class Pooled:
     prediction_lower: float = math.nan  # for the true effect at a further site
     prediction_upper: float = math.nan
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: float(value) for name, value in vars(self).items()})
+
 
 class MetaAnalysis:
     """Of one estimand. A method raises a DataError if the curves together have no peak."""

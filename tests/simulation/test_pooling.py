@@ -1,0 +1,50 @@
+"""Ten sites with rare outcomes, through run, export and pool."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import support as s
+
+import omop_dml as od
+
+OUTCOMES, RATIO = np.arange(1000, 1101), 1.5
+# Controls are run and pooled as outcomes are, but sooner.
+STUDY = s.study(
+    methods=["iptw"],
+    outcomes={"first": {"concepts": int(OUTCOMES[0])}},
+    negative_controls=OUTCOMES[1:].tolist(),
+    diagnostics={"max_ease": 9},
+)
+
+
+def site(persons, rng):
+    """Smokers are likelier to take alpha, and have four times the risk. Its users leave early."""
+    people = s.People()
+    for person in range(persons):
+        smoker = rng.random() < 0.4
+        treated = rng.random() < 0.14 + 0.2 * smoker
+        events = OUTCOMES[rng.random(len(OUTCOMES)) < 0.005 * 4**smoker * RATIO**treated]
+        records = [(concept, int(rng.integers(1, 366))) for concept in events]
+        records += [(s.ALPHA if treated else s.BETA, 0)] + [(s.SMOKER, -9)] * smoker
+        people.add(person, *records, observed=[(-400, int(rng.exponential(3000 - 2300 * treated)))])
+    added = pd.DataFrame(
+        {"concept_id": OUTCOMES, "domain_id": "Condition", "standard_concept": "S"}
+    )
+    return people.tables | {"concept": pd.concat([s.VOCABULARY["concept"], added])}
+
+
+@pytest.fixture(scope="module")
+def sites():
+    rng = np.random.default_rng(0)
+    return [s.results_of(site(int(n), rng), STUDY) for n in np.geomspace(300, 2500, 10)]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_pooled_intervals_cover(sites, exact):
+    bundles = [od.make_bundle(one, str(k), exact_curves=exact) for k, one in enumerate(sites)]
+    pooled = od.pool(bundles)
+    used = pooled.sites.query("estimand == 'log_risk_ratio' and left_out == ''")
+    assert (used.target_outcomes == 0).sum() > len(OUTCOMES) / 10
+    for _, rows in pooled.estimates.query("estimand == 'log_risk_ratio'").groupby("model"):
+        assert ((rows.ci_lower < np.log(RATIO)) & (np.log(RATIO) < rows.ci_upper)).mean() >= 0.93
+        assert abs(rows.estimate.mean() - np.log(RATIO)) < 0.08
