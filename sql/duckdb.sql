@@ -206,7 +206,9 @@ WITH anon_6 AS
            (SELECT anon_25.person_id AS person_id, anon_25.start_date AS start_date, anon_25.end_date AS end_date
             FROM
               (SELECT observation_period_1.person_id AS person_id, observation_period_1.observation_period_start_date AS start_date,
-                      observation_period_1.observation_period_end_date AS end_date
+                      CASE
+                          WHEN (observation_period_1.observation_period_end_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE observation_period_1.observation_period_end_date
+                      END AS end_date
                FROM observation_period AS observation_period_1
                WHERE observation_period_1.observation_period_start_date <= observation_period_1.observation_period_end_date) AS anon_25
             WHERE anon_25.person_id IN
@@ -216,6 +218,9 @@ WITH anon_6 AS
      first_death AS
   (SELECT death_1.person_id AS person_id, min(death_1.death_date) AS date
    FROM death AS death_1
+   WHERE death_1.death_date > CAST('1900-01-01' AS DATE)
+     AND NOT (death_1.death_date >= CAST('2999-01-01' AS DATE)
+              OR death_1.death_date = CAST('2099-12-31' AS DATE))
    GROUP BY death_1.person_id),
      anon_30 AS
   (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
@@ -260,8 +265,10 @@ SELECT first_exposure.person_id, first_exposure.exposure, first_exposure.index_d
        (first_indication.date - first_exposure.index_date) AS indication_day
 FROM first_exposure
 JOIN
-  (SELECT person_1.person_id AS person_id, min(person_1.year_of_birth) AS year_of_birth,
-          max(person_1.gender_concept_id) AS gender_concept_id
+  (SELECT person_1.person_id AS person_id,
+          min(CASE
+                  WHEN (person_1.year_of_birth BETWEEN 1850 AND 2999) THEN person_1.year_of_birth
+              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id
    FROM person AS person_1
    GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = first_exposure.person_id
 LEFT OUTER JOIN period ON period.person_id = first_exposure.person_id
@@ -545,8 +552,10 @@ FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
 JOIN
-  (SELECT person_1.person_id AS person_id, min(person_1.year_of_birth) AS year_of_birth,
-          max(person_1.gender_concept_id) AS gender_concept_id
+  (SELECT person_1.person_id AS person_id,
+          min(CASE
+                  WHEN (person_1.year_of_birth BETWEEN 1850 AND 2999) THEN person_1.year_of_birth
+              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id
    FROM person AS person_1
    GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id;
 

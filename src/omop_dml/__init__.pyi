@@ -1,4 +1,5 @@
 from .backends.address import connect as connect
+from .backends.address import load_cdm as load_cdm
 from .backends.address import write_cdm as write_cdm
 from .backends.base import Cdm as Cdm
 from .definitions import load_cohort as load_cohort
@@ -16,6 +17,7 @@ from .extract.cohort import build_cohorts as build_cohorts
 from .extract.cohort import count_inclusion as count_inclusion
 from .extract.covariates import Covariates as Covariates
 from .extract.covariates import build_covariates as build_covariates
+from .extract.search import find_concepts as find_concepts
 from .network.archive import load_bundle as load_bundle
 from .network.archive import save_bundle as save_bundle
 from .network.bundle import Bundle as Bundle

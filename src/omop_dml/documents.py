@@ -2,7 +2,9 @@
 
 import copy
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -27,6 +29,7 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path, self.n_values = path, 0
         self.lines: dict[Place, int] = {}
+        self._json = b""
         is_json = path.suffix.lower() == ".json"
         limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
         try:
@@ -35,7 +38,7 @@ class Document:
             if len(data) > limit:
                 raise self.error(f"it is over {limit:,} bytes. Is it the right file?")
             if is_json:
-                self.content = self.parse_json(data)
+                self.content, self._json = self.parse_json(data), data
             else:
                 self.content = self._plain(yaml.compose(data, yaml.BaseLoader), ())
         except OSError as error:
@@ -141,10 +144,29 @@ class Document:
         for error in errors[:MAX_ERRORS_SHOWN]:
             place = error["loc"]
             at = (*place, error["ctx"]["key"]) if error["type"] == "unknown_key" else place
-            lines = (self.lines.get(at[:k]) for k in range(len(at), 0, -1))
             where = f"{_dotted(place)}: " if place else ""
-            problems.append(str(self.error(where + reason(error), next(filter(None, lines), None))))
+            problem = where + reason(error)
+            problems.append(str(self.error(problem, self._line(at) or self._line_of(problem))))
         raise DefinitionError("\n".join(problems))
+
+    def located(self, problems: str) -> str:
+        """Each of them begins with its place in this file, and is given the line."""
+        return "\n".join(str(self.error(one, self._line_of(one))) for one in problems.splitlines())
+
+    def _line(self, place: Place) -> int | None:
+        if self._json:  # which only now need be read for its lines. It is YAML too, but for tabs
+            text, self._json = self._json.replace(b"\t", b" "), b""
+            with suppress(yaml.YAMLError, DefinitionError, RecursionError):
+                self._plain(yaml.compose(text[:MAX_YAML_BYTES], yaml.BaseLoader), ())
+        lines = (self.lines.get(place[:k]) for k in range(len(place), 0, -1))
+        return next(filter(None, lines), None)
+
+    def _line_of(self, problem: str) -> int | None:
+        self._line(())
+        named = [
+            p for p in self.lines if p and re.match(rf"{re.escape(_dotted(p))}[:., ]", problem)
+        ]
+        return self.lines[max(named, key=lambda place: len(_dotted(place)))] if named else None
 
     def error(self, problem: str, line: int | None = None) -> DefinitionError:
         return DefinitionError(f"{self.path}{f', line {line}' if line else ''}: {problem}")

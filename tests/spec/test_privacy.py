@@ -19,7 +19,9 @@ METHODS = ["offset_dml", "aipw", "iptw", "crude", "cox_crude", "hazard_dml"]
 TARGET, COMPARATOR = 80, 160
 
 
-def hospital(bleeds=12, smokers=30, men=30, unobserved=0, earlier=0, compared=20, rashes=9):
+def hospital(
+    bleeds=12, smokers=30, men=30, unobserved=0, earlier=0, compared=20, rashes=9, leaves=1000
+):
     """All but `compared` are of the target arm. The unobserved and the earlier rashes drop out."""
     people = s.People()
     for k in range(TARGET + unobserved):
@@ -29,7 +31,12 @@ def hospital(bleeds=12, smokers=30, men=30, unobserved=0, earlier=0, compared=20
             20 <= k < 20 + rashes
         )
         start = -10 if k >= TARGET else -1000
-        people.add(k, *records, observed=[(start, 1000)], gender=8507 if k < men else 8532)
+        people.add(
+            k,
+            *records,
+            observed=[(start, leaves if k == 60 else 1000)],
+            gender=8507 if k < men else 8532,
+        )
     for k in range(COMPARATOR):
         records = (
             [(s.BETA, 0)] + [(s.BLEED, 5 + 9 * k)] * (k < compared) + [(s.RASH, 40)] * (k % 9 == 0)
@@ -102,6 +109,34 @@ def test_covariates_from_means_and_standardised_differences(tmp_path, name, coun
         pd.testing.assert_frame_equal(first, other, check_exact=True)
 
 
+@pytest.mark.parametrize("rashes", [2, 9])
+def test_persons_from_the_last_digits_when_one_leaves_early(rashes):
+    study = s.study(negative_controls=[s.RASH], covariates={"exclude": [s.RASH]})
+    first, *others = (
+        od.make_bundle(s.results_of(hospital(earlier=k, rashes=rashes, leaves=9), study), "site")
+        for k in (1, 2, 3, 4)
+    )
+    assert sum(first.curves.equals(other.curves) for other in others) >= 2
+
+
+def test_one_person_from_the_balance_of_two_outcomes():
+    study = s.study(outcomes={"bleed": {"concepts": s.BLEED}, "rash": {"concepts": s.RASH}})
+    bundle = od.make_bundle(s.results_of(hospital(earlier=1), study), "site")
+    assert set(bundle.balance.outcome) == set(bundle.preference.outcome) == {"bleed"}
+
+
+@pytest.mark.parametrize("least", [5, 30, 100])
+def test_masking_makes_no_effect_out_of_none(least):
+    people = s.People()
+    for k in range(801):
+        events = [(concept, 9) for concept in (s.BLEED, s.RASH) if k % 8 < 4]
+        people.add(k, (s.BETA if k % 2 else s.ALPHA, 0), *events, *[(s.RASH, -9)] * (k == 800))
+    results = s.results_of(people, s.study(negative_controls=[s.RASH]))
+    sent = od.make_bundle(results, "site", min_count=least).estimates
+    assert (sent.target_subjects < 0).any()
+    assert (abs(sent.estimate - results.estimates.estimate) < 0.1 * results.estimates.se).all()
+
+
 def test_a_control_that_stays_behind_is_not_in_the_calibration():
     concepts = [s.RASH, s.COUGH, s.ARTHRITIS, s.SURGERY, s.SMOKER, s.BLEED_REPORT]
     study = s.study(outcomes={"bleed": {"concepts": s.GASTRIC_BLEED}}, negative_controls=concepts)
@@ -151,13 +186,15 @@ def test_a_hospitals_bundle_holds_no_small_count(tmp_path):
     )
     results = s.results_of(od.make_hospital(500, 4), study)
     files = files_of(results, tmp_path / "site.zip")
-    bundle, seen = od.load_bundle(tmp_path / "site.zip"), set()
+    bundle = od.load_bundle(tmp_path / "site.zip")
     with zipfile.ZipFile(tmp_path / "site.zip") as archive:
         for name in (name for name in files if name.endswith(".csv")):
             counts = pd.read_csv(archive.open(name)).filter(regex="subjects$|outcomes$|at_risk$")
             assert not counts.isin([1, 2, 3, 4]).any(axis=None), name
-            seen.update(counts.filter(like="subjects").to_numpy().ravel())
-    assert np.diff(sorted(n for n in seen if n >= 0)).min() >= 5
+    rows = pd.concat([bundle.attrition, bundle.estimates.query("method != 'cox_matched'")])
+    for arm in "target", "comparator":
+        for _, counts in rows.groupby(arm)[f"{arm}_subjects"]:
+            assert np.diff(sorted({0, *counts[counts >= 0]})).min() >= 5
     assert {"ok", "masked"} <= set(bundle.estimates.status)
 
     both = bundle.estimates.merge(results.estimates, on=["target", "outcome", "method", "estimand"])

@@ -12,6 +12,7 @@ from omop_dml.stats.methods import METHODS
 PACKAGE = ROOT / "src/omop_dml"
 LAYERS = [
     "errors",
+    "staging",
     "documents",
     "spec",
     "definitions",
@@ -53,6 +54,6 @@ def test_a_study_can_name_every_method():
 
 
 def test_help_loads_no_numerical_library():
-    script = "import sys, omop_dml.cli as c; c._parser().format_help(); print(*sys.modules)"
+    script = "import sys, omop_dml.cli as c; c.make_parser().format_help(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not set(loaded) & {"numpy", "pandas", "scipy", "numba", "sqlalchemy", "pydantic"}

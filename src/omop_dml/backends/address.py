@@ -1,12 +1,14 @@
 """From what the user gave as the database to an engine. A driver loads only when it is needed."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
+from omop_dml.cdm.tables import REQUIRED_TABLES
 from omop_dml.errors import DatabaseError
 
 Address = str | os.PathLike[str] | None
@@ -17,31 +19,55 @@ def connect(
     db: Address = None, cdm_schema: str | None = None, vocabulary_schema: str | None = None
 ) -> Cdm:
     """Open an OMOP database for reading. Without `db`, the variable OMOP_DML_DB names it."""
+    return open_with(REQUIRED_TABLES, db, cdm_schema, vocabulary_schema)
+
+
+def open_with(required: Sequence[str], db: Address, *schemas: str | None) -> Cdm:
     address = _parsed(db)
     if isinstance(address, str):
         from omop_dml.backends.postgres import PostgresCdm
 
-        return PostgresCdm(address, cdm_schema, vocabulary_schema)
-    if not address.exists():
-        raise DatabaseError(f"{address} does not exist. Give {_FORMS}.")
+        return PostgresCdm(address, *schemas, required)
     from omop_dml.backends.duckdb import DuckDBCdm
 
-    return DuckDBCdm(address, cdm_schema, vocabulary_schema)
+    return DuckDBCdm(_existing(address, _FORMS), *schemas, required)
 
 
 def write_cdm(db: Address, tables: Mapping[str, pd.DataFrame], schema: str | None = None) -> None:
     """Write CDM tables into a DuckDB file or a Postgres schema that holds nothing yet."""
+    from omop_dml.backends.writing import write_frames
+
+    write_frames(_target(db), tables, schema)
+
+
+def load_cdm(
+    folders: Address | Iterable[Address],
+    db: Address,
+    cdm_schema: str | None = None,
+    vocabulary_schema: str | None = None,
+) -> dict[str, int]:
+    """Load folders or zips of CSV, Parquet and Athena files, as `write_cdm` would write them.
+
+    Gives each table's number of rows.
+    """
+    from omop_dml.backends.writing import write_files
+
+    given: Any = [folders] if isinstance(folders, str | os.PathLike) else folders
+    sources = [_existing(Path(path).expanduser(), "a folder or zip of tables") for path in given]
+    return write_files(_target(db), sources, cdm_schema, vocabulary_schema)
+
+
+def _existing(path: Path, wanted: str) -> Path:
+    if not path.exists():
+        raise DatabaseError(f"{path} does not exist. Give {wanted}.")
+    return path
+
+
+def _target(db: Address) -> str | Path:
     address = _parsed(db)
-    if isinstance(address, str):
-        from omop_dml.backends import postgres
-
-        return postgres.write_tables(address, tables, schema)
-    if address.is_dir() or address.suffix.lower() == ".zip":
+    if isinstance(address, Path) and (address.is_dir() or address.suffix.lower() == ".zip"):
         raise DatabaseError(f"Cannot write to {address}. Name a new file, such as hospital.duckdb.")
-    from omop_dml.backends import duckdb
-
-    address.parent.mkdir(parents=True, exist_ok=True)
-    return duckdb.write_tables(address, tables, schema)
+    return address
 
 
 def _parsed(db: Address) -> str | Path:

@@ -2,19 +2,35 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
 from omop_dml.cdm.layout import Layout, StoredColumn, StoredTable
-from omop_dml.cdm.tables import COHORT_COLUMNS, REQUIRED_TABLES, TABLES, VOCABULARY_TABLES
+from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES
 from omop_dml.errors import DatabaseError
-from omop_dml.queries.records import any_row
+from omop_dml.queries.records import any_row, any_self_row
 from omop_dml.queries.vocabulary import Query
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+# What an engine's message may say, and what to do about that.
+_REMEDIES = {
+    "No space left|disk full|File too large|quota exceeded": "Free some space, and run again.",
+    "password": "Check the user and the password, in PGPASSWORD or ~/.pgpass.",
+    "conflict with recovery": "Ask for hot_standby_feedback, or a longer standby delay.",
+    "statement timeout": "Ask for a longer statement_timeout, and the indexes that check names.",
+    "terminating connection|server closed|connection is lost": "Run again when it is back.",
+    "Out of Memory": "Free some memory, or set TMPDIR to a larger disk.",
+    "Invalid unicode|not utf-8": "Save it as UTF-8.",
+    "CSV Error|CSV Parser": "Give every line the header's fields, and the same kind of ending.",
+}
 
 
 class CatalogRow(NamedTuple):
@@ -35,7 +51,7 @@ class Cdm(ABC):
     time_zone = "UTC"  # in which a time with a zone is given its day
     # Cohort rows to send at once where a table is indexed by person; None sends them all.
     batch_rows: int | None = None
-    thread_safe = False
+    thread_safe = False  # whether two queries may run at once
 
     @abstractmethod
     def fetch(self, query: Query) -> pd.DataFrame:
@@ -55,6 +71,24 @@ class Cdm(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Cancel the queries that other threads are running."""
+
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """As `map`, but two at a time where the engine allows that."""
+        if not (self.thread_safe and len(items) > 1):
+            yield from map(work, items)
+            return
+        pool = ThreadPoolExecutor(2)
+        try:
+            yield from pool.map(work, items)
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self.interrupt()
+            raise
+        finally:
+            pool.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -85,18 +119,19 @@ class Cdm(ABC):
                 f"The cohort table {given!r} is missing or may not be read. "
                 + (f"Did you mean {others}?" if others else "Write it as schema.table.")
             )
-        return Layout(self.layout.tables | {given: _stored_table(rows)})
+        return replace(self.layout, tables=self.layout.tables | {given: stored_table(rows)})
 
     def find_tables(
         self,
         default_schema: str | None,
         cdm_schema: str | None,
         vocabulary_schema: str | None,
+        required: Sequence[str],
     ) -> None:
         catalog = self.catalog(TABLES)
         schemas = {row.schema for row in catalog}
         if cdm_schema is None:
-            holders = {row.schema for row in catalog if row.table.lower() == "person"}
+            holders = {row.schema for row in catalog if row.table.lower() == required[0]}
             if len(holders) > 1 and default_schema not in holders:
                 raise DatabaseError(
                     f"Several schemas hold a CDM: {', '.join(sorted(holders))}. "
@@ -113,12 +148,14 @@ class Cdm(ABC):
             if rows := [
                 row for row in catalog if (row.schema, row.table.lower()) == (schema, name)
             ]:
-                tables[name] = _stored_table(rows)
+                tables[name] = stored_table(rows)
         self.layout, self._cdm_schema = Layout(tables), cdm_schema
         self._has_rows: dict[str, bool] = {}
-        for name in REQUIRED_TABLES:
+        for name in required:
             if not self.fetch_rows(any_row(self.layout, name)):
                 raise DatabaseError(f"The table {name.upper()} is empty. Load it, then run again.")
+        lacks_self_rows = not self.fetch_rows(any_self_row(self.layout))
+        self.layout = replace(self.layout, lacks_self_rows=lacks_self_rows)
 
 
 def dtypes(query: Query) -> dict[str, str]:
@@ -135,7 +172,11 @@ def explained(engine: str, failure: type[Exception], action: str, remedy: str) -
     """A driver's error as ours. Only its first line: the rest quotes the statement, or the row."""
     try:
         yield
+    except RuntimeError as error:  # as DuckDB passes Ctrl-C on
+        raise error.__cause__ if isinstance(error.__cause__, KeyboardInterrupt) else error from None
     except failure as error:
+        known = (text for sign, text in _REMEDIES.items() if re.search(sign, str(error)))
+        remedy = next(known, remedy)
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         if file := re.search(r"^ *file = (.+)", str(error), re.MULTILINE):
             cause += f" of {file[1]}"
@@ -152,9 +193,9 @@ def _named_schema(name: str, schemas: Collection[str]) -> str:
     return matches[0]
 
 
-def _stored_table(rows: list[CatalogRow]) -> StoredTable:
+def stored_table(rows: list[CatalogRow]) -> StoredTable:
     if len(spellings := {row.table for row in rows}) > 1:
         raise DatabaseError(f"The tables {sorted(spellings)} differ only in case. Rename one.")
     columns = {row.column.lower(): StoredColumn(row.column, row.type) for row in rows}
-    indexed = any(row.leads_an_index and row.column.lower() == "person_id" for row in rows)
+    indexed = frozenset(row.column.lower() for row in rows if row.leads_an_index)
     return StoredTable(rows[0].quoted_schema, rows[0].table, columns, indexed)

@@ -1,6 +1,7 @@
 """DuckDB: a database file, or views on a folder of files."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,55 +12,73 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.backends.ddl import create_table
 from omop_dml.backends.files import create_views
+from omop_dml.backends.text import literal
 from omop_dml.cdm.dialects import dialect
-from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
 _DIALECT = dialect("duckdb", "numeric_dollar")
 _quoted = _DIALECT.identifier_preparer.quote_identifier
 _CATALOG = """
     SELECT table_catalog, table_schema, table_name, column_name, data_type
-    FROM information_schema.columns WHERE table_catalog = current_database()
+    FROM information_schema.columns ORDER BY ordinal_position
 """
+MEMORY = _quoted("memory")
 _SESSION = "SET enable_progress_bar = false; SET SESSION TimeZone = 'UTC'"  # not this machine's
 _explained = partial(explained, "DuckDB", duckdb.Error)
 
 
-def _open(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
-    remedy = "Check that it is a DuckDB file, and close any program that has it open."
-    with _explained(f"open {path}", remedy):
-        return duckdb.connect(path, read_only=read_only)
+class Workspace:
+    """An empty database, with a folder for unzipped tables and for what queries spill. That holds
+    records of persons, so only this user may read it.
+    """
+
+    def __init__(self) -> None:
+        self._folder = TemporaryDirectory(prefix="omop-dml-")
+        self.scratch = Path(self._folder.name)
+        self.connection = duckdb.connect(config={"temp_directory": str(self.scratch / "spill")})
+        self.connection.execute(_SESSION)
+
+    def attach(self, path: Path, read_only: bool, name: str = "") -> str:
+        """Gives the database's quoted name. That is its file's by default, which views may use."""
+        remedy = "Check that it is a DuckDB file, and close any program that has it open."
+        listed = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
+        options = f"{name and f'AS {name}'} (TYPE duckdb{', READ_ONLY' * read_only})"
+        with _explained(f"open {path}", remedy):
+            self.connection.execute(f"ATTACH {literal(str(path.resolve()))} {options}")
+            return _quoted(self.connection.execute(listed).fetchall()[0][0])
+
+    def catalog(self, database: str) -> list[CatalogRow]:
+        return [
+            CatalogRow(schema, f"{database}.{_quoted(schema)}", *column)
+            for owner, schema, *column in self.connection.execute(_CATALOG).fetchall()
+            if _quoted(owner) == database
+        ]
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
 
 
 class DuckDBCdm(Cdm):
     thread_safe = True
 
-    def __init__(self, path: Path, cdm_schema: str | None, vocabulary_schema: str | None) -> None:
-        # Readable by this user alone: for unzipped tables, and what queries on files spill.
-        self._scratch = TemporaryDirectory(prefix="omop-dml-")
-        files = path.is_dir() or path.suffix.lower() == ".zip"
-        self._path, self._files = path, files
-        self._connection = duckdb.connect() if files else _open(path, read_only=True)
+    def __init__(self, path: Path, *wanted: Any) -> None:
+        self._path, self._files = path, path.is_dir() or path.suffix.lower() == ".zip"
+        self._workspace, self._running = Workspace(), set[duckdb.DuckDBPyConnection]()
         try:
-            with _explained(f"read {path}", "Mend or export that table again."):
-                self._connection.execute(_SESSION)
-                if files:
-                    self._connection.execute("SET temp_directory = ?", [self._scratch.name])
-            self.find_tables("main", cdm_schema, vocabulary_schema)
+            self._database = MEMORY if self._files else self._workspace.attach(path, True)
+            self.find_tables("main", *wanted)
         except BaseException:
             self.close()
             raise
 
     def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+        workspace = self._workspace
         with _explained(f"read {self._path}", "Mend or export that table again."):
             if self._files:
-                create_views(self._connection, self._path, Path(self._scratch.name), tables)
-            return [
-                CatalogRow(schema, f"{_quoted(database)}.{_quoted(schema)}", *column)
-                for database, schema, *column in self._connection.execute(_CATALOG).fetchall()
-            ]
+                create_views(workspace.connection, [self._path], workspace.scratch, tables)
+            return workspace.catalog(self._database)
 
     def fetch(self, query: Query) -> pd.DataFrame:
         return self._run(query, lambda result: result.df()).astype(dtypes(query))
@@ -72,46 +91,33 @@ class DuckDBCdm(Cdm):
         return [values.astype(np.int64, casting="safe", copy=False) for values in columns.values()]
 
     def _run(self, query: Query, collect: Callable[[Any], Any]) -> Any:
-        compiled: Any = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
-        values = compiled.params
         with (
             _explained("run a query", "Mend that value, line or column."),
-            self._connection.cursor() as own,
+            self._workspace.connection.cursor() as own,
         ):
-            own.execute(_SESSION)
-            for name, table in compiled.client_tables.items():
-                own.register(name, pd.DataFrame(table.arrays))
-            parameters = [values[name] for name in compiled.positiontup]
-            return collect(own.execute(compiled.string, parameters))
+            self._running.add(own)
+            try:
+                own.execute(f"{_SESSION}; USE {self._database}")
+                return collect(own.execute(*statement(query, own)))
+            finally:
+                self._running.discard(own)
+
+    def interrupt(self) -> None:
+        for connection in list(self._running):
+            with suppress(duckdb.ConnectionException):  # it has just finished
+                connection.interrupt()
 
     def close(self) -> None:
-        self._connection.close()
-        self._scratch.cleanup()
+        self._workspace.close()
 
 
-def write_tables(path: Path, tables: Mapping[str, pd.DataFrame], schema: str | None) -> None:
-    """Create the tables in a new or empty database, all of them or none."""
-    existed = path.exists()
-    if existed:
-        with _open(path, read_only=True) as connection:
-            if connection.execute(_CATALOG).fetchall():
-                raise DatabaseError(f"{path} already holds tables. Name a new file.")
-    schema = _quoted(schema or "main")
-    try:
-        with _open(path, read_only=False) as connection, _explained("write", "Check the disk."):
-            [(database,)] = connection.execute("SELECT current_database()").fetchall()
-            schema = f"{_quoted(database)}.{schema}"
-            connection.execute("SET enable_progress_bar = false; BEGIN")
-            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
-            for name, frame in tables.items():
-                connection.register("frame", frame)
-                connection.execute(create_table(schema, name, _DIALECT))
-                connection.execute(f"INSERT INTO {schema}.{name} BY NAME SELECT * FROM frame")
-            connection.execute("COMMIT")
-    except BaseException:
-        if not existed:
-            path.unlink(missing_ok=True)
-        raise
+def statement(query: Query, connection: duckdb.DuckDBPyConnection) -> tuple[str, list[Any]]:
+    """Its text and parameters. The connection is given the tables that go with it."""
+    compiled: Any = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+    for name, table in compiled.client_tables.items():
+        connection.register(name, pd.DataFrame(table.arrays))
+    values = compiled.params
+    return compiled.string, [values[name] for name in compiled.positiontup]
 
 
 def write_parquet(frame: pd.DataFrame, path: Path) -> None:

@@ -1,99 +1,175 @@
-"""A folder or zip of CSV or Parquet files, as DuckDB views."""
+"""Which files of a folder or zip make up each table, and those files as DuckDB views."""
 
+import filecmp
 import glob
 import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import NamedTuple
 
 import duckdb
-import sqlalchemy as sa
 
-from omop_dml.cdm.tables import column_type
+from omop_dml.backends.text import create_text_views, first_lines, header_of
+from omop_dml.cdm.tables import OTHER_TABLES, TABLES, VOCABULARY_TABLES
 from omop_dml.errors import DatabaseError
 
-_AFTER_TABLE = r"(?P<part>[-_. ]*(part)?[-_ (]*\d+\)?)?(?P<suffix>\.parquet|\.[ct]sv(\.gz)?)"
-Tables = Mapping[str, list[str]]  # the columns of each
+Tables = Mapping[str, Sequence[str] | None]  # the columns wanted of each; None is all that it has
+_FILE = re.compile(r"(?P<stem>[^.].*?)(\.(snappy|zstd|gz))?\.(?P<kind>parquet|([ct]sv|txt)(\.gz)?)")
+_PART = re.compile(r"([-_. ]*(part|chunk)?[-_. ]?\d+)*([-_]of[-_]\d+)?")
+_DATED = re.compile(r".*(19|20)\d\d[-_]?[01]\d[-_]?[0-3]\d")
+
+
+class _Name(NamedTuple):
+    path: PurePosixPath  # within the folder or zip
+    place: PurePosixPath  # the folder that holds the table
+    table: str
+    rest: str  # of the name, after the table's
+    is_parquet: bool
 
 
 def create_views(
-    connection: duckdb.DuckDBPyConnection, source: Path, scratch: Path, tables: Tables
-) -> None:
-    if source.is_dir():
-        names = _by_table((path.name for path in source.iterdir()), source, tables)
-        files = {table: source / name for table, name in names.items()}
-    else:
-        files = _unzipped(source, scratch, tables)
-    for table, path in files.items():
-        if path.suffix.lower() == ".parquet":
-            relation = connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-        else:
-            try:
-                relation = _read_csv(connection, tables[table], path)
-            except duckdb.InvalidInputException:
+    connection: duckdb.DuckDBPyConnection, sources: Sequence[Path], scratch: Path, tables: Tables
+) -> list[str]:
+    """Gives the tables that were found."""
+    files: dict[str, list[Path]] = {}
+    for number, source in enumerate(sources):
+        for table, paths in _files(connection, source, scratch / str(number), tables).items():
+            if table in files:
                 raise DatabaseError(
-                    f"{path.name} is not a plain table. Save it as UTF-8, with the column names on "
-                    "line 1, as many fields on every line, and one kind of line ending."
-                ) from None
-        relation.create_view(table)
-
-
-def _by_table(names: Iterable[str], source: Path, tables: Tables) -> dict[str, str]:
-    file_name = re.compile(f"(?P<table>{'|'.join(map(re.escape, tables))}){_AFTER_TABLE}")
-    found: dict[str, str] = {}
-    for name in sorted(names):
-        if match := file_name.fullmatch(PurePosixPath(name).name.lower()):
-            table = match["table"]
-            if match["part"] or table in found:
-                raise DatabaseError(
-                    f"{source} has a further or partial file for {table.upper()}: {name}. "
-                    f"Keep one file for the table, named {table}{match['suffix']}."
+                    f"{table.upper()} is in {source}, and also in {files[table][0].parent}. "
+                    "Remove the one that is not wanted."
                 )
-            found[table] = name
-    return found
+            files[table] = paths
+    texts = {}
+    for table, paths in files.items():
+        if paths[0].suffix.lower() != ".parquet":
+            texts[table] = paths
+            continue
+        names = [glob.escape(str(path)) for path in paths]
+        connection.read_parquet(names, hive_partitioning=False).create_view(table)
+    create_text_views(connection, texts, tables)
+    return list(files)
 
 
-def _unzipped(source: Path, scratch: Path, tables: Tables) -> dict[str, Path]:
+def _files(
+    connection: duckdb.DuckDBPyConnection, source: Path, scratch: Path, tables: Tables
+) -> dict[str, list[Path]]:
+    if source.is_dir():
+        chosen = _by_table(list(_listed(source, tables)), source, tables)
+    else:
+        chosen, source = _unzipped(source, scratch, tables), scratch
+    found = {table: _parts(connection, source, names) for table, names in chosen.items()}
+    return {table: paths for table, paths in found.items() if paths}
+
+
+def _listed(folder: Path, tables: Tables) -> Iterator[str]:
+    """Its files, those of its folders, and those of any table's folder in these."""
+    for pattern in "*", "*/*":
+        for path in folder.glob(pattern):
+            is_table = path.name.lower().removesuffix(".parquet") in tables and path.is_dir()
+            for file in path.rglob("*") if is_table else [path]:
+                if file.is_file():
+                    yield file.relative_to(folder).as_posix()
+
+
+def _unzipped(source: Path, scratch: Path, tables: Tables) -> dict[str, list[_Name]]:
     try:
         with zipfile.ZipFile(source) as archive:
-            names = _by_table(archive.namelist(), source, tables)
-            size = sum(archive.getinfo(name).file_size for name in names.values())
-            if size > shutil.disk_usage(scratch).free:
+            chosen = _by_table(archive.namelist(), source, tables)
+            members = [archive.getinfo(str(n.path)) for names in chosen.values() for n in names]
+            size = sum(member.file_size for member in members)
+            if size > shutil.disk_usage(scratch.parent).free:
                 raise DatabaseError(
-                    f"{source} unpacks to {size:,} bytes, more than is free in {scratch.parent}. "
-                    "Unzip it elsewhere, and pass the folder."
+                    f"{source} unpacks to {size:,} bytes, more than is free in "
+                    f"{scratch.parents[1]}. Unzip it elsewhere, and pass the folder."
                 )
-            return {table: Path(archive.extract(name, scratch)) for table, name in names.items()}
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            archive.extractall(scratch, members)
+            return chosen
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, KeyError, EOFError) as error:
         raise DatabaseError(f"{source} cannot be unzipped: {error}. Pass the folder.") from None
 
 
-def _cleaned(stored: str, column: str, table_columns: list[str]) -> str:
-    """R and SQL tools write a gap as NA or NULL. In the vocabulary, those can be names."""
-    value = f"trim({stored})"
-    if "person_id" in table_columns and isinstance(column_type(column), sa.Text):
-        return f"CASE WHEN {value} NOT IN ('', 'NA', 'NULL') THEN {value} END"
-    return value
+def _parsed(path: PurePosixPath, known: Sequence[str]) -> _Name | None:
+    hidden = any(part.startswith((".", "_")) for part in path.parts)
+    if hidden or not (file := _FILE.fullmatch(path.name.lower())):
+        return None
+    is_parquet = file["kind"] == "parquet"
+    # A site's own concepts, with ids from two billion up, come in files of their own.
+    stem = re.sub(r"^2b_(?=concept|vocabulary)", "", file["stem"])
+    table = next((t for t in known if re.match(rf"{re.escape(t)}(?![a-z])", stem)), None)
+    for folder in path.parents:  # as Spark and warehouses export a table
+        name = folder.name.lower().removesuffix(".parquet")
+        if name in known and table in (None, name) and name != "vocabulary":
+            return _Name(path, folder.parent, name, "", is_parquet)
+    if table is None or stem == "concept_cpt4":  # Athena's tool adds those to CONCEPT itself
+        return None
+    return _Name(path, path.parent, table, stem.removeprefix(table), is_parquet)
 
 
-def _read_csv(
-    connection: duckdb.DuckDBPyConnection, wanted: list[str], path: Path
-) -> duckdb.DuckDBPyRelation:
-    """Every column as text, so that no type is guessed from the first rows."""
-    name = glob.escape(str(path))
-    options: dict[str, Any] = {"header": True, "all_varchar": True, "hive_partitioning": False}
-    [header] = connection.read_csv(name, sep="\x01", quotechar="", skiprows=0, **options).columns
-    separator = max(",\t;|", key=header.count)
-    # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.
-    quote = "" if separator == "\t" and '"' not in header else '"'
-    relation = connection.read_csv(
-        name, sep=separator, quotechar=quote, escapechar=quote, comment="", skiprows=0, **options
-    )
-    columns = {c.strip().lower(): '"' + c.replace('"', '""') + '"' for c in relation.columns}
-    known = [f"{_cleaned(columns[c], c, wanted)} AS {c}" for c in wanted if c in columns]
-    if not known:
-        raise DatabaseError(f"{path.name} does not start with the CDM's column names. Add them.")
-    return relation.project(", ".join(known))
+def _by_table(paths: list[str], source: Path, tables: Tables) -> dict[str, list[_Name]]:
+    """Clinical tables are those of the topmost folder that has any. The vocabulary may be apart."""
+    known = sorted({*TABLES, *OTHER_TABLES, *tables}, key=len, reverse=True)
+    names = [name for path in sorted(set(paths)) if (name := _parsed(PurePosixPath(path), known))]
+    groups = defaultdict(list)
+    for name in names:
+        groups[name.table if name.table in VOCABULARY_TABLES else ""].append(name)
+    chosen = defaultdict(list)
+    for group in groups.values():
+        plain = [name.place for name in group if _PART.fullmatch(name.rest)]
+        depth = min((len(place.parts) for place in plain), default=0)
+        places = sorted({place for place in plain if len(place.parts) == depth})
+        if len(places) > 1:
+            raise DatabaseError(
+                f"{source} has tables in {places[0]} and in {places[1]}. Pass one of those, or put "
+                "the tables of one CDM together."
+            )
+        for name in group:
+            if name.table in tables and [name.place] == (places or [name.place]):
+                chosen[name.table].append(name)
+    return chosen
+
+
+def _parts(connection: duckdb.DuckDBPyConnection, root: Path, names: list[_Name]) -> list[Path]:
+    """A table's files. One that could as well be a copy or another extract stops the run."""
+    table = names[0].table
+
+    def refuse(name: _Name, doubt: str) -> DatabaseError:
+        return DatabaseError(
+            f"{name.path} {doubt}. If it is a part of {table.upper()}, name the parts like "
+            f"{table}_1 and {table}_2, in one format. If not, move it elsewhere."
+        )
+
+    parts = [name for name in names if _PART.fullmatch(name.rest)]
+    for name in (name for name in names if name not in parts):
+        columns = _peek(connection, root, name)[0]
+        if len(columns & {*TABLES.get(table, ())}) > max(len(columns) / 2, 1):
+            raise refuse(name, f"has the columns of {table.upper()}, but not a part's name")
+    by_size: dict[int, _Name] = {}
+    for name in parts:
+        first, same_size = parts[0], by_size.setdefault((root / name.path).stat().st_size, name)
+        if name.is_parquet != first.is_parquet or name.path.with_suffix("") in (
+            p.path for p in parts
+        ):
+            raise refuse(name, f"may hold the same rows as another file of {table.upper()}")
+        if name is not first and _DATED.match(name.rest):
+            raise refuse(name, f"may be a later extract than {first.path}")
+        is_copy = same_size is not name and filecmp.cmp(
+            root / name.path, root / same_size.path, False
+        )
+        if is_copy and _peek(connection, root, name)[1]:  # empty parts are all alike
+            raise refuse(name, f"is a copy of {same_size.path}")
+    return [root / name.path for name in parts]
+
+
+def _peek(connection: duckdb.DuckDBPyConnection, root: Path, name: _Name) -> tuple[set[str], bool]:
+    """A file's columns, and whether it has rows."""
+    path = root / name.path
+    if name.is_parquet:
+        rows = connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
+        return {column.lower() for column in rows.columns}, bool(rows.limit(1).fetchall())
+    columns = set(header_of(path, name.table))
+    return columns, bool(columns) and len(first_lines(path)) > 1

@@ -1,6 +1,8 @@
 """Postgres, through psycopg. Every statement of a study runs in a read-only transaction."""
 
-from collections.abc import Mapping
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -9,12 +11,10 @@ import pandas as pd
 import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.sql import Identifier
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.backends.ddl import create_table
 from omop_dml.cdm.dialects import dialect
-from omop_dml.cdm.tables import EVENT_TABLES
+from omop_dml.cdm.tables import searched_columns
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
@@ -30,8 +30,10 @@ _CATALOG = """
         AND has_schema_privilege(n.oid, 'USAGE')
 """
 _ROWS_PER_PACKET = 2000
-_INDEXED_COLUMNS = {"person_id", "concept_id", "ancestor_concept_id", "descendant_concept_id"}
-_INDEXED_COLUMNS |= {table.concept for table in EVENT_TABLES.values()}
+_quoted = dialect("postgresql").identifier_preparer.quote_identifier
+CONNECT_TIMEOUT = 10  # seconds, as are the next
+RETRY_PAUSES = (0.1, 1, 3, 10)
+_PASSING = ("40001", "40P01")  # a standby's conflict with recovery is one of these
 _explained = partial(explained, "Postgres", psycopg.Error)
 
 
@@ -49,21 +51,29 @@ def _open(url: str) -> psycopg.Connection[Any]:
             "The Postgres URL is malformed. Write postgresql://user@host:5432/database, and put "
             "the password in PGPASSWORD or ~/.pgpass, or percent-encode it."
         )
-    with _explained("be reached", "Check the host, the database, the user and the password."):
-        # A prepared statement's generic plan takes every array for ten rows.
-        return psycopg.connect(url, prepare_threshold=None, fallback_application_name="omop-dml")
+    defaults = {"fallback_application_name": "omop-dml", "keepalives_idle": 60}
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        defaults["connect_timeout"] = CONNECT_TIMEOUT
+    settings = defaults | settings  # type: ignore[assignment]
+    # A prepared statement's generic plan takes every array for ten rows.
+    return psycopg.connect(prepare_threshold=None, **settings)  # type: ignore[arg-type]
+
+
+def _reached(url: str) -> psycopg.Connection[Any]:
+    with _explained("be reached", "Check the host, the port, the database and the user."):
+        return _open(url)
 
 
 class PostgresCdm(Cdm):
     batch_rows = _ROWS_PER_PACKET
 
-    def __init__(self, url: str, cdm_schema: str | None, vocabulary_schema: str | None) -> None:
-        self._connection = _open(url)
+    def __init__(self, url: str, *wanted: Any) -> None:
+        # In a function, so that no printout of this object has the password.
+        self._reopen, self._connection = lambda: _open(url), _reached(url)
         try:
-            self._connection.read_only = True
             settings = "SELECT current_schema(), current_setting('TimeZone')"
             [(default_schema, self.time_zone)] = self._rows(settings, None)
-            self.find_tables(default_schema, cdm_schema, vocabulary_schema)
+            self.find_tables(default_schema, *wanted)
         except BaseException:
             self.close()
             raise
@@ -95,8 +105,22 @@ class PostgresCdm(Cdm):
 
     def _rows(self, statement: Any, parameters: Any, unpredictable: bool = False) -> list[Any]:
         remedy = "Check this user's SELECT rights, or mend that value or column."
+        with _explained("run a query", remedy):
+            for pause in RETRY_PAUSES:
+                try:
+                    return self._rows_once(statement, parameters, unpredictable)
+                except psycopg.OperationalError as error:
+                    if not (self._connection.broken or error.sqlstate in _PASSING):
+                        raise
+                time.sleep(pause)
+            return self._rows_once(statement, parameters, unpredictable)
+
+    def _rows_once(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
+        if self._connection.broken:
+            self._connection = self._reopen()
+        self._connection.read_only = True
         # One transaction each: a snapshot held through the fitting would hold back vacuum.
-        with _explained("run a query", remedy), self._connection.transaction():
+        with self._connection.transaction():
             # Compiling these plans takes longer than it saves.
             self._connection.execute("SET LOCAL jit = off")
             if unpredictable:  # the planner takes such a step for one row, and would loop over it
@@ -107,31 +131,43 @@ class PostgresCdm(Cdm):
         self._connection.close()
 
 
-def write_tables(url: str, tables: Mapping[str, pd.DataFrame], schema: str | None) -> None:
-    """Create the tables in a new or empty schema, all of them or none."""
-    with _explained("write", "Use a role that may create tables."), _open(url) as connection:
+def write_tables(
+    url: str, tables: Sequence[Any], as_csv: Callable[[Any], Iterable[bytes]]
+) -> dict[str, int]:
+    """Each is a `writing.NewTable`. Their schemas must be new or empty."""
+    counts, schemas = {}, {}
+    with _explained("write", "Use a role that may create tables."), _reached(url) as connection:
         cursor: Any = connection.cursor()
-        schema = schema or cursor.execute("SELECT current_schema()").fetchone()[0] or "public"
-        contents = cursor.execute(
-            "SELECT count(c.oid) FROM pg_namespace n LEFT JOIN pg_class c "
-            "ON c.relnamespace = n.oid WHERE n.nspname = %s GROUP BY n.oid",
-            [schema],
-        ).fetchone()
-        if contents and contents[0]:
-            raise DatabaseError(
-                f"The schema {schema!r} already holds tables. Name a new one with --cdm-schema."
-            )
-        quoted = Identifier(schema).as_string(connection)
-        if contents is None:
-            cursor.execute(f"CREATE SCHEMA {quoted}")
-        for name, frame in tables.items():
-            table = f"{quoted}.{name}"
-            cursor.execute(create_table(quoted, name, _DIALECT))
-            with cursor.copy(f"COPY {table} ({', '.join(frame)}) FROM STDIN (FORMAT csv)") as copy:
-                for start in range(0, len(frame), 100_000):
-                    # pandas makes floats of ids with gaps. These must come out as 71, not 71.0.
-                    part = frame[start : start + 100_000]
-                    copy.write(part.to_csv(index=False, header=False, float_format="%.17g"))
-            for column in sorted(_INDEXED_COLUMNS.intersection(frame)):
-                cursor.execute(f"CREATE INDEX ON {table} ({column})")
-            cursor.execute(f"ANALYZE {table}")
+        for table in tables:
+            if table.schema not in schemas:
+                schemas[table.schema] = _empty_schema(cursor, table.schema)
+        for table in tables:
+            name = f"{schemas[table.schema]}.{table.name}"
+            cursor.execute(table.definition(schemas[table.schema]))
+            columns = ", ".join(map(_quoted, table.filled))
+            with cursor.copy(f"COPY {name} ({columns}) FROM STDIN (FORMAT csv)") as copy:
+                for chunk in as_csv(table):
+                    copy.write(chunk)
+            counts[table.name] = cursor.rowcount
+            for column in searched_columns(table.name):
+                if column in table.filled:
+                    cursor.execute(f"CREATE INDEX ON {name} ({column})")
+            cursor.execute(f"ANALYZE {name}")
+    return counts
+
+
+def _empty_schema(cursor: Any, schema: str | None) -> str:
+    """Its quoted name. It is made if it is not there."""
+    schema = schema or cursor.execute("SELECT current_schema()").fetchone()[0] or "public"
+    contents = cursor.execute(
+        "SELECT count(c.oid) FROM pg_namespace n LEFT JOIN pg_class c "
+        "ON c.relnamespace = n.oid WHERE n.nspname = %s GROUP BY n.oid",
+        [schema],
+    ).fetchone()
+    if contents and contents[0]:
+        raise DatabaseError(
+            f"The schema {schema!r} already holds tables. Name a new one with --cdm-schema."
+        )
+    if contents is None:
+        cursor.execute(f"CREATE SCHEMA {_quoted(schema)}")
+    return _quoted(schema)

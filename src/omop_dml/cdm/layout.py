@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression
+from omop_dml.cdm.constructs import Expression, whole
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
 
 # Exports leave out empty tables. When missing, these are read as empty.
-_OPTIONAL_TABLES = frozenset({"concept_ancestor", "concept_relationship", "vocabulary", "death"})
+_OPTIONAL_TABLES = frozenset(
+    {"concept_ancestor", "concept_relationship", "vocabulary", "death", "cdm_source"}
+)
 # The CDM lets these be empty, so a table without them loses nothing.
 _OPTIONAL_COLUMNS = {
     "invalid_reason",
+    "source_release_date",
     "days_supply",
     "condition_end_date",
     "drug_exposure_end_date",
@@ -26,7 +29,9 @@ _AS_GOOD_AS: dict[type, set[str]] = {
     sa.Double: {"double", "double precision"},
     sa.Text: {"text", "varchar", "character varying"},
 }
-_DATE = r"^(\d{4})[-/]?(\d\d)[-/]?(\d\d)([ T].*)?$"
+_EXACT_BELOW = {"double": 2**53, "double precision": 2**53, "real": 2**24, "float": 2**24}
+BLANKS = ("", "NA", "NULL", "\\N")  # as R and SQL tools write a gap
+_DATE = r"^(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))([ T].*)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
 _ID = r"^(-?\d+(\.0*)?|\d(\.\d{1,3})?e\+\d\d)$"  # R writes 100000 as 1e+05, which is exact
 
@@ -41,13 +46,18 @@ class StoredTable:
     schema: str | None  # quoted for SQL
     name: str
     columns: dict[str, StoredColumn]  # by standard name
-    indexed_by_person: bool = False
+    indexed: frozenset[str] = frozenset()  # the columns that lead an index
+
+    def is_searchable(self, column: str) -> bool:
+        """By an index, which a cast would put out of use."""
+        return column in self.indexed and not _needs_cast(column, self.columns[column])
 
 
 @dataclass(frozen=True)
 class Layout:
     tables: dict[str, StoredTable]
     read_as_empty: frozenset[str] = _OPTIONAL_TABLES  # if they are missing
+    lacks_self_rows: bool = False  # in CONCEPT_ANCESTOR
 
     @classmethod
     def standard(cls, cdm_schema: str | None, vocabulary_schema: str | None) -> "Layout":
@@ -77,6 +87,15 @@ class Layout:
 
     def table(self, name: str, *columns: str) -> sa.FromClause:
         """Those columns of a CDM table, under their standard names and types."""
+        if name != "concept_ancestor" or not self.lacks_self_rows:
+            return self.stored(name, *columns)
+        concept, standard = self.stored("concept", "concept_id", "standard_concept").c
+        own = (concept if c.endswith("_id") else whole(0) for c in columns)
+        selves = sa.select(*(value.label(c) for value, c in zip(own, columns, strict=True)))
+        others = sa.select(self.stored(name, *columns))
+        return sa.union_all(others, selves.where(standard.in_(["S", "C"]))).subquery()
+
+    def stored(self, name: str, *columns: str) -> sa.FromClause:
         if name in self.read_as_empty and name not in self:
             nothing = (sa.cast(sa.null(), column_type(c)).label(c) for c in columns)
             return sa.select(*nothing).where(sa.false()).subquery()
@@ -115,12 +134,24 @@ def _standardised(
     wanted = column_type(name)
     if stored is None:
         return sa.cast(sa.null(), wanted).label(name)
-    column = source.c[stored.name]
-    if stored.type.lower() not in _AS_GOOD_AS.get(type(wanted), ()):
-        is_text = stored.type.lower() in _AS_GOOD_AS[sa.Text]
-        value = _checked_text(column, f"{table.upper()}.{name}", wanted) if is_text else column
-        return sa.cast(value, wanted).label(name)
-    return column if stored.name == name else column.label(name)
+    column, place, kind = source.c[stored.name], f"{table.upper()}.{name}", stored.type.lower()
+    if not _needs_cast(name, stored):
+        return column if stored.name == name else column.label(name)
+    value: Expression = column
+    is_date = isinstance(wanted, sa.Date | sa.DateTime)
+    if kind in _AS_GOOD_AS[sa.Text] or (is_date and kind in _AS_GOOD_AS[sa.BigInteger]):
+        value = _checked_text(sa.cast(column, sa.Text), place, wanted)
+    elif kind in _EXACT_BELOW and isinstance(wanted, sa.BigInteger):
+        problem = f"{place} is stored as {kind}, which has lost digits of " + sa.cast(
+            column, sa.Text
+        )
+        is_rounded = sa.func.abs(column) >= whole(_EXACT_BELOW[kind])
+        value = sa.case((is_rounded, sa.cast(problem, wanted)), else_=sa.cast(column, wanted))
+    return sa.cast(value, wanted).label(name)
+
+
+def _needs_cast(name: str, stored: StoredColumn) -> bool:
+    return stored.type.lower() not in _AS_GOOD_AS.get(type(column_type(name)), ())
 
 
 def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[Any]) -> Expression:
@@ -129,16 +160,17 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
     Other text is turned into a message, which then fails the cast and reaches the user.
     """
     value: Expression = sa.func.trim(column, type_=sa.Text)
-    for blank in "", "NA", "NULL":  # as R and SQL tools write it
+    for blank in BLANKS:
         value = sa.func.nullif(value, blank, type_=sa.Text)
-    is_date = isinstance(wanted, sa.Date)
-    forms: dict[type, tuple[str, str]] = {
-        sa.Date: (_DATE, "a date like 2020-12-31"),
-        sa.Double: (_NUMBER, "a number with a decimal point"),
-        sa.BigInteger: (_ID, "a whole number in full"),
+    date = "a date like 2020-12-31, in which the day cannot be taken for the month"
+    forms: dict[type, tuple[str, str, str]] = {
+        sa.Date: (_DATE, r"\1-\2\4-\3\5", date),
+        sa.DateTime: (_DATE, r"\1-\2\4-\3\5\6", date),
+        sa.Double: (_NUMBER, "", "a number with a decimal point"),
+        sa.BigInteger: (_ID, "", "a whole number in full"),
     }
-    pattern, form = forms[type(wanted)]
-    clean = sa.func.regexp_replace(value, _DATE, r"\1-\2-\3") if is_date else value
+    pattern, parts, form = forms[type(wanted)]
+    clean = sa.func.regexp_replace(value, pattern, parts) if parts else value
     problem = f"{place} needs {form}, but holds " + value
     checked = sa.case((value.regexp_match(pattern), clean), else_=problem)
     return sa.cast(checked, sa.Numeric(38, 0)) if pattern == _ID else checked

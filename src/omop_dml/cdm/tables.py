@@ -90,34 +90,46 @@ _COLUMNS = {
         vocabulary_concept_id""",
 }
 TABLES = {name: columns.split() for name, columns in _COLUMNS.items()}
+# Those that are only ever loaded, of CDM 5.3 too.
+_OTHER_VOCABULARY = """concept_class concept_synonym domain drug_strength relationship
+    source_to_concept_map"""
+_OTHER = """attribute_definition cohort cohort_attribute cohort_definition cost episode
+    episode_event fact_relationship location metadata note note_nlp"""
+OTHER_TABLES = [*_OTHER.split(), *_OTHER_VOCABULARY.split()]
 VOCABULARY_TABLES = {"concept", "concept_ancestor", "concept_relationship", "vocabulary"}
+VOCABULARY_TABLES |= set(_OTHER_VOCABULARY.split())
 COHORT_COLUMNS = ["cohort_definition_id", "subject_id", "cohort_start_date", "cohort_end_date"]
 REQUIRED_TABLES = ("person", "observation_period", "concept")
 
 _TEXT_IDS = {"domain", "vocabulary", "concept_class", "relationship", "unique_device", "production"}
-_TEXT_IDS |= {"specimen_source"}
-_INTEGERS: tuple[str, ...] = (
-    "_id",
-    "_id_1",
-    "_id_2",
-    "_of_birth",
-    "_of_separation",
-    "refills",
-    "days_supply",
-)
-_INTEGERS += ("_count", "gap_days")
+_TEXT_IDS |= {"specimen_source", "cost_domain", "reverse_relationship"}
+_TEXT_IDS |= {"source_vocabulary", "target_vocabulary"}
+_INTEGERS = "_id _id_1 _id_2 _of_birth _of_separation _count refills days_supply gap_days box_size"
+_NUMBERS = """quantity value_as_number range_low range_high dose_value amount_value numerator_value
+    denominator_value latitude longitude amount_allowed"""
 
 
 def column_type(column: str) -> sa.types.TypeEngine[Any]:
-    if column.endswith(_INTEGERS) and column.removesuffix("_id") not in _TEXT_IDS:
+    if column.endswith(tuple(_INTEGERS.split())) and column.removesuffix("_id") not in _TEXT_IDS:
         return sa.BigInteger()
     if column.endswith("_date"):
         return sa.Date()
     if column.endswith("_datetime"):
         return sa.DateTime()
-    if column in ("quantity", "value_as_number", "range_low", "range_high", "dose_value"):
+    if column in _NUMBERS.split() or column.startswith(("total_", "paid_")):
         return sa.Double()
     return sa.Text()
 
 
 EVENT_TABLES = {domain: SOURCES[domain] for domain in DOMAINS}
+
+
+def searched_columns(table: str) -> list[str]:
+    """Those by which its rows are looked for, and so should lead an index."""
+    concepts = [
+        source.concept for source in SOURCES.values() if source.name == table and source.holds
+    ]
+    keys = (
+        "person_id concept_id concept_id_1 concept_id_2 ancestor_concept_id descendant_concept_id"
+    )
+    return [column for column in TABLES.get(table, ()) if column in (*keys.split(), *concepts)]

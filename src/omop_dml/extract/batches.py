@@ -29,7 +29,7 @@ class CohortRows:
         """In batches where an index finds each person's records; without one, in a single pass."""
         stored = cdm.layout.tables.get(SOURCES[source].name)
         everyone = max(len(self), 1)
-        size = (stored and stored.indexed_by_person and cdm.batch_rows) or everyone
+        size = (stored and stored.is_searchable("person_id") and cdm.batch_rows) or everyone
         batches = [
             cdm.fetch_integers(query(self.table(slice(start, start + size))))
             for start in range(0, everyone, size)

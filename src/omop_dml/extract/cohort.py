@@ -128,8 +128,7 @@ class Cohort:
 def rows_of(cohorts: Sequence[Cohort]) -> Iterator[pd.DataFrame]:
     """Each one's query is put together while the database runs the one before."""
     if len(cohorts) > 1 and cohorts[0].cdm.thread_safe:  # and planning one leaves cores idle
-        with ThreadPoolExecutor(2) as both:
-            yield from both.map(lambda cohort: _sorted(cohort.cdm.fetch(cohort.query())), cohorts)
+        yield from cohorts[0].cdm.each(lambda one: _sorted(one.cdm.fetch(one.query())), cohorts)
         return
     with ThreadPoolExecutor(1) as pool:
         queue = deque(pool.submit(cohort.query) for cohort in cohorts[:1])

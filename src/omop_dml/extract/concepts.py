@@ -11,6 +11,7 @@ import numpy as np
 from omop_dml.backends.base import Cdm
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import ConceptError
+from omop_dml.extract.search import count_records
 from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
 from omop_dml.queries.records import Members
@@ -72,7 +73,7 @@ def resolve(cdm: Cdm, requests: Mapping[Key, Request]) -> dict[Key, Resolved]:
     ends = np.bincount(numbers, minlength=len(items)).cumsum()
     members = np.split(ids[np.lexsort([ids, numbers])], ends[:-1])
     resolved = {
-        key: check.resolved(cdm, own.tolist())
+        key: check.resolved(cdm, known.with_unlisted(own.tolist(), check.items))
         for (key, check), own in zip(checked.items(), members, strict=True)
     }
     for note in (note for found in resolved.values() for note in found.notes):
@@ -98,6 +99,11 @@ def _named(concept: Concept) -> str:
     return f"{concept.concept_id} ({concept.concept_name})"
 
 
+def _some(ids: list[int]) -> str:
+    more = f" and {len(ids) - MAX_NAMED:,} more" * (len(ids) > MAX_NAMED)
+    return ", ".join(map(str, ids[:MAX_NAMED])) + more
+
+
 def _as_code(concept: Concept) -> str:
     return f'codes: ["{concept.vocabulary_id}:{concept.concept_code}"]'
 
@@ -107,7 +113,8 @@ class _Vocabulary:
 
     def __init__(self, cdm: Cdm, sets: Sequence[ConceptSet]) -> None:
         ids = {i for s in sets for i in (*s.concepts, *s.exclude)}
-        self.by_id = describe(cdm, ids | {item.concept for s in sets for item in s.items})
+        of_items = {item.concept for s in sets for item in s.items}
+        self.by_id = describe(cdm, ids | of_items)
         codes = {code.partition(":")[2] for s in sets for code in s.codes} | set(map(str, ids))
         self.by_code: dict[str, list[Concept]] = defaultdict(list)
         coded = (
@@ -120,6 +127,23 @@ class _Vocabulary:
         if sources := [c.concept_id for c in found if not _is_usable(c)]:
             for concept in _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)):
                 self.maps_to[concept.source_id].append(concept)
+
+        absent = {i for i in ids - self.by_id.keys() if not self.by_code[str(i)]}
+        # Circe finds nothing for an item that the vocabulary lacks, but never runs without one.
+        if of_items - self.by_id.keys() and not cdm.has_rows("concept_ancestor"):
+            absent |= of_items - self.by_id.keys() - {0}
+        recorded = count_records(cdm, absent).sort_values("records").itertuples() if absent else ()
+        self.unlisted = {
+            row.concept_id: _Concept(row.concept_id, "", row.domain, "", "", "S", "")  # type: ignore[call-arg]
+            for row in recorded
+        }
+        self.by_id |= self.unlisted
+
+    def with_unlisted(self, ids: list[int], items: Sequence[ConceptItem]) -> list[int]:
+        """And those of the items that records hold, though the vocabulary does not."""
+        own = [item for item in items if item.concept in self.unlisted]
+        added = {item.concept for item in own} - {item.concept for item in own if item.excluded}
+        return sorted({*ids} | added) if added else ids
 
 
 def _is_usable(concept: Concept) -> bool:
@@ -145,6 +169,11 @@ class _Check:
         for concept_id in dict.fromkeys(self.wanted.exclude):
             self._add_id(concept_id, excluded=True)
         self._add_items()
+        if unlisted := sorted({item.concept for item in self.items} & known.unlisted.keys()):
+            self.notes.append(
+                f"{place}: this vocabulary lacks {_some(unlisted)}. Records that hold such an id "
+                "are found, but not those of its descendants."
+            )
 
     def resolved(self, cdm: Cdm, ids: list[int]) -> Resolved:
         found = {entry.domain_id for entry in self.listed if not entry.excluded}
@@ -164,9 +193,7 @@ class _Check:
             if not (item.excluded or self.wanted.domain):
                 self._require_domain(str(item.concept), by_id[item.concept])
         if unknown := sorted({item.concept for item in items} - by_id.keys()):
-            shown = ", ".join(map(str, unknown[:MAX_NAMED]))
-            more = f" and {len(unknown) - MAX_NAMED:,} more" * (len(unknown) > MAX_NAMED)
-            self.notes.append(f"{self.place}: this vocabulary lacks {shown}{more}.")
+            self.notes.append(f"{self.place}: this vocabulary lacks {_some(unknown)}.")
         if items and not (self.wanted.domain or self.takes_any):
             usable = (
                 _is_usable(by_id[e.concept_id])

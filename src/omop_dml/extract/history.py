@@ -89,7 +89,9 @@ def _as_ingredients(cdm: Cdm, found: dict[str, np.ndarray]) -> dict[str, np.ndar
         groups(cdm.layout, Form.CONCEPT, "Drug", pd.unique(found["concept"]))
     )
     ingredients = pd.DataFrame(dict(zip(["concept", "ingredient"], pairs, strict=True)))
-    merged = pd.DataFrame(found).merge(ingredients)
+    merged = pd.DataFrame(found).merge(ingredients.astype({"ingredient": "Int64"}), "left")
+    # A drug without an ingredient stands for itself, or nothing would adjust for it.
+    merged["ingredient"] = merged.ingredient.fillna(merged.concept).astype("int64")
     return {name: merged["ingredient" if name == "concept" else name].to_numpy() for name in found}
 
 
@@ -103,6 +105,7 @@ class History:
         for scan in queries.scans(self._wanted, settings.end_day):
             if (source := self._stand_in(cdm, scan.source)) is not None:
                 self._tables[scan.source] = _Table(cdm, cohort, scan._replace(source=source))
+        self._note_silent_sources()
         self._demographics = Demographics(cdm, cohort, self._wanted)
         of_scores = (one.name for one in self._wanted if one.analysis.form is Form.SCORE)
         self._points = {name: scores.find_points(cdm, name) for name in of_scores}
@@ -143,11 +146,14 @@ class History:
             )
         return found
 
-    def silent_sources(self) -> list[str]:
-        """The tables that were asked for, and are missing or have nothing for the cohort."""
+    def _note_silent_sources(self) -> None:
         wanted = {one.analysis.source for one in self._wanted}
         silent = wanted - {name for name, table in self._tables.items() if table.has_records}
-        return [name for name in SOURCES if name in silent]
+        if names := [name for name in SOURCES if name in silent and self._n_rows]:
+            self.notes.append(
+                f"No covariates came from {', '.join(names)}: the table is missing, or has no "
+                "record for the cohort by its index day."
+            )
 
     def covariates(self, without: Iterable[int]) -> Block:
         """An excluded concept is no covariate and no group, and its records reach no group.

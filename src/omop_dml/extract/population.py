@@ -11,6 +11,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import study as queries
+from omop_dml.queries.records import are_placeholders
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.concepts import DOMAINS, SEXES
 from omop_dml.spec.outcomes import Subgroup
@@ -80,7 +81,8 @@ def _rules(frame: pd.DataFrame, rules: Population) -> dict[str, pd.Series]:
         "No other study exposure on the index day": (
             is_first.groupby(frame.person_id).transform("sum") == 1
         ),
-        f"Observed on the index day and for {prior} days before": frame.days_before >= prior,
+        f"Observed on the index day and for {prior} days before": (frame.days_before >= prior)
+        & ~are_placeholders(frame.index_date.to_numpy()),
     }
     if "indication_day" in frame:
         steps["Indication on or before the index day"] = frame.indication_day <= 0

@@ -9,6 +9,7 @@ import pandas as pd
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.concepts import Resolved
 from omop_dml.extract.population import NewUsers, scan_sets
+from omop_dml.queries.records import are_placeholders
 from omop_dml.queries.study import NO_END, exposure_records
 
 
@@ -20,10 +21,10 @@ def treated_until(
     An exposure is a concept set, or the rows of a cohort.
     """
     sets = [found if isinstance(found, Resolved) else None for found in exposures.values()]
-    parts: list[Any] = [
-        np.empty((5, 0), np.int64),
-        *scan_sets(cdm, users.rows, sets, exposure_records),
-    ]
+    parts: list[Any] = [np.empty((5, 0), np.int64)]
+    for row, exposure, start, end, supply in scan_sets(cdm, users.rows, sets, exposure_records):
+        is_unknown = are_placeholders(users.rows.index_date[row] + end.astype("timedelta64[D]"))
+        parts.append([row, exposure, start, np.where(is_unknown, NO_END, end), supply])
     for k, found in enumerate(exposures.values()):
         if not isinstance(found, Resolved):
             parts.append(_cohort_records(users, k, found))

@@ -14,12 +14,13 @@ import pandas as pd
 
 from omop_dml.documents import NO_FILES
 from omop_dml.errors import BundleError, OutputError
-from omop_dml.network.bundle import COLUMNS, KEY, Bundle
+from omop_dml.network.bundle import COLUMNS, KEY, Bundle, check_settings
 from omop_dml.network.cohort_method import cohort_ids, cohort_method_tables
 from omop_dml.network.contents import render_contents
-from omop_dml.report.folder import Kind, digest, staged_file, write_manifest
+from omop_dml.report.folder import Kind, digest, write_manifest
 from omop_dml.report.tables import read_csv, write_csv
 from omop_dml.spec.study import Study
+from omop_dml.staging import staged_file
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 1
 PAGE = "contents.html"
@@ -124,16 +125,17 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
             f"has format {version}, which is newer than this omop-dml's {FORMAT_VERSION}. "
             "Upgrade to read it."
         )
+    for name, wanted in manifest["files"].items():
+        if folder + name not in archive.namelist():
+            raise BundleError(f"is damaged: {name!s:.80} is missing. {_RESEND}")
+        with archive.open(folder + name) as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != wanted:  # type: ignore[call-overload]
+                raise BundleError(f"is damaged: {name} was changed after the export. {_RESEND}")
     tables = {}
     for table, columns in COLUMNS.items():
-        name = f"{table}.csv"
-        if folder + name not in archive.namelist():
-            raise BundleError(f"is damaged: {name} is missing. {_RESEND}")
-        with archive.open(folder + name) as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != manifest["files"][name]:  # type: ignore[call-overload]
-                raise BundleError(f"is damaged: {name} was changed after the export. {_RESEND}")
-            file.seek(0)
+        with archive.open(folder + f"{table}.csv") as file:
             tables[table] = read_csv(file, columns)[list(columns)]
+    check_settings(manifest["site"], manifest["min_count"])
     try:
         study = Study.model_validate(manifest["study"], context=NO_FILES)
     except ValueError:
@@ -143,6 +145,8 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         ) from None
     if not (
         all(isinstance(manifest[key], kind) for key, kind in _SETTINGS.items())
+        and version >= 1
+        and all(f"{table}.csv" in manifest["files"] for table in COLUMNS)
         and study.fingerprint == manifest["study_fingerprint"]
         and _agree(study, tables["estimates"], tables["curves"])
     ):

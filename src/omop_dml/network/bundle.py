@@ -1,15 +1,18 @@
 """What a site sends back."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 import pandas as pd
 
+from omop_dml.errors import DataError
 from omop_dml.spec.study import Study
+from omop_dml.study.few_events import MAX_MIN_COUNT
 from omop_dml.study.results import ABOUT, CALIBRATED, typed
 from omop_dml.study.results import COLUMNS as OF_RESULTS
 from omop_dml.study.summary import DIAGNOSTICS
 
-MIN_COUNT = 5
+MIN_COUNT, MAX_SITE_NAME = 5, 100
 METHOD = ["target", "comparator", "outcome", "method", "learner"]
 KEY = [*METHOD, "estimand"]  # of an estimate
 MASKED, FAILED = "masked", "failed_diagnostics"  # statuses that only a bundle has
@@ -35,6 +38,16 @@ COLUMNS = {
     "incidence": ABOUT | typed(str, "arm") | typed(int, "day at_risk") | typed(float, "risk"),
     "concepts": OF_RESULTS["concepts"],
 }
+
+
+def check_settings(site: str, min_count: int) -> None:
+    if not (0 < len(site) <= MAX_SITE_NAME and site.isprintable()):
+        raise DataError(f"The site needs a name of 1 to {MAX_SITE_NAME} printable characters.")
+    if not (isinstance(min_count, Integral) and MIN_COUNT <= min_count <= MAX_MIN_COUNT):
+        raise DataError(
+            f"The smallest count to show must be from {MIN_COUNT} to {MAX_MIN_COUNT}; got "
+            f"{min_count!r}. It can be raised, but not lowered."
+        )
 
 
 @dataclass(frozen=True, repr=False)

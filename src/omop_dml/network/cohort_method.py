@@ -175,11 +175,7 @@ def _populations(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
         within = (smd.abs() < bundle.study.diagnostics.max_smd).astype("Int64").mask(smd.isna())
         balance = balance.assign(**{f"std_diff_{when}": smd, f"balanced_{when}": within})
 
-    # CohortMethod has these once for a comparison. Ours are those of its first outcome.
-    def of_first_outcome(frame: pd.DataFrame) -> pd.DataFrame:
-        return frame[frame.outcome == frame.groupby(_PAIR).outcome.transform("first")]
-
-    scores = of_first_outcome(bundle.preference.merge(owners[owners.learner != ""]))
+    scores = bundle.preference.merge(owners[owners.learner != ""])
     bins = bundle.preference.score.nunique()
     densities = {f"{arm}_density": bins * scores[f"{arm}_share"].clip(0) for arm in ARM_NAMES}
     curves = bundle.incidence.assign(survival=1 - bundle.incidence.risk.mask(lambda risk: risk < 0))
@@ -193,7 +189,7 @@ def _populations(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {
         "attrition": attrition,
         "covariate_balance": balance,
-        "shared_covariate_balance": of_first_outcome(balance),
+        "shared_covariate_balance": balance,
         "preference_score_dist": scores.assign(preference_score=scores.score, **densities),
         "kaplan_meier_dist": survival.merge(owners[owners.method.isin(_WEIGHTED_TO_EVERYONE)]),
     }

@@ -1,6 +1,8 @@
 """Which of a site's estimates leave it, and the curve that goes with each."""
 
 import math
+from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,9 @@ import pandas as pd
 from scipy.special import logit
 
 from omop_dml.network import bundle
-from omop_dml.network.masking import Bounds, Mask
+from omop_dml.network.masking import Bounds, Mask, persons_by_arm
 from omop_dml.stats.curves import Curve, curve_of_bounds, curve_of_counts, curve_of_estimate
-from omop_dml.stats.effect import DIFFERENCES, Effect, Estimand, Status
+from omop_dml.stats.effect import DIFFERENCES, Among, Effect, Estimand, Status
 from omop_dml.stats.few_events import FEW
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.controls import VALIDITY, calibrate
@@ -29,13 +31,14 @@ def _columns(name: str, values: Any) -> dict[str, Any]:
 
 
 def release_estimates(
-    results: Results, mask: Mask, exact_curves: bool
+    results: Results, masks: Mapping[str, Mask], exact_curves: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A bundle's tables `estimates` and `curves`."""
     few = {_key(row, bundle.METHOD): row for row in results.few_events.itertuples()}
     rows, points = [], []
     for row in results.estimates.itertuples():
-        release = _Release(results, mask, row, few.get(_key(row, bundle.METHOD)), exact_curves)
+        own = [masks[row.comparator], masks[row.target]]
+        release = _Release(results, own, row, few.get(_key(row, bundle.METHOD)), exact_curves)
         rows.append(release.row)
         if release.curve:
             points += [(*_key(row, bundle.KEY), *at) for at in zip(*release.curve, strict=True)]
@@ -58,7 +61,10 @@ def _key(row: Any, names: list[str]) -> tuple[str, ...]:
 class _Release:
     """Of one estimate. Whatever is worked out from a masked count goes by its bounds alone."""
 
-    def __init__(self, results: Results, mask: Mask, row: Any, few: Any, exact: bool) -> None:
+    def __init__(
+        self, results: Results, masks: list[Mask], row: Any, few: Any, exact: bool
+    ) -> None:
+        mask = masks[0]  # for the rules that go by the threshold alone
         self.mask, self.source, self.limits = mask, row, results.study.diagnostics
         self.is_value = row.estimand == Estimand.MEAN_DIFFERENCE
         counted = by_arm(row, "outcomes").min() >= mask.min_count and row.status == Status.OK
@@ -66,8 +72,8 @@ class _Release:
         self.subjects, self.outcomes = (
             by_arm(self.few or row, n) for n in ("subjects", "outcomes")
         )
-        self.persons = [mask.persons(count) for count in self.subjects]
-        self.sizes = np.array([bounds.middle for bounds in self.persons])
+        self.persons = persons_by_arm(masks, self.subjects, row.population == Among.MATCHED)
+        self.sizes = np.array([bounds.nominal for bounds in self.persons])
         self.curve: Curve | None = None
 
         kept = (*bundle.KEY, "population", "unit", "negative_control", "status")
@@ -82,9 +88,13 @@ class _Release:
         if FAIL in (self.row[name] for name in VALIDITY) or row.ease_diagnostic == FAIL:
             self.row["status"] = bundle.FAILED
             return
+        least = max(self.limits.min_effective_sample_size, mask.min_count)
+        if min(bounds.low for bounds in self.persons) < least:  # a pass would narrow the bounds
+            self.row |= {"status": bundle.MASKED} | dict.fromkeys(VALIDITY, NOT_EVALUATED)
+            return
         events = list(map(mask.events, self.outcomes, self.persons))
         if self.is_value:
-            events = list(map(mask.persons, self.outcomes))
+            events = persons_by_arm(masks, self.outcomes)
         self.row |= _columns("outcomes", [bounds.shown for bounds in events])
         is_masked = any(bounds.shown < 0 for bounds in events)
         if counted and (self.is_value or not is_masked):
@@ -104,24 +114,18 @@ class _Release:
             verdicts["model_fit_diagnostic"] = NOT_EVALUATED
             if self.outcomes.min() < FEW:
                 verdicts["balance_diagnostic"] = self.few.balance_diagnostic
-        if self.source.status in OF_EVENTS and (
-            min(bounds.low for bounds in self.persons) < max(least, self.mask.min_count)
-        ):
-            verdicts["effective_sample_size_diagnostic"] = FAIL
         return verdicts
 
     def _add_estimate(self) -> None:
         row, estimand = self.source, self.source.estimand
         estimate, se = row.estimate, row.se
-        if not self.is_value and (self.sizes != self.subjects).any():
-            # Or the estimate would give away how many persons there are.
-            crude, risks = self.outcomes / self.subjects, by_arm(row, "risk")
-            risks = np.where(np.isnan(risks), crude, risks)
-            moved = np.minimum(risks * self.subjects / self.sizes, 0.999)
-            estimate += _contrast(estimand, moved) - _contrast(estimand, risks)
-            se *= _error(estimand, self.outcomes, self.sizes)
-            se /= _error(estimand, self.outcomes, self.subjects)
-        digits = 3 - math.floor(math.log10(se))
+        is_bounded = not self.is_value and any(bounds.shown < 0 for bounds in self.persons)
+        if is_bounded:
+            estimate, se = self._at_nominal_sizes()
+        # More digits would tell how many left early, and so how many there were.
+        left = by_arm(row, "censored")
+        is_telling = is_bounded or ((left > 0) & (left < self.mask.min_count)).any()
+        digits = (1 if is_telling else 3) - math.floor(math.log10(se))
         effect = Effect(estimand).at(round(estimate, digits) + 0.0, round(se, digits))
         self.row |= {name: getattr(effect, name) for name in list(bundle.FIRST_COLUMNS)[5:]}
 
@@ -137,6 +141,21 @@ class _Release:
             estimand, effect.estimate, effect.se, self.outcomes, self.sizes
         )
 
+    def _at_nominal_sizes(self) -> tuple[float, float]:
+        """The estimate would give away how many persons there are. Its error grows by as much as
+        the move could have been.
+        """
+        row, estimand, events = self.source, self.source.estimand, self.outcomes
+        risks = by_arm(row, "risk")
+        risks = np.where(np.isnan(risks), events / self.subjects, risks)
+        moved = np.minimum(risks * self.subjects / self.sizes, 0.999)
+        estimate = row.estimate + _contrast(estimand, moved) - _contrast(estimand, risks)
+        se = row.se * _error(estimand, events, self.sizes) / _error(estimand, events, self.subjects)
+        ends = product(*((bounds.low, bounds.high) for bounds in self.persons))
+        usual = _contrast(estimand, events / self.sizes)
+        reach = max(abs(_contrast(estimand, events / sizes) - usual) for sizes in ends)
+        return estimate, math.hypot(se, reach / math.sqrt(3))
+
     def _add_curve_of_few(self, events: list[Bounds], exact: bool) -> None:
         estimand, limit = self.source.estimand, self.mask.min_count
         scale, effective = self.sizes / self.subjects, by_arm(self.few, "effective_subjects")
@@ -150,10 +169,11 @@ class _Release:
             expected = by_arm(self.few, "expected")[small] * scale[small] / scale[large]
             if not expected > 0:  # the small arm had left before any event
                 return
+            expected = math.exp(round(math.log(expected), 2))  # more digits could be traced
             risk, none = count / self.sizes[large], events[small].high == 0
             curve = curve_of_bounds(estimand, large, count, risk, expected, limit, none)
             # Weighting loses precision, and the other sites' curves show that loss.
-            kept = (1 / self.sizes).sum() / (1 / (effective * scale)).sum()
+            kept = round((1 / self.sizes).sum() / (1 / (effective * scale)).sum(), 2) or 0.01
             self.curve = Curve(curve.points, kept * curve.values, kept * curve.slopes)
             self.row["curve"] = bundle.OF_BOUNDS
 

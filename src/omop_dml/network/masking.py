@@ -1,7 +1,7 @@
 """Counts and shares as they may leave a hospital. The rules are in docs/privacy.md."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +14,17 @@ class Bounds(NamedTuple):
 
     low: int
     high: int
+    nominal: int  # what figures are worked out from: the nearest count that is shown
 
     @property
     def shown(self) -> int:
         """As in OHDSI's tables, -5 stands for "under 5"."""
         return self.low if self.low == self.high else -(self.high + 1)
 
-    @property
-    def middle(self) -> float:
-        return (self.low + self.high) / 2
-
 
 class Mask:
-    """No two counts of persons that it shows differ by less than the threshold, so no difference
-    between them is a small count. Those that are given first are the ones to stay exact.
+    """For one drug. No two counts of persons that it shows differ by less than the threshold, so no
+    difference between them is a small count. Those that are given first are the ones to stay exact.
     """
 
     def __init__(self, min_count: int, persons: Iterable[int]) -> None:
@@ -40,26 +37,26 @@ class Mask:
 
     def persons(self, count: int) -> Bounds:
         place, reach = bisect_left(self._exact, count), self.min_count - 1
-        if self._exact[place : place + 1] == [count]:
-            return Bounds(int(count), int(count))
-        below, above = [*self._exact, 2**62][place - 1 : place + 1]
+        below, above = [-(2**62), *self._exact, 2**62][place : place + 2]
+        if count == above or min(above - count, count - below) > reach:
+            return Bounds(*[int(count)] * 3)
         if above - below <= 2 * reach + 1:  # cut in two, one part could hold a single number
-            return Bounds(below + 1, above - 1)
+            return Bounds(below + 1, above - 1, above)
         if count - below <= reach:
-            return Bounds(below + 1, below + reach)
-        return Bounds(above - reach, above - 1)
+            return Bounds(below + 1, below + reach, below or self.min_count)
+        return Bounds(above - reach, above - 1, above)
 
     def events(self, count: int, among: Bounds) -> Bounds:
         """The persons without the event are a count too."""
         if among.low - count < self.min_count:
-            return Bounds(0, among.high)
+            return Bounds(0, among.high, 0)
         if 0 < count < self.min_count:
-            return Bounds(1, self.min_count - 1)
-        return Bounds(int(count), int(count))
+            return Bounds(1, self.min_count - 1, 0)
+        return Bounds(*[int(count)] * 3)
 
     def step(self, persons: int) -> float:
         """The share that stands for as many of them as the threshold."""
-        return self.min_count / self.persons(persons).middle
+        return self.min_count / self.persons(persons).nominal
 
     def is_small(self, means: np.ndarray, persons: int) -> np.ndarray:
         return (means - STORED_PRECISION) * persons <= self.min_count - 1
@@ -69,6 +66,12 @@ class Mask:
         step = self.step(persons)
         steps = np.maximum(np.round(means / step), 1)
         return step * np.where(self.is_small(means, persons), -1, steps)
+
+    def values(self, means: np.ndarray, persons: int) -> np.ndarray:
+        """Means of an age or a score, in steps that are several times what one person adds."""
+        step = self.step(persons)
+        rounded = np.exp(np.round(np.log(np.maximum(means, step)) / step) * step)
+        return np.where(self.is_small(means, persons), -step, rounded)
 
     def shares(self, shares: np.ndarray, persons: int) -> np.ndarray:
         """Over a half, it is the others who are counted, and a few of them are shown as none."""
@@ -84,3 +87,13 @@ class Mask:
         if is_large.any() and self.is_small(rest - STORED_PRECISION * is_large.sum(), persons):
             shares = shares + rest * (np.arange(len(shares)) == shares.argmax())
         return self.shares(shares, persons)
+
+
+def persons_by_arm(
+    masks: Sequence[Mask], counts: np.ndarray, matched: bool = False
+) -> list[Bounds]:
+    """Matched arms are of one size, so neither may be shown unless both can be."""
+    found = [mask.persons(count) for mask, count in zip(masks, counts, strict=True)]
+    if matched and counts[0] == counts[1]:
+        return [max(reversed(found), key=lambda bounds: bounds.shown < 0)] * 2
+    return found

@@ -9,8 +9,8 @@ import yaml
 
 from omop_dml.definitions import load_study
 from omop_dml.errors import DefinitionError, OutputError
-from omop_dml.report.folder import staged_file
 from omop_dml.spec.study import Study
+from omop_dml.staging import staged_file
 
 log = logging.getLogger(__name__)
 

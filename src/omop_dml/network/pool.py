@@ -17,9 +17,10 @@ from omop_dml.stats.balance import chance_at_limit
 from omop_dml.stats.curves import Curve
 from omop_dml.stats.effect import DIFFERENCES, Z_95, Estimand, NotEstimable, Status
 from omop_dml.stats.meta import MetaAnalysis
+from omop_dml.stats.methods import METHODS
 from omop_dml.stats.power import STANDARD_ERRORS_TO_DETECT
 from omop_dml.stats.threads import threads
-from omop_dml.study.controls import calibrate
+from omop_dml.study.controls import calibrate, method_of_controls
 from omop_dml.study.diagnostics import ALPHA, judged
 from omop_dml.study.results import CALIBRATED, table
 from omop_dml.study.summary import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
@@ -60,13 +61,18 @@ def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults
 def _calibrate(rows: pd.DataFrame, network: "_Network", study: Study) -> Iterator[pd.DataFrame]:
     """Fills in the rows' calibrated columns, and gives the nulls."""
     for _, own in rows[~rows.negative_control].groupby(["target", "outcome"], sort=False):
-        ratios = own.loc[~own.estimand.isin(DIFFERENCES), KEY].drop_duplicates()
+        likes: dict[Key, Key] = {}  # for each ratio, the estimate whose sites its controls take
+        for key in own[KEY].drop_duplicates().itertuples(index=False, name=None):
+            # A measured value has no ratio, but shares the systematic error of its method's.
+            method = method_of_controls(key[3]) if key[-1] == Estimand.MEAN_DIFFERENCE else key[3]
+            kinds = METHODS[method].of_events if key[-1] == Estimand.MEAN_DIFFERENCE else key[-1:]
+            likes |= {(method, key[4], kind): key for kind in kinds if kind not in DIFFERENCES}
         controls = _frame(
             [
                 control
-                for key in ratios.itertuples(index=False, name=None)
+                for analysis, key in likes.items()
                 for name in study.control_outcomes
-                for control in network.rows((*key[:2], name, *key[3:]), like=key)
+                for control in network.rows((*key[:2], name, *analysis), like=key)
             ]
         )
         for model, outcome in own.groupby("model", sort=False):
@@ -128,7 +134,14 @@ class _Network:
             detail = (
                 "a large site has too few events in an arm, and the rest would be a biased part"
             )
-            return [{"status": MASKED, "detail": detail}] * len(MODELS)
+            return [
+                {
+                    "status": MASKED,
+                    "detail": detail,
+                    "sites": 0,
+                    "sites_left_out": len(self._sites[key]),
+                }
+            ] * len(MODELS)
         if not used:
             return [{"status": NO_SITE, "detail": "every site was left out"}] * len(MODELS)
         if len(used) == 1 and used[0].status == Status.OK:
@@ -168,7 +181,7 @@ def _with_verdicts(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     for name, (values, limit) in judged_by.items():
         verdict = np.select([values.isna(), values < limit], [NOT_EVALUATED, PASS], FAIL)
         rows[f"{name}_diagnostic"] = verdict
-        rows["unblind"] &= verdict != FAIL
+        rows["unblind"] &= (verdict != FAIL) & (rows.status == Status.OK)
     return rows
 
 
@@ -176,14 +189,18 @@ def _pooled_balance(
     bundles: list[Bundle], sites: pd.DataFrame, limits: Diagnostics
 ) -> pd.DataFrame:
     """Each method's least balanced covariate. A site can be too small to show what all share."""
-    used = sites[(sites.left_out == "") & (sites.status == "ok")].drop_duplicates(["site", *METHOD])
-    persons = used[["target_subjects", "comparator_subjects"]].abs().astype(float)
+    given = sites[sites.status == "ok"].drop_duplicates(["site", *METHOD])
+    persons = given[["target_subjects", "comparator_subjects"]].abs().astype(float)
     spread = (1 / persons).sum(axis=1) * persons.min(axis=1)
-    used = used.assign(weight=used.effective_sample_size / spread)
+    given = given.assign(weight=given.effective_sample_size / spread)
+    used = sites[(sites.left_out == "") & ~sites.negative_control]
     parts = []
     for bundle in bundles:
-        own = used.loc[used.site == bundle.site, [*METHOD, "weight", "effective_sample_size"]]
+        own = given.loc[given.site == bundle.site, [*METHOD, "weight", "effective_sample_size"]]
         rows = bundle.balance.merge(own).dropna(subset=["smd_after", "weight"])
+        # A site sends one outcome's, which stands for all that it is pooled for.
+        pooled_for = used.loc[used.site == bundle.site, METHOD].drop_duplicates()
+        rows = rows.drop(columns="outcome").merge(pooled_for)
         share = (rows.target_mean_after + rows.comparator_mean_after) / 2
         expected = np.minimum(share, abs(1 - share)) * rows.effective_sample_size
         parts.append(rows[expected >= MIN_EXPECTED_STEPS * bundle.min_count])

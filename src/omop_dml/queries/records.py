@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, add_days, whole
@@ -12,6 +14,10 @@ from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES
 from omop_dml.queries.vocabulary import Ids, Query, among
 from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
+
+PLAUSIBLE_BIRTH_YEARS = 1850, 2999  # others, such as 0 and 9999, stand for an unknown one
+# Dates that stand for no date.
+UNKNOWN_UNTIL, OMOPS_NEVER, NEVER_FROM = date(1900, 1, 1), date(2099, 12, 31), date(2999, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -77,12 +83,35 @@ def record_counts(layout: Layout, members: Members) -> Query:
     ).group_by(found.c.concept)
 
 
+def finite(day: Expression) -> Expression:
+    """Some sites write infinity for a day that has not come, and no sum can be done with it."""
+    last = sa.literal(date.max)
+    return sa.case((day > last, last), else_=day)
+
+
+def is_placeholder(day: Expression) -> Expression:
+    return (day >= sa.literal(NEVER_FROM)) | (day == sa.literal(OMOPS_NEVER))
+
+
+def are_placeholders(days: np.ndarray) -> np.ndarray:
+    return (days >= np.datetime64(NEVER_FROM)) | (days == np.datetime64(OMOPS_NEVER))
+
+
+def deaths(layout: Layout) -> sa.Select[Any]:
+    """Each person's earliest date of death."""
+    person_id, day = layout.table("death", "person_id", "death_date").c
+    is_real = (day > sa.literal(UNKNOWN_UNTIL)) & ~is_placeholder(day)
+    return sa.select(person_id, sa.func.min(day).label("date")).where(is_real).group_by(person_id)
+
+
 def observation_periods(layout: Layout) -> sa.Subquery:
     start, end = "observation_period_start_date", "observation_period_end_date"
     period = layout.table("observation_period", "person_id", start, end)
     return (
         sa.select(
-            period.c.person_id, period.c[start].label("start_date"), period.c[end].label("end_date")
+            period.c.person_id,
+            period.c[start].label("start_date"),
+            finite(period.c[end]).label("end_date"),
         )
         .where(period.c[start] <= period.c[end])
         .subquery()
@@ -113,7 +142,9 @@ def persons(
 ) -> sa.Subquery:
     """One row per person, even where PERSON repeats one."""
     person_id, born, *others = layout.table("person", "person_id", "year_of_birth", *concepts).c
-    facts = sa.func.min(born).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
+    first, last = map(whole, PLAUSIBLE_BIRTH_YEARS)
+    year = sa.case((born.between(first, last), born))
+    facts = sa.func.min(year).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
     query = sa.select(person_id, *facts).group_by(person_id)
     return (query if only is None else query.where(person_id.in_(only))).subquery()
 
@@ -125,4 +156,9 @@ def stored_cohort(layout: Layout, table: str, cohort_id: int) -> Query:
 
 def any_row(layout: Layout, table: str) -> Query:
     column = "person_id" if "person_id" in TABLES[table] else TABLES[table][0]
-    return sa.select(layout.table(table, column)).limit(1)
+    return sa.select(layout.stored(table, column)).limit(1)
+
+
+def any_self_row(layout: Layout) -> Query:
+    above, below = layout.stored("concept_ancestor", *TABLES["concept_ancestor"][:2]).c
+    return sa.select(above).where(above == below).limit(1)

@@ -9,7 +9,9 @@ from omop_dml.cdm.constructs import ClientTable, days_between, whole
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import (
     Members,
+    deaths,
     domain_records,
+    finite,
     merged,
     observation_periods,
     persons,
@@ -65,14 +67,13 @@ def first_exposures(layout: Layout, exposures: Sequence[Dated], indication: Date
         )
     )
 
-    death = layout.table("death", "person_id", "death_date")
-    dates = {"death": (death.c.person_id, death.c.death_date)}
+    earliest = {"death": deaths(layout)}
     if indication is not None:
         found = _dated(layout, indication)
-        dates["indication"] = found.c.person_id, found.c.start_date
-    for name, (person_id, date) in dates.items():
-        earliest = sa.select(person_id, sa.func.min(date).label("date")).group_by(person_id)
-        cte = earliest.cte(f"first_{name}")
+        day = sa.func.min(found.c.start_date).label("date")
+        earliest["indication"] = sa.select(found.c.person_id, day).group_by(found.c.person_id)
+    for name, dates in earliest.items():
+        cte = dates.cte(f"first_{name}")
         query = query.outerjoin(cte, cte.c.person_id == first.c.person_id).add_columns(
             days_between(first.c.index_date, cte.c.date).label(f"{name}_day")
         )
@@ -94,7 +95,8 @@ def exposure_records(
     supplied = ["days_supply"] * SOURCES[domain].has("days_supply")
     found = domain_records(layout, domain, "concept", "recorded_end", *supplied).subquery()
     start, end = (
-        days_between(cohort.c.index_date, found.c[n]) for n in ("start_date", "recorded_end")
+        days_between(cohort.c.index_date, finite(found.c[n]))
+        for n in ("start_date", "recorded_end")
     )
     supply = sa.func.coalesce(found.c.days_supply, whole(0)) if supplied else whole(0)
     return (

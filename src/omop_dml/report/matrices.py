@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from omop_dml.errors import OutputError
 from omop_dml.extract.covariates import Covariates
-from omop_dml.report.folder import staged_private_file
+from omop_dml.staging import staged_file
 
 FORMAT, FORMAT_VERSION = "omop-dml covariates", 1
 _COLUMNS = {"covariate_id": "int64", "name": "str", "concept_id": "int64", "analysis_id": "int64"}
@@ -27,7 +27,7 @@ def save_covariates(
     text = json.dumps(about | {"covariates": found.covariates[list(_COLUMNS)].to_dict("list")})
     arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     with (
-        staged_private_file(Path(path), overwrite, "overwrite=True") as stage,
+        staged_file(Path(path), overwrite, "overwrite=True", private=True) as stage,
         stage.open("wb") as file,
     ):
         np.savez(

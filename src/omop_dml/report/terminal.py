@@ -99,6 +99,22 @@ def inclusion_table(counts: pd.DataFrame) -> Table:
     return table
 
 
+def concept_table(found: pd.DataFrame) -> Table:
+    table = _table(
+        "", ["concept", "name", "domain", "code", "kind"], ["records", "with descendants"]
+    )
+    for row in found.itertuples():
+        kind = {"S": "standard", "C": "class"}.get(row.standard_concept, "non-standard")
+        _add(
+            table,
+            *(str(row.concept_id), row.concept_name, row.domain_id),
+            f"{row.vocabulary_id}:{row.concept_code}",
+            f"maps to {row.maps_to}" if row.maps_to else kind,
+            *(row.records, row.with_descendants),
+        )
+    return table
+
+
 def check_tables(check: Check) -> Iterator[RenderableType]:
     for place, text in check.cohorts.items():
         yield Text.assemble((f"{place}: ", "bold"), text, "\n")
@@ -114,6 +130,13 @@ def check_tables(check: Check) -> Iterator[RenderableType]:
         if len(hidden):
             _add(table, "", f"{len(hidden):,} more", "descendant", hidden.records.sum(), "")
         yield table
+        if len(near := check.nearby[check.nearby.concept_set == place]):
+            table = _table(
+                f"Near {place}, and not counted", ["concept", "name", "relation"], ["records"]
+            )
+            for row in near.itertuples():
+                _add(table, str(row.concept_id), row.concept_name, row.relation, row.records)
+            yield table
 
     for (target, comparator), rows in check.attrition.groupby(["target", "comparator"], sort=False):
         table = _table("Attrition", ["step"], [target, comparator])

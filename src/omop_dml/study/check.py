@@ -8,9 +8,12 @@ from omop_dml.backends.base import Cdm
 from omop_dml.cdm.tables import TABLES
 from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.extract.concepts import Resolved, describe
+from omop_dml.extract.search import count_records
 from omop_dml.queries.records import record_counts
-from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
+from omop_dml.study.nearby import COLUMNS as NEARBY_COLUMNS
+from omop_dml.study.nearby import Neighbourhood
+from omop_dml.study.problems import find_problems
 from omop_dml.study.selection import Selection
 
 
@@ -23,6 +26,7 @@ class Check:
     notes: tuple[str, ...]
     cohorts: dict[str, str]  # each in plain English, with its size
     inclusion: pd.DataFrame  # cohort, and the columns of `count_inclusion`
+    nearby: pd.DataFrame  # concepts outside a set that have records, and their relation to it
 
 
 def check_study(cdm: Cdm, study: Study) -> Check:
@@ -30,15 +34,16 @@ def check_study(cdm: Cdm, study: Study) -> Check:
     selection = Selection(cdm, study)
     sets = {place: found for place, found in selection.sets.items() if found.domains}
     concepts = [_concepts(cdm, selection, place, found) for place, found in sets.items()]
-    for source in dict.fromkeys(wanted.analysis.source for wanted in study.covariates.wanted()):
-        table = SOURCES[source].name if source else "person"
-        if not cdm.has_rows(table):
-            instead = (
-                "its occurrences stand in" if source.endswith("Era") else "it gives no covariates"
-            )
-            selection.note(f"{table.upper()} is empty or missing, so {instead}.")
-        elif source and cdm.batch_rows and not cdm.layout.tables[table].indexed_by_person:
-            selection.note(f"{table.upper()} has no index on person_id, so it is read whole.")
+    totals = count_records(cdm)
+    known = describe(cdm, {*totals.concept_id.tolist(), *totals.source.tolist()} - {0})
+    for problem in find_problems(cdm, study, totals, known):
+        selection.note(problem)
+    around, near = Neighbourhood(cdm, totals, known), list[tuple[object, ...]]()
+    exposures = {concept for found in selection.exposures.values() for concept in found.ids}
+    for (place, found), counted in zip(sets.items(), concepts, strict=True):
+        is_minor = place.startswith("negative_controls.") and counted.records.any()
+        if not (is_minor or place.startswith("covariates.")):
+            near += around.of(place, found, exposures)
 
     wanted, cohorts, inclusion = study.phenotypes, {}, []
     for place, built in selection.built.items():
@@ -52,6 +57,7 @@ def check_study(cdm: Cdm, study: Study) -> Check:
         tuple(selection.notes),
         cohorts,
         pd.DataFrame(inclusion, columns=["cohort", *INCLUSION_COLUMNS]),
+        pd.DataFrame(near, columns=NEARBY_COLUMNS),
     )
 
 

@@ -29,6 +29,11 @@ def uses(controls: pd.DataFrame) -> pd.Series:
     return pd.Series(np.select(applies, REASONS, USED), controls.index)
 
 
+def method_of_controls(method: str) -> str:
+    """For a measured value, offset_dml is run as the partially linear model."""
+    return "offset_dml" if method == "partially_linear" else method
+
+
 def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows with their calibrated columns and `ease`, and the table `calibration`.
 
@@ -51,7 +56,7 @@ def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         rows.loc[own.index, ["ease", "ease_p"]] = null.ease, null.p
 
     # But it shares the systematic error of its method's first ratio.
-    method = rows.method.replace("partially_linear", "offset_dml")
+    method = rows.method.map(method_of_controls)
     first = rows.groupby([rows.target, method, rows.learner])[["ease", "ease_p"]].transform("first")
     rows.update(first[rows.estimand.isin(DIFFERENCES)])
     return rows, table("calibration", nulls)

@@ -91,9 +91,4 @@ def read_covariates(cdm: Cdm, selection: Selection) -> Callable[[Iterable[int]],
     history = History(cdm, selection.users.rows, settings)
     for note in history.notes:
         selection.note(note)
-    if (empty := history.silent_sources()) and len(selection.users.rows):
-        selection.note(
-            f"No covariates came from {', '.join(empty)}: the table is missing, or has no record "
-            "for the cohort by its index day."
-        )
     return lambda ids: history.covariates(always.union(ids))

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.errors import ConceptError
+from omop_dml.errors import ConceptError, DatabaseError
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.extract.covariates import exclusion_request
 from omop_dml.extract.phenotypes import build_phenotypes
+from omop_dml.extract.placeholders import with_real_ends
 from omop_dml.extract.population import (
     Followed,
     Step,
@@ -29,6 +30,7 @@ from omop_dml.queries.study import Dated, cohort_starts
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
 from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
 from omop_dml.spec.phenotypes import Exposure
+from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import AGE, Study
 from omop_dml.study.results import COLUMNS
 
@@ -101,12 +103,17 @@ class Selection:
                 "If they were recorded in another zone, store them as dates."
             )
 
+        self._require_records(cdm)
         indication = self._dated("indication", "indication") if study.indication else None
         exposures = [
             self._dated(f"exposures.{name}", f"exposure_{k}")
             for k, name in enumerate(study.exposures)
         ]
         self.users = find_new_users(cdm, exposures, indication, study.population)
+        self._note_empty_sets()
+        self.users, notes = with_real_ends(cdm, self.users, study.follow_up.horizon_days)
+        for note in notes:
+            self.note(note)
         self.users = replace(self.users, window_end=self._window_end(cdm))
         self.values: dict[str, Values] = {}
         for name, outcome in study.outcomes.items():
@@ -129,6 +136,29 @@ class Selection:
             name: membership(self.users, rules, self._first_day.get(f"subgroups.{name}"))
             for name, rules in study.subgroups.items()
         }
+
+    def _require_records(self, cdm: Cdm) -> None:
+        """An empty table of drugs is a load that failed, and no finding about the hospital."""
+        for name, found in self.exposures.items():
+            tables = [SOURCES[domain].name for domain in found.domains]
+            is_listed = f"exposures.{name}" not in self.built
+            if is_listed and tables[0] in cdm.layout and not any(map(cdm.has_rows, tables)):
+                raise DatabaseError(
+                    f"The table {tables[0].upper()} is empty, and exposures.{name} is looked for "
+                    "there. Load it, then run again."
+                )
+
+    def _note_empty_sets(self) -> None:
+        steps, remedy = (
+            self.users.attrition,
+            "`check` shows the concepts near it that have records.",
+        )
+        for name, count in zip(self.exposures, steps[0][1], strict=True):
+            if not count:
+                self.note(f"exposures.{name}: nobody has a record of it. {remedy}")
+        for (_, before), (description, after) in pairwise(steps):
+            if description.startswith("Indication") and before.any() and not after.any():
+                self.note(f"indication: no new user has it by the index day. {remedy}")
 
     def _dated(self, place: str, name: str) -> Dated:
         if place not in self.built:

@@ -1,0 +1,183 @@
+"""Delimited text as ETL tools, Athena and spreadsheets write it. DuckDB does the reading."""
+
+import csv
+import glob
+import gzip
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import sqlalchemy as sa
+
+from omop_dml.cdm.layout import BLANKS
+from omop_dml.cdm.tables import TABLES, VOCABULARY_TABLES, column_type
+from omop_dml.errors import DatabaseError
+
+MAX_LINE, HEADER_WITHIN, SAMPLE_LINES = 100_000, 20, 2000
+_SEPARATORS = ",\t;|"
+_TWO_WAY_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
+# Each habit, and a value that only it can have written.
+_HABITS = {
+    "day first": r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}\b",
+    "month first": r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}\b",
+    "decimal comma": r"^[-+]?([\d.]*,(\d\d?|\d{4,})|(0|\d{4,}|[\d.]*\.\d{3}),\d{3})$",
+    "decimal point": r"^[-+]?([\d,]*\.(\d\d?|\d{4,})|(0|\d{4,}|[\d,]*,\d{3})\.\d{3})$",
+}
+_OF_DATES, _OF_NUMBERS = {"day first", "month first"}, {"decimal comma", "decimal point"}
+_NAMED_MONTHS = ["%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class TextFile:
+    """Every column is read as text, so that no type is guessed from the first rows."""
+
+    def __init__(self, path: Path, table: str) -> None:
+        self.path, self.lines = path, first_lines(path)
+        found = _header(self.lines, table)
+        if found is None:
+            raise DatabaseError(
+                f"{path.name} does not start with the CDM's column names. Add them, and save it as "
+                "UTF-8 text."
+            )
+        skipped, separator, self.columns = found
+        if twice := [c for c in self.columns if c and self.columns.count(c) > 1]:
+            raise DatabaseError(f"{path.name} has the column {twice[0]} twice. Remove one.")
+        # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.
+        quote = "" if separator == "\t" and '"' not in self.lines[skipped] else '"'
+        self.form = skipped + 1, separator, quote, tuple(self.columns)
+
+
+def first_lines(path: Path) -> list[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return list(islice(iter(lambda: file.readline(MAX_LINE), ""), SAMPLE_LINES))
+    except UnicodeError:
+        raise DatabaseError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, EOFError) as error:
+        raise DatabaseError(f"{path.name} cannot be read: {error}. Export it again.") from None
+
+
+def _names_table(columns: list[str], table: str) -> bool:
+    known = TABLES.get(table) or [name for name in columns if re.fullmatch(r"\w+_id", name)]
+    return not set(columns).isdisjoint(known)
+
+
+def _header(lines: list[str], table: str) -> tuple[int, str, list[str]] | None:
+    """Its place, its separator and its names. A title may come before it."""
+    for number, line in enumerate(lines[:HEADER_WITHIN]):
+        separator = max(_SEPARATORS, key=line.count)
+        [cells] = csv.reader([line.replace("\0", "")], delimiter=separator, skipinitialspace=True)
+        names = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+        if _names_table(names, table):
+            return number, separator, names
+    return None
+
+
+def header_of(path: Path, table: str) -> list[str]:
+    """None at all if it is not such a table."""
+    try:
+        return TextFile(path, table).columns
+    except DatabaseError:
+        return []
+
+
+def create_text_views(
+    connection: duckdb.DuckDBPyConnection,
+    paths: Mapping[str, list[Path]],
+    wanted: Mapping[str, Sequence[str] | None],
+) -> None:
+    tables = [_Table(name, files, wanted[name]) for name, files in paths.items()]
+    habits = {table.name: table.habits(connection) for table in tables}
+    everywhere = set().union(*habits.values())
+    for table in tables:
+        # Files of one export are written alike, so one that could be either goes by the others.
+        own = habits[table.name]
+        order, mark = ((own & pair or everywhere & pair) for pair in (_OF_DATES, _OF_NUMBERS))
+        columns = (f'{table.cleaned(c, order, mark)} AS "{c}"' for c in table.columns)
+        view = connection.sql(f"SELECT {', '.join(columns)} FROM ({table.rows})")
+        view.create_view(table.name)
+
+
+class _Table:
+    def __init__(self, name: str, paths: list[Path], wanted: Sequence[str] | None) -> None:
+        self.name, self.files = name, [TextFile(path, name) for path in paths]
+        for file in self.files:
+            own = [c for c in file.columns if re.fullmatch(r"\w+", c) and c in (wanted or [c])]
+            if file is self.files[0]:
+                self.columns = own
+            elif set(own) != set(self.columns):
+                raise DatabaseError(
+                    f"{file.path.name} has other columns than {paths[0].name}. Export all the "
+                    f"parts of {name.upper()} alike."
+                )
+        self.rows = " UNION ALL ".join(self._selects())
+        self._sample = "".join(line for file in self.files for line in file.lines)
+
+    def _selects(self) -> Iterator[str]:
+        by_form = defaultdict(list)
+        for file in self.files:
+            by_form[file.form].append(literal(glob.escape(str(file.path))))
+        for (skipped, separator, quote, header), paths in by_form.items():
+            types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header)))
+            options = f"delim = {literal(separator)}, quote = '{quote}', escape = '{quote}'"
+            options += f", skip = {skipped}, columns = {{{types}}}, comment = '', header = false"
+            options += ", auto_detect = false, hive_partitioning = false"
+            places = [f"c{header.index(name)}" for name in self.columns]
+            cells = (f'trim({k}) AS "{c}"' for k, c in zip(places, self.columns, strict=True))
+            # A spreadsheet leaves empty rows, and files that were joined repeat their header.
+            is_row = " OR ".join(f"trim({place}) <> ''" for place in places[:3])
+            key = places[0], literal(self.columns[0])
+            is_row = f"({is_row}) AND lower(trim({key[0]})) IS DISTINCT FROM {key[1]}"
+            source = f"read_csv([{', '.join(paths)}], {options})"
+            yield f"SELECT {', '.join(cells)} FROM {source} WHERE {is_row}"
+
+    def _of_type(self, *kinds: type) -> list[str]:
+        return [name for name in self.columns if isinstance(column_type(name), kinds)]
+
+    def habits(self, connection: duckdb.DuckDBPyConnection) -> set[str]:
+        """How it writes dates and numbers. The whole table is read only if its start is unusual."""
+        asked: dict[str, list[str]] = {}
+        if re.search(r"(?<![\w./-])" + _TWO_WAY_DATE[1:], self._sample):
+            asked |= dict.fromkeys(_OF_DATES, self._of_type(sa.Date, sa.DateTime))
+        if self.files[0].form[1] != "," or re.search(r'"[-+\d.]+,[\d.,]+"', self._sample):
+            asked |= dict.fromkeys(_OF_NUMBERS, self._of_type(sa.Double))
+        tests = {
+            habit: " OR ".join(f"regexp_matches(\"{c}\", '{_HABITS[habit]}')" for c in columns)
+            for habit, columns in asked.items()
+            if columns
+        }
+        if not tests:
+            return set()
+        found = ", ".join(f"bool_or({test})" for test in tests.values())
+        [answers] = connection.execute(f"SELECT {found} FROM ({self.rows})").fetchall()
+        return {habit for habit, answer in zip(tests, answers, strict=True) if answer}
+
+    def cleaned(self, column: str, order: set[str], mark: set[str]) -> str:
+        """In the one form that `Layout` takes. What could be read two ways is left for it to
+        refuse, if a query needs that column.
+        """
+        value, kind = f'"{column}"', column_type(column)
+        if isinstance(kind, sa.Date | sa.DateTime):
+            if len(order) == 1:
+                parts = r"\3-\2-\1" if order == {"day first"} else r"\3-\1-\2"
+                value = f"regexp_replace({value}, '{_TWO_WAY_DATE}', '{parts}')"
+            if re.search(r"(?i)\d[- ]?[a-z]{3,9}[- ]?\d{4}|[a-z]{3} \d\d?, \d{4}", self._sample):
+                named = f"strftime(try_strptime({value}, {_NAMED_MONTHS}), '%Y-%m-%d')"
+                value = f"coalesce({named}, {value})"
+        elif isinstance(kind, sa.Double) and mark == {"decimal comma"}:
+            value = f"replace(replace({value}, '.', ''), ',', '.')"
+        elif isinstance(kind, sa.Double) and mark == {"decimal point"}:
+            is_grouped = rf"regexp_matches({value}, '^[-+]?\d{{1,3}}(,\d{{3}})+(\.\d*)?$')"
+            value = f"CASE WHEN {is_grouped} THEN replace({value}, ',', '') ELSE {value} END"
+        elif isinstance(kind, sa.Text) and self.name not in VOCABULARY_TABLES:
+            # In the vocabulary, these can be names.
+            value = f"CASE WHEN {value} NOT IN ({', '.join(map(literal, BLANKS))}) THEN {value} END"
+        return value

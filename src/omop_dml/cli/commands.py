@@ -1,0 +1,274 @@
+"""What each command does. Each imports what it needs, so that the others start quickly."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import omop_dml as od
+from omop_dml.errors import ConceptError, DefinitionError, OutputError
+from omop_dml.staging import require_writable, staged_file
+
+Arguments = argparse.Namespace
+INVENTED = "These data are invented. They say nothing about the real drugs."
+
+
+def demo(arguments: Arguments) -> None:
+    with _progress_bars(always=True) as progress:
+        from omop_dml.demo import run_demo
+        from omop_dml.report.terminal import estimate_tables
+
+        results = run_demo(arguments.out, arguments.persons, arguments.seed, progress)
+    _show(estimate_tables(results, unblind=True))  # the point here is to set each beside the truth
+    print(f"{INVENTED}\nThe database, the study file and the results are in {arguments.out}")
+    print(f"Open {arguments.out / 'report.html'} in a browser.")
+
+
+def run(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.files import RESULT_FILES
+    from omop_dml.report.folder import RESULTS, require_ours
+
+    with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
+        require_ours(arguments.out, RESULT_FILES, RESULTS)
+        results = od.run_study(cdm, study, n_jobs=arguments.jobs, progress=progress)
+    od.save_results(results, arguments.out, unblind=arguments.unblind)
+    _show_results(results, arguments.out, arguments.unblind)
+
+
+def report(arguments: Arguments) -> None:
+    from omop_dml.report.files import rewrite_report
+
+    results = rewrite_report(arguments.results, arguments.unblind)
+    _show_results(results, arguments.results, arguments.unblind)
+
+
+def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
+    from omop_dml.report.terminal import estimate_tables
+
+    _show(estimate_tables(results, unblind))
+    print(f"The results, with risk differences and risk ratios, are in {folder}")
+    print(f"The study's fingerprint is {results.study.short_fingerprint}.")
+    if len(results.heterogeneity):
+        print("Its heterogeneity.csv has the subgroups and effect modifiers.")
+    print(f"Open {folder / 'report.html'} in a browser, for the diagnostics and plots.")
+    if (results.summary(unblind=unblind)["estimate (95% CI)"] == "withheld").any():
+        again = shlex.join(["omop-dml", "report", str(folder), "--unblind"])
+        print(f"Estimates that failed a diagnostic are withheld. To see them: {again}")
+
+
+def pack(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    od.pack_study(study, arguments.out, overwrite=arguments.overwrite)
+    print(f"{arguments.out} holds the study and all its definitions. Send it to each site.")
+    print(f"Its fingerprint is {study.short_fingerprint}.")
+
+
+def export(arguments: Arguments) -> None:
+    from omop_dml.network.archive import page_of
+
+    options = {"min_count": arguments.min_count, "exact_curves": arguments.exact_curves}
+    bundle = od.make_bundle(od.load_results(arguments.results), arguments.site, **options)
+    od.save_bundle(bundle, arguments.out)
+    rows = bundle.estimates
+    print(
+        f"{arguments.out} has {(rows.status == 'ok').sum():,} of the {len(rows):,} estimates, and "
+        f"{(rows.curve != '').sum():,} curves. Counts under {bundle.min_count} are masked."
+    )
+    if (rows.curve == "counts").any():
+        print("Masked counts of events can be worked out from its exact curves.")
+    print(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")
+
+
+def pool(arguments: Arguments) -> None:
+    from omop_dml.network.report import POOLED, POOLED_FILES, left_out
+    from omop_dml.report.folder import require_ours
+    from omop_dml.report.terminal import summary_tables
+
+    require_ours(arguments.out, POOLED_FILES, POOLED)
+    results = od.pool(arguments.bundles, arguments.study and od.load_study(arguments.study))
+    od.save_pooled(results, arguments.out, unblind=arguments.unblind)
+    summary = results.summary(unblind=arguments.unblind)
+    for (outcome, target), rows in summary.groupby(["outcome", "target"], sort=False):
+        _show(summary_tables(rows))
+        print("".join(f" {line}\n" for line in left_out(results, target, outcome)))
+    print(f"The pooled results are in {arguments.out}")
+    print(f"Open {arguments.out / 'report.html'} in a browser, for the plots by site.")
+    if (summary["estimate (95% CI)"] == "withheld").any():
+        print("Estimates that failed a diagnostic are withheld. To see them, add --unblind.")
+
+
+def plasmode(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.folder import require_ours
+    from omop_dml.report.plasmode import PLASMODE, PLASMODE_FILES
+    from omop_dml.report.terminal import plasmode_tables
+
+    given = vars(arguments)
+    settings = {key: given[key] for key in od.PlasmodeSettings.model_fields if key in given}
+    if effects := [text.rpartition("=") for text in settings.pop("effect", [])]:
+        settings["effect_of"] = {name: value for name, _, value in effects if name}
+        if len(settings["effect_of"]) < sum(bool(name) for name, _, _ in effects):
+            raise DefinitionError("effect: a target is given twice. Give each one a single effect.")
+        if common := [value for name, _, value in effects if not name]:
+            settings["effect"] = common
+    require_ours(arguments.out, PLASMODE_FILES, PLASMODE)
+    with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
+        running = {"n_jobs": arguments.jobs, "checkpoint": arguments.out, "progress": progress}
+        results = od.run_plasmode(cdm, study, **running, **settings)
+    od.save_plasmode(results, arguments.out)
+    _show(plasmode_tables(results.summary))
+    print(f"The tables, with every estimand, and their plot are in {arguments.out}")
+
+
+def check(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    from omop_dml.report.terminal import check_tables
+
+    with _connect_for_study(arguments) as cdm:
+        _show(check_tables(od.check_study(cdm, study)))
+
+
+def concepts(arguments: Arguments) -> None:
+    from omop_dml.backends.address import open_with
+    from omop_dml.report.terminal import concept_table
+
+    text, schemas = " ".join(arguments.text), (arguments.cdm_schema, arguments.vocabulary_schema)
+    with open_with(["concept"], arguments.db, *schemas) as cdm:
+        found = od.find_concepts(cdm, text, arguments.domain or ())
+    if found.empty:
+        print(f"No concept has {text!r} as its id or code, or all those words in its name.")
+        return
+    _show([concept_table(found[: max(arguments.limit, 1)])])
+    if len(found) > arguments.limit:
+        print("There are more. Add a word or --domain, or raise --limit.")
+
+
+def load(arguments: Arguments) -> None:
+    schemas = arguments.cdm_schema, arguments.vocabulary_schema
+    counts = od.load_cdm(arguments.folders, arguments.db, *schemas)
+    for table, rows in counts.items():
+        print(f"{rows:>15,}  {table.upper()}")
+    print(f"Loaded {sum(counts.values()):,} rows into {len(counts)} tables.")
+
+
+def cohort(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+    from omop_dml.extract.cohort import look_up, rows_of
+    from omop_dml.report.files import write_cohorts, write_inclusion_counts
+    from omop_dml.study.selection import Selection
+
+    if arguments.out.suffix.lower() not in (".csv", ".parquet"):
+        raise OutputError(f"{arguments.out} names no format. End it in .csv or .parquet.")
+    if (
+        arguments.inclusion_counts
+        and arguments.inclusion_counts.resolve() == arguments.out.resolve()
+    ):
+        raise OutputError("--out and --inclusion-counts name one file. Give each its own.")
+    definitions = [load_definition(path) for path in arguments.definitions]
+    cohorts: list[tuple[str, Any]] = []
+    counts = {}
+    outputs = [out for out in (arguments.out, arguments.inclusion_counts) if out]
+    with _connect(arguments) as cdm:
+        for out in outputs:
+            require_writable(out, arguments.overwrite)
+        defined = look_up(cdm, [d for d in definitions if not isinstance(d, od.Study)])
+        found = zip(defined, rows_of(defined), strict=True)
+        for definition in definitions:
+            if isinstance(definition, od.Study):
+                cohorts += Selection(cdm, definition).cohorts().items()
+                continue
+            cohort, rows = next(found)
+            cohorts.append((definition.name, rows))
+            if arguments.inclusion_counts:
+                counts[len(cohorts)] = cohort.inclusion_counts()
+    with ExitStack() as files:
+        stages = [
+            files.enter_context(staged_file(out, arguments.overwrite, private=True))
+            for out in outputs
+        ]
+        write_cohorts(cohorts, stages[0])
+        if arguments.inclusion_counts:
+            write_inclusion_counts(counts, stages[1])
+    for number, (name, rows) in enumerate(cohorts, 1):
+        print(f"{number}. {name}: {len(rows):,} rows, {rows.subject_id.nunique():,} persons")
+    print(f"{arguments.out} lists persons. Keep it inside the hospital.")
+
+
+def describe(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+
+    definition = load_definition(arguments.definition)
+    if not isinstance(definition, od.Study):
+        print(definition)
+        return
+    for place, wanted in definition.phenotypes.items():
+        print(f"{place}: {wanted}\n")
+
+
+def sql(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_definition
+    from omop_dml.study.review import review_sql
+
+    schemas = arguments.cdm_schema, arguments.vocabulary_schema
+    print(review_sql(load_definition(arguments.definition), arguments.dialect, *schemas), end="")
+
+
+def synth(arguments: Arguments) -> None:
+    from omop_dml.synth.hospital import SYSTOLIC_EFFECTS
+    from omop_dml.synth.patients import LOG_ODDS_RATIOS
+    from omop_dml.synth.vocabulary import DRUGS, GI_BLEED, MM_HG, NULL_OUTCOMES, SYSTOLIC
+
+    hospital = od.make_hospital(arguments.persons, arguments.seed)
+    od.write_cdm(arguments.db, hospital.tables, arguments.cdm_schema)
+    print(f"Wrote a synthetic hospital of {arguments.persons:,} persons. {INVENTED}")
+    print(f"True log odds ratios for GI bleed ({GI_BLEED}) within a year, against methotrexate:")
+    for name, effect in list(zip(DRUGS, LOG_ODDS_RATIOS, strict=True))[1:]:
+        print(f"  {name}: {effect:+}")
+    print(f"True changes in systolic blood pressure ({SYSTOLIC}), in mm Hg ({MM_HG}):")
+    for name, effect in list(zip(DRUGS, SYSTOLIC_EFFECTS, strict=True))[1:]:
+        print(f"  {name}: {effect:+}")
+    print(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
+
+
+def _connect(arguments: Arguments) -> "od.Cdm":
+    return od.connect(arguments.db, arguments.cdm_schema, arguments.vocabulary_schema)
+
+
+@contextmanager
+def _connect_for_study(arguments: Arguments) -> Iterator["od.Cdm"]:
+    from omop_dml.documents import Document
+
+    try:
+        with _connect(arguments) as cdm:
+            yield cdm
+    except ConceptError as error:
+        raise ConceptError(Document(arguments.study).located(str(error))) from None
+
+
+def _show(tables: Iterable[Any]) -> None:
+    from rich.console import Console
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for table in tables:
+        console.print(table, soft_wrap=not hasattr(table, "columns"))
+
+
+@contextmanager
+def _progress_bars(always: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    console, tasks = Console(stderr=True), {}
+    with Progress(*columns, console=console, disable=not (always or console.is_terminal)) as bars:
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=total)
+            bars.update(tasks[stage], completed=done)
+
+        yield update

@@ -1,0 +1,53 @@
+"""Finding concepts by name or code, with their numbers of records."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from omop_dml.backends.base import Cdm
+from omop_dml.cdm.tables import EVENT_TABLES
+from omop_dml.errors import ConceptError
+from omop_dml.queries import profile, vocabulary
+
+MAX_MATCHES, MAX_TEXT = 2000, 500
+_TOTALS = ["concept_id", "source", "records", "domain"]
+
+
+def count_records(cdm: Cdm, ids: Iterable[int] | None = None) -> pd.DataFrame:
+    """Of these concepts or of all, with the `domain` of the table that has them."""
+    ids, rows = ids if ids is None else list(ids), []
+    for domain in (domain for domain, table in EVENT_TABLES.items() if table.name in cdm.layout):
+        found = cdm.fetch_rows(profile.concept_totals(cdm.layout, domain, ids))
+        rows += [(*row, domain) for row in sorted(found)]
+    return pd.DataFrame(rows, columns=_TOTALS).astype(dict.fromkeys(_TOTALS[:3], "int64"))
+
+
+def find_concepts(cdm: Cdm, text: str, domains: Sequence[str] | str = ()) -> pd.DataFrame:
+    """Concepts with that id or code, or with all its words in their name. An exact match comes
+    first, and then those with the most records. Of very many, the 2,000 shortest names are kept.
+    """
+    text, domains = text.strip(), [domains] if isinstance(domains, str) else domains
+    if not (0 < len(text) <= MAX_TEXT and text.isprintable()):
+        raise ConceptError(
+            f"Give a name, a code or an id, of 1 to {MAX_TEXT} printable characters."
+        )
+    found = cdm.fetch(profile.matching_concepts(cdm.layout, text, domains, MAX_MATCHES))
+    found = found.drop_duplicates("concept_id").fillna("").astype({"concept_id": "int64"})
+    ids = found.concept_id.tolist()
+    above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, ids))
+    family = pd.DataFrame({"root": [*above, *ids], "concept_id": [*below, *ids]}).drop_duplicates()
+    own = count_records(cdm, family.concept_id).groupby("concept_id").records.sum()
+    total = family.concept_id.map(own).groupby(family.root).sum()
+    maps = cdm.fetch(vocabulary.standard_equivalents(cdm.layout, ids)).query(
+        "source_id != concept_id"
+    )
+    maps_to = maps.groupby("source_id").concept_id.agg(lambda c: " ".join(map(str, sorted({*c}))))
+    found = found.assign(
+        maps_to=[maps_to.get(concept, "") for concept in ids],
+        records=own.reindex(ids, fill_value=0).to_numpy("int64"),
+        with_descendants=total.reindex(ids, fill_value=0).to_numpy("int64"),
+        is_exact=(found["rank"] == 0) | (found.concept_name.str.lower() == text.lower()),
+    )
+    order = ["is_exact", "with_descendants", "standard_concept"]
+    found = found.sort_values(order, ascending=False, kind="stable", ignore_index=True)
+    return found.drop(columns=["rank", "is_exact"])
