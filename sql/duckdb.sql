@@ -28,19 +28,21 @@ WHERE concept_1.concept_code IN ('1101898', '1305058', '1777087', '192671', '200
                                  '2000900010', '40319772', '81931', '964339');
 
 -- What non-standard ones map to.
-SELECT anon_1.concept_id_1 AS source_id, concept_1.concept_id, concept_1.concept_name, concept_1.domain_id,
-       concept_1.vocabulary_id, concept_1.concept_class_id, concept_1.standard_concept,
-       concept_1.concept_code
+SELECT anon_1.concept_id_1 AS source_id, anon_1.concept_id_2 AS concept_id, concept_1.concept_name,
+       concept_1.domain_id, concept_1.vocabulary_id, concept_1.concept_class_id,
+       concept_1.standard_concept, concept_1.concept_code
 FROM
   (SELECT concept_relationship_1.concept_id_1 AS concept_id_1, concept_relationship_1.concept_id_2 AS concept_id_2
    FROM concept_relationship AS concept_relationship_1
    WHERE concept_relationship_1.relationship_id = 'Maps to'
      AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
-JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
+LEFT OUTER JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
 WHERE (anon_1.concept_id_1 IN (81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
                                2000900001, 2000900002, 2000900003, 2000900004, 2000900005,
                                2000900006, 2000900007, 2000900008, 2000900009, 2000900010))
-  AND concept_1.standard_concept = 'S';
+  AND (concept_1.standard_concept = 'S'
+       OR concept_1.concept_id IS NULL)
+  AND anon_1.concept_id_2 != 0;
 
 -- Each person's first record of each exposure (0 is methotrexate, 1 is sulfasalazine, 2 is
 -- leflunomide, 3 is hydroxychloroquine). The client applies the population's rules to these rows,

@@ -3,9 +3,11 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+import duckdb
 import psycopg
 import pytest
 from support import ROOT
@@ -45,6 +47,15 @@ def browse(tmp_path):
     return open_page
 
 
+READER = """
+    CREATE ROLE reader LOGIN PASSWORD 'open-sesame';
+    REVOKE ALL ON DATABASE postgres FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;
+    GRANT CONNECT ON DATABASE postgres TO reader;
+    ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader;
+    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader
+"""
+
+
 class Postgres:
     """A server of our own, on a private socket. `reader` has SELECT and nothing else."""
 
@@ -52,13 +63,6 @@ class Postgres:
         self.host = quote(str(socket_folder), safe="")
         self.owner, self.reader = self.url("postgres"), self.url("reader:open-sesame")
         self.schemas = (f"cdm_{k}" for k in itertools.count())
-        self.execute(
-            "CREATE ROLE reader LOGIN PASSWORD 'open-sesame';"
-            "REVOKE ALL ON DATABASE postgres FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;"
-            "GRANT CONNECT ON DATABASE postgres TO reader;"
-            "ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader;"
-            "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader"
-        )
 
     def url(self, user):
         return f"postgresql://{user}@{self.host}/postgres"
@@ -74,8 +78,9 @@ class Postgres:
         return schema
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextmanager
+def server_folder():
+    """A private folder, and a function that runs Postgres's programs on the data in it."""
     found = shutil.which("pg_ctl") or max(
         Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None
     )
@@ -87,18 +92,51 @@ def postgres():
         if user:
             shutil.chown(folder, user)
 
-        def pg_ctl(*arguments):
-            command = [Path(found).resolve(), "-s", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder)
+        def run(program, *arguments):
+            command = [Path(found).resolve().parent / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
 
-        pg_ctl("init", "-o", "-U postgres -A trust -E UTF8 --no-locale --no-sync")
-        rules = "local all reader scram-sha-256\nlocal all postgres trust\n"
-        Path(folder, "data/pg_hba.conf").write_text(rules)
-        pg_ctl("start", "-l", f"{folder}/log", "-o", f"-k {folder} -c listen_addresses= -F")
         try:
-            yield Postgres(folder)
+            yield folder, run
         finally:
-            pg_ctl("stop", "-m", "immediate")
+            run("pg_ctl", "stop", "-m", "immediate")
+
+
+def start(folder, run, settings=""):
+    run(
+        "pg_ctl",
+        "start",
+        "-l",
+        f"{folder}/log",
+        "-o",
+        f"-k {folder} -c listen_addresses= -F {settings}",
+    )
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with server_folder() as (folder, run):
+        run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        rules = "local all reader scram-sha-256\nlocal all,replication postgres trust\n"
+        Path(folder, "data/pg_hba.conf").write_text(rules)
+        start(folder, run)
+        server = Postgres(folder)
+        server.execute(READER)
+        yield server
+
+
+@pytest.fixture
+def standby(postgres):
+    """Makes a hot standby of it, which cancels at once any query that is in recovery's way."""
+    with ExitStack() as stack:
+
+        def make():
+            folder, run = stack.enter_context(server_folder())
+            run("pg_basebackup", "-d", postgres.owner, "-R", "-c", "fast", "--no-sync")
+            start(folder, run, "-c max_standby_streaming_delay=0")
+            return Postgres(folder)
+
+        yield make
 
 
 @pytest.fixture(params=["duckdb", pytest.param("postgres", marks=pytest.mark.postgres)])
@@ -125,6 +163,25 @@ def database(engine, request, tmp_path):
     yield load
     for cdm in opened:
         cdm.close()
+
+
+@pytest.fixture
+def altered(engine, request, tmp_path):
+    """As `database`, after the owner has run a statement."""
+
+    def load(tables, statement):
+        tables = getattr(tables, "tables", tables)
+        if engine == "postgres":
+            server = request.getfixturevalue("postgres")
+            schema = server.load(tables)
+            server.execute(f"SET search_path = {schema}; {statement}")
+            return od.connect(server.reader, schema)
+        od.write_cdm(tmp_path / "cdm.duckdb", tables)
+        with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
+            connection.execute(statement)
+        return od.connect(tmp_path / "cdm.duckdb")
+
+    return load
 
 
 @pytest.fixture

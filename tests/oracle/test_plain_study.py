@@ -1,6 +1,8 @@
 """Random untidy databases, against the rules written out person by person."""
 
+import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 import support as s
 
@@ -20,13 +22,38 @@ def random_people(rng):
     """Days are drawn from a short range, so that every kind of tie happens."""
     people = {}
     for k in range(1500):
-        people[2**53 + k if k % 2 else -k] = {
+        people[2**53 + k if k % 2 else -k] = person = {
             "records": [(rng.choice(CONCEPTS), rng.integers(-8, 9)) for _ in range(rng.poisson(5))],
             "observed": [sorted(rng.integers(-20, 21, 2)) for _ in range(rng.integers(4))],
             "born": None if rng.random() < 0.05 else rng.integers(1990, 1999),
             "died": list(rng.integers(-5, 15, rng.poisson(0.3))),
         }
+        person["records"] += person["records"][: rng.integers(2)]
+        if rng.random() < 0.1:
+            person["observed"].append([rng.integers(-20, 21), s.day_of("9999-12-31")])
     return people
+
+
+def untidied(tables, rng):
+    """Changes that must make no difference."""
+    tables = {name: rows for name, rows in tables.items() if len(rows)}
+    for name, rows in tables.items():
+        rows = pd.concat([rows, rows.sample(frac=0.1, random_state=rng)])
+        tables[name] = rows.sample(frac=1, random_state=rng).assign(
+            **{f"{name}_id": 1}
+            if f"{name}_id" in rows and "person_id" in rows and name != "person"
+            else {}
+        )
+    tables["person"] = tables["person"].fillna({"year_of_birth": rng.choice([0, 9999])})
+    tables["concept"] = tables["concept"].fillna({"invalid_reason": "", "standard_concept": ""})
+    alive = tables["person"][["person_id"]][:300]
+    nevers = np.resize(np.array(["1900-01-01", "9999-12-31"], "datetime64[s]"), 300)
+    tables["death"] = pd.concat([tables["death"], alive.assign(death_date=nevers)])
+    if rng.random() < 0.5:
+        tables["concept_ancestor"] = tables["concept_ancestor"].query(
+            "ancestor_concept_id != descendant_concept_id"
+        )
+    return tables
 
 
 def first(person, concepts):
@@ -64,17 +91,64 @@ def fate(person, user, start_day):
     return "free"
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_population_and_history(database, seed):
-    people, built = random_people(np.random.default_rng(seed)), s.People()
+@pytest.fixture(params=["duckdb", "files", pytest.param("postgres", marks=pytest.mark.postgres)])
+def stored_untidily(request, tmp_path):
+    """As views with names in any case, ids as decimals and dates with a time of day. Or as text."""
+    opened = []
+
+    def store(tables, rng):
+        statements = ['CREATE SCHEMA "Untidy {}"']
+        for name, rows in tables.items():
+            cells = []
+            for column in rows:
+                forms = {
+                    "person_id": ["", "::numeric(20)", "::text"],
+                    "concept_id": ["", "::float8"],
+                }
+                forms["_date"] = ["", f" + interval '{rng.integers(24)} hours'", "::text"]
+                form = next((rng.choice(v) for k, v in forms.items() if column.endswith(k)), "")
+                cells.append(f'{column}{form} AS "{rng.choice([column.upper(), column.title()])}"')
+            view = f'"Untidy {{}}"."{name.title()}" AS SELECT {", ".join(cells)} FROM {{}}.{name}'
+            statements.append(f"CREATE VIEW {view}")
+        script = "; ".join(statements)
+        if request.param == "postgres":
+            server = request.getfixturevalue("postgres")
+            schema = server.load(tables)
+            server.execute(script.replace("{}", schema))
+            opened.append(od.connect(server.reader, f"untidy {schema}"))
+        elif request.param == "duckdb":
+            od.write_cdm(tmp_path / "cdm.duckdb", tables, "plain")
+            with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
+                connection.execute(script.replace("{}", "plain"))
+            opened.append(od.connect(tmp_path / "cdm.duckdb", "Untidy plain"))
+        else:
+            style = {"sep": str(rng.choice([*",;\t"])), "encoding": "utf-8-sig", "index": False}
+            style["date_format"] = str(
+                rng.choice(["%d/%m/%Y", "%m/%d/%Y %H:%M", "%Y%m%d", "%d-%b-%Y"])
+            )
+            for name, rows in tables.items():
+                for k in range(3):
+                    part = tmp_path / f"{name.upper()}_{k}.csv{'.gz' * (k == 1)}"
+                    rows[k::3].rename(columns=str.upper).to_csv(part, **style)
+            opened.append(od.connect(tmp_path))
+        return opened[-1]
+
+    yield store
+    opened[0].close()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_population_and_history(stored_untidily, seed):
+    rng = np.random.default_rng(seed)
+    people, built = random_people(rng), s.People()
     for key, person in people.items():
         built.add(key, *person["records"], **{k: person[k] for k in ("observed", "born", "died")})
-    cdm = database(built)
+    cdm = stored_untidily(untidied(built.tables, rng), rng)
     study = s.study(
         exposures={arm: {"concepts": min(concepts)} for arm, concepts in ARMS.items()},
         indication={"concepts": s.ARTHRITIS},
         population={"prior_observation_days": 2, "min_age": 18},
-        follow_up={"start_day": seed, "horizon_days": 6},
+        follow_up={"start_day": seed % 3, "horizon_days": 6},
     )
     users = {key: user for key, person in people.items() if (user := new_user(person))}
 
@@ -84,7 +158,7 @@ def test_population_and_history(database, seed):
             [u["index"] for u in users.values() if u["arm"] == a] for a in (arms.target, "beta")
         ]
         expected = {
-            key: (user["arm"] != "beta", fate(people[key], user, seed))
+            key: (user["arm"] != "beta", fate(people[key], user, seed % 3))
             for key, user in users.items()
             if user["arm"] in (arms.target, "beta")
             and max(map(min, days)) <= user["index"] <= min(map(max, days))

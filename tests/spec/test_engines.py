@@ -110,19 +110,6 @@ def test_even_an_owner_only_reads(postgres, trial):
         assert cdm._rows("SHOW transaction_read_only", None) == [("on",)]
 
 
-def retyped(engine, request, tmp_path, people, change):
-    """Opens the people's database after an ALTER TABLE."""
-    if engine == "postgres":
-        server = request.getfixturevalue("postgres")
-        schema = server.load(people.tables)
-        server.execute(f"ALTER TABLE {schema}.{change}")
-        return od.connect(server.reader, schema)
-    od.write_cdm(tmp_path / "cdm.duckdb", people.tables)
-    with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
-        connection.execute(f"ALTER TABLE {change}")
-    return od.connect(tmp_path / "cdm.duckdb")
-
-
 @pytest.mark.parametrize(
     ("column", "text", "last_day"),
     [
@@ -135,13 +122,13 @@ def retyped(engine, request, tmp_path, people, change):
         ("person_id", "1.23E+08", None),
     ],
 )
-def test_dates_and_ids_stored_as_text(engine, request, tmp_path, column, text, last_day):
+def test_dates_and_ids_stored_as_text(altered, column, text, last_day):
     people = s.People().add(123_000_000, (s.ALPHA, 0), died=[10])
-    change = f"death ALTER {column} TYPE text USING '{text}'"
-    refusal = pytest.raises(od.DatabaseError, match=f"DEATH.{column} needs .* but holds")
+    change = f"ALTER TABLE death ALTER {column} TYPE text USING '{text}'"
+    refusal = pytest.raises(od.DatabaseError, match=f"^DEATH.{column} needs .* but holds")
     with (
         nullcontext() if last_day else refusal,
-        retyped(engine, request, tmp_path, people, change) as cdm,
+        altered(people, change) as cdm,
     ):
         [end] = Selection(cdm, s.study()).cohorts()["alpha"].cohort_end_date
         assert s.day_of(end) == last_day

@@ -20,6 +20,8 @@ from omop_dml.queries.vocabulary import Query
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# A value that fails a check of ours is turned into a message, which the engine's own then quotes.
+_OUR_CHECK = r"""([A-Z_]+\.\w+ (?:needs|is stored as) .*?)["'](?: to |, exp| of the type|$)"""
 # What an engine's message may say, and what to do about that.
 _REMEDIES = {
     "No space left|disk full|File too large|quota exceeded": "Free some space, and run again.",
@@ -178,6 +180,8 @@ def explained(engine: str, failure: type[Exception], action: str, remedy: str) -
         known = (text for sign, text in _REMEDIES.items() if re.search(sign, str(error)))
         remedy = next(known, remedy)
         cause = str(error).strip().partition("\n")[0].rstrip(".")
+        if ours := re.search(_OUR_CHECK, cause):
+            raise DatabaseError(f"{ours[1]}. Mend that column, or export it again.") from None
         if file := re.search(r"^ *file = (.+)", str(error), re.MULTILINE):
             cause += f" of {file[1]}"
         raise DatabaseError(f"{engine} could not {action}: {cause}. {remedy}") from None

@@ -126,16 +126,27 @@ class _Table:
         for file in self.files:
             by_form[file.form].append(literal(glob.escape(str(file.path))))
         for (skipped, separator, quote, header), paths in by_form.items():
-            types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header)))
+            types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header) + (not quote)))
             options = f"delim = {literal(separator)}, quote = '{quote}', escape = '{quote}'"
             options += f", skip = {skipped}, columns = {{{types}}}, comment = '', header = false"
             options += ", auto_detect = false, hive_partitioning = false"
             places = [f"c{header.index(name)}" for name in self.columns]
-            cells = (f'trim({k}) AS "{c}"' for k, c in zip(places, self.columns, strict=True))
+            cells = (
+                f"nullif(trim({k}), '') AS \"{c}\""
+                for k, c in zip(places, self.columns, strict=True)
+            )
             # A spreadsheet leaves empty rows, and files that were joined repeat their header.
             is_row = " OR ".join(f"trim({place}) <> ''" for place in places[:3])
             key = places[0], literal(self.columns[0])
             is_row = f"({is_row}) AND lower(trim({key[0]})) IS DISTINCT FROM {key[1]}"
+            if not quote:
+                # Athena's CPT4 tool can add lines with another ending, which only DuckDB's lenient
+                # mode reads. That pads or cuts a line in silence, so the fields are counted here.
+                options += ", strict_mode = false, null_padding = true, nullstr = chr(1)"
+                fits = f"c{len(header) - 1} IS NOT NULL AND coalesce(c{len(header)}, '') = ''"
+                problem = f"CSV Error: a line of {self.name.upper()} has too few fields or too many"
+                checked = f"CASE WHEN {fits} THEN true ELSE error('{problem}') END"
+                is_row = f"CASE WHEN {is_row} THEN {checked} END"
             source = f"read_csv([{', '.join(paths)}], {options})"
             yield f"SELECT {', '.join(cells)} FROM {source} WHERE {is_row}"
 

@@ -30,7 +30,7 @@ _AS_GOOD_AS: dict[type, set[str]] = {
     sa.Text: {"text", "varchar", "character varying"},
 }
 _EXACT_BELOW = {"double": 2**53, "double precision": 2**53, "real": 2**24, "float": 2**24}
-BLANKS = ("", "NA", "NULL", "\\N")  # as R and SQL tools write a gap
+BLANKS = ("", "NA", "N/A", "NULL", "null", "NaN", "nan", "NaT", "\\N")  # as tools write a gap
 _DATE = r"^(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))([ T].*)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
 _ID = r"^(-?\d+(\.0*)?|\d(\.\d{1,3})?e\+\d\d)$"  # R writes 100000 as 1e+05, which is exact
@@ -160,8 +160,6 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
     Other text is turned into a message, which then fails the cast and reaches the user.
     """
     value: Expression = sa.func.trim(column, type_=sa.Text)
-    for blank in BLANKS:
-        value = sa.func.nullif(value, blank, type_=sa.Text)
     date = "a date like 2020-12-31, in which the day cannot be taken for the month"
     forms: dict[type, tuple[str, str, str]] = {
         sa.Date: (_DATE, r"\1-\2\4-\3\5", date),
@@ -172,5 +170,5 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
     pattern, parts, form = forms[type(wanted)]
     clean = sa.func.regexp_replace(value, pattern, parts) if parts else value
     problem = f"{place} needs {form}, but holds " + value
-    checked = sa.case((value.regexp_match(pattern), clean), else_=problem)
+    checked = sa.case((value.regexp_match(pattern), clean), (value.not_in(BLANKS), problem))
     return sa.cast(checked, sa.Numeric(38, 0)) if pattern == _ID else checked

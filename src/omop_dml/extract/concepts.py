@@ -96,7 +96,7 @@ def _rows(cdm: Cdm, query: vocabulary.Query) -> list[Concept]:
 
 
 def _named(concept: Concept) -> str:
-    return f"{concept.concept_id} ({concept.concept_name})"
+    return str(concept.concept_id) + f" ({concept.concept_name})" * bool(concept.concept_name)
 
 
 def _some(ids: list[int]) -> str:
@@ -123,12 +123,11 @@ class _Vocabulary:
         for concept in coded:
             self.by_code[concept.concept_code].append(concept)
         found = [*(self.by_id[i] for i in ids & self.by_id.keys()), *coded]
-        self.maps_to: dict[int, list[Concept]] = defaultdict(list)
-        if sources := [c.concept_id for c in found if not _is_usable(c)]:
-            for concept in _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)):
-                self.maps_to[concept.source_id].append(concept)
+        sources = [c.concept_id for c in found if not _is_usable(c)]
+        mapped = _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)) if sources else []
 
         absent = {i for i in ids - self.by_id.keys() if not self.by_code[str(i)]}
+        absent |= {concept.concept_id for concept in mapped if not _is_usable(concept)}
         # Circe finds nothing for an item that the vocabulary lacks, but never runs without one.
         if of_items - self.by_id.keys() and not cdm.has_rows("concept_ancestor"):
             absent |= of_items - self.by_id.keys() - {0}
@@ -138,6 +137,10 @@ class _Vocabulary:
             for row in recorded
         }
         self.by_id |= self.unlisted
+        self.maps_to: dict[int, list[Concept]] = defaultdict(list)
+        for concept in mapped:
+            if _is_usable(standard := self.unlisted.get(concept.concept_id, concept)):
+                self.maps_to[concept.source_id].append(standard)
 
     def with_unlisted(self, ids: list[int], items: Sequence[ConceptItem]) -> list[int]:
         """And those of the items that records hold, though the vocabulary does not."""

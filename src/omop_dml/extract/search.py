@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
@@ -24,7 +25,7 @@ def count_records(cdm: Cdm, ids: Iterable[int] | None = None) -> pd.DataFrame:
 
 def find_concepts(cdm: Cdm, text: str, domains: Sequence[str] | str = ()) -> pd.DataFrame:
     """Concepts with that id or code, or with all its words in their name. An exact match comes
-    first, and then those with the most records. Of very many, the 2,000 shortest names are kept.
+    first, then standard ones, by their records. Of very many, the 2,000 shortest names are kept.
     """
     text, domains = text.strip(), [domains] if isinstance(domains, str) else domains
     if not (0 < len(text) <= MAX_TEXT and text.isprintable()):
@@ -34,20 +35,25 @@ def find_concepts(cdm: Cdm, text: str, domains: Sequence[str] | str = ()) -> pd.
     found = cdm.fetch(profile.matching_concepts(cdm.layout, text, domains, MAX_MATCHES))
     found = found.drop_duplicates("concept_id").fillna("").astype({"concept_id": "int64"})
     ids = found.concept_id.tolist()
-    above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, ids))
-    family = pd.DataFrame({"root": [*above, *ids], "concept_id": [*below, *ids]}).drop_duplicates()
+    maps = cdm.fetch(vocabulary.standard_equivalents(cdm.layout, ids))
+    maps = maps[maps.source_id != maps.concept_id]
+    # What a study that listed each would find: it, what it maps to, and their descendants.
+    heads = pd.DataFrame(
+        {"root": [*ids, *maps.source_id], "head": [*ids, *maps.concept_id]}, dtype="int64"
+    )
+    above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, heads["head"].tolist()))
+    pairs = {"head": np.r_[above, heads["head"]], "concept_id": np.r_[below, heads["head"]]}
+    family = heads.merge(pd.DataFrame(pairs)).drop_duplicates(["root", "concept_id"])
     own = count_records(cdm, family.concept_id).groupby("concept_id").records.sum()
     total = family.concept_id.map(own).groupby(family.root).sum()
-    maps = cdm.fetch(vocabulary.standard_equivalents(cdm.layout, ids)).query(
-        "source_id != concept_id"
-    )
     maps_to = maps.groupby("source_id").concept_id.agg(lambda c: " ".join(map(str, sorted({*c}))))
     found = found.assign(
         maps_to=[maps_to.get(concept, "") for concept in ids],
         records=own.reindex(ids, fill_value=0).to_numpy("int64"),
         with_descendants=total.reindex(ids, fill_value=0).to_numpy("int64"),
+        is_standard=(found.standard_concept != "") & (total.reindex(ids).to_numpy() > 0),
         is_exact=(found["rank"] == 0) | (found.concept_name.str.lower() == text.lower()),
     )
-    order = ["is_exact", "with_descendants", "standard_concept"]
+    order = ["is_exact", "is_standard", "with_descendants"]
     found = found.sort_values(order, ascending=False, kind="stable", ignore_index=True)
-    return found.drop(columns=["rank", "is_exact"])
+    return found.drop(columns=["rank", "is_exact", "is_standard"])

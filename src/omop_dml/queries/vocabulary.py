@@ -30,12 +30,14 @@ def concepts_with_codes(layout: Layout, codes: Sequence[str]) -> Query:
 
 
 def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
-    """What each concept maps to."""
+    """What each concept maps to. Of one that CONCEPT lacks, there is only the id."""
     maps, concept = _maps_to(layout), layout.table("concept", *DESCRIPTION)
+    ends = maps.c.concept_id_1.label("source_id"), maps.c.concept_id_2.label("concept_id")
+    is_standard = (concept.c.standard_concept == "S") | concept.c.concept_id.is_(None)
     return (
-        sa.select(maps.c.concept_id_1.label("source_id"), concept)
-        .join_from(maps, concept, concept.c.concept_id == maps.c.concept_id_2)
-        .where(is_among(maps.c.concept_id_1, ids), concept.c.standard_concept == "S")
+        sa.select(*ends, *list(concept.c)[1:])
+        .outerjoin_from(maps, concept, concept.c.concept_id == maps.c.concept_id_2)
+        .where(is_among(maps.c.concept_id_1, ids), is_standard, maps.c.concept_id_2 != whole(0))
     )
 
 
