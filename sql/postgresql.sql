@@ -195,14 +195,14 @@ WITH anon_6 AS
              anon_23.opens AS opens,
              sum(anon_23.opens) OVER (PARTITION BY anon_23.person_id
                                       ORDER BY anon_23.start_date,
-                                    anon_23.end_date) AS era
+                                    anon_23.end_date NULLS LAST) AS era
       FROM
         (SELECT anon_24.person_id AS person_id, anon_24.start_date AS start_date, anon_24.end_date AS end_date,
                 CASE
                     WHEN (anon_24.start_date <= max(anon_24.end_date) OVER (PARTITION BY anon_24.person_id
                                                                             ORDER BY anon_24.start_date,
 
-                                                                          anon_24.end_date ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) THEN 0 ELSE 1
+                                                                          anon_24.end_date NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) THEN 0 ELSE 1
                 END AS opens
          FROM
            (SELECT anon_25.person_id AS person_id, anon_25.start_date AS start_date, anon_25.end_date AS end_date

@@ -1,23 +1,16 @@
-import itertools
 import os
 import shutil
 import subprocess
-import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from urllib.parse import quote
 
 import duckdb
-import psycopg
 import pytest
-from support import ROOT
+from servers import READER, Postgres, Spark, server_folder, start, unavailable
+from support import ENGINES, ROOT
 
 import omop_dml as od
 from omop_dml.cli import main
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -47,72 +40,6 @@ def browse(tmp_path):
     return open_page
 
 
-READER = """
-    CREATE ROLE reader LOGIN PASSWORD 'open-sesame';
-    REVOKE ALL ON DATABASE postgres FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;
-    GRANT CONNECT ON DATABASE postgres TO reader;
-    ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader;
-    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader
-"""
-
-
-class Postgres:
-    """A server of our own, on a private socket. `reader` has SELECT and nothing else."""
-
-    def __init__(self, socket_folder):
-        self.host = quote(str(socket_folder), safe="")
-        self.owner, self.reader = self.url("postgres"), self.url("reader:open-sesame")
-        self.schemas = (f"cdm_{k}" for k in itertools.count())
-
-    def url(self, user):
-        return f"postgresql://{user}@{self.host}/postgres"
-
-    def execute(self, statement):
-        with psycopg.connect(self.owner) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
-
-    def load(self, tables):
-        schema = next(self.schemas)
-        od.write_cdm(self.owner, tables, schema)
-        return schema
-
-
-@contextmanager
-def server_folder():
-    """A private folder, and a function that runs Postgres's programs on the data in it."""
-    found = shutil.which("pg_ctl") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None
-    )
-    if not found:
-        unavailable("Postgres is not installed: pg_ctl is not on PATH")
-    # Postgres refuses to run as root.
-    user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory(prefix="pg") as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [Path(found).resolve().parent / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        try:
-            yield folder, run
-        finally:
-            run("pg_ctl", "stop", "-m", "immediate")
-
-
-def start(folder, run, settings=""):
-    run(
-        "pg_ctl",
-        "start",
-        "-l",
-        f"{folder}/log",
-        "-o",
-        f"-k {folder} -c listen_addresses= -F {settings}",
-    )
-
-
 @pytest.fixture(scope="session")
 def postgres():
     with server_folder() as (folder, run):
@@ -139,49 +66,51 @@ def standby(postgres):
         yield make
 
 
-@pytest.fixture(params=["duckdb", pytest.param("postgres", marks=pytest.mark.postgres)])
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    server = Spark(tmp_path_factory.mktemp("spark"))
+    yield server
+    server.session.stop()
+
+
+@pytest.fixture(params=ENGINES)
 def engine(request):
+    return request.param
+
+
+@pytest.fixture(params=ENGINES[:2])
+def writable_engine(request):
     return request.param
 
 
 @pytest.fixture
 def database(engine, request, tmp_path):
-    """Loads tables into each engine in turn, and opens them as a user who may only read."""
+    """Loads tables into each engine in turn, and opens them as a user who may only read. Before
+    that, their owner may run a statement.
+    """
     opened = []
 
-    def load(tables):
+    def load(tables, statement=""):
         tables = getattr(tables, "tables", tables)
         if engine == "postgres":
             server = request.getfixturevalue("postgres")
-            opened.append(od.connect(server.reader, server.load(tables)))
+            address = server.reader, server.load(tables)
+            server.execute(f"SET search_path = {address[1]}; {statement}")
         else:
-            path = tmp_path / f"cdm_{len(opened)}.duckdb"
-            od.write_cdm(path, tables)
-            opened.append(od.connect(path))
+            address = [tmp_path / f"cdm_{len(opened)}.duckdb"]
+            od.write_cdm(*address, tables)
+            if statement:
+                with duckdb.connect(*address) as connection:
+                    connection.execute(statement)
+        if engine == "spark":
+            server = request.getfixturevalue("spark")
+            address = server.session, server.copy(*address)
+        opened.append(od.connect(*address))
         return opened[-1]
 
     yield load
     for cdm in opened:
         cdm.close()
-
-
-@pytest.fixture
-def altered(engine, request, tmp_path):
-    """As `database`, after the owner has run a statement."""
-
-    def load(tables, statement):
-        tables = getattr(tables, "tables", tables)
-        if engine == "postgres":
-            server = request.getfixturevalue("postgres")
-            schema = server.load(tables)
-            server.execute(f"SET search_path = {schema}; {statement}")
-            return od.connect(server.reader, schema)
-        od.write_cdm(tmp_path / "cdm.duckdb", tables)
-        with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
-            connection.execute(statement)
-        return od.connect(tmp_path / "cdm.duckdb")
-
-    return load
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import scipy.sparse as sp
 from scipy.special import expit
 
@@ -16,6 +17,10 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
 DEMO_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
 EXAMPLE_STUDY = FIXTURES / "hospital.yaml"  # quicker: two null outcomes, and no controls
+ENGINES = [
+    "duckdb",
+    *(pytest.param(n, marks=getattr(pytest.mark, n)) for n in ("postgres", "spark")),
+]
 DAY_0 = np.datetime64("2015-06-15")
 
 CLASS, ALPHA, BETA, GAMMA, BYSTANDER, VITAMIN = 10, 11, 12, 13, 14, 15

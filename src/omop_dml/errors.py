@@ -3,7 +3,7 @@
 import re
 
 _URL_PASSWORD = re.compile(r"(:)(?!//|\s).*@")
-_KEYWORD_PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
+_KEYWORD_PASSWORD = re.compile(r"((?:password|token)\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
 
 
 def without_passwords(text: str) -> str:

@@ -215,9 +215,9 @@ def test_cohort(cli, db, name):
     assert_refused(cli(*command[:-1], "cohorts.xlsx"), ".csv or .parquet")
 
 
-def test_synth_never_writes_into_data(cli, engine, request):
+def test_synth_never_writes_into_data(cli, writable_engine, request):
     target = ["--db", "new/hospital.duckdb"]
-    if engine == "postgres":
+    if writable_engine == "postgres":
         target = ["--db", request.getfixturevalue("postgres").owner, "--cdm-schema", 'a "b"']
     code, out, _ = cli("synth", "--persons", 50, *target)
     assert (code, "invented" in out, "leflunomide: +0.2" in out) == (0, True, True)

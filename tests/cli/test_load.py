@@ -33,9 +33,9 @@ def athena(folder, extra=""):
 
 
 @pytest.fixture
-def target(engine, request):
+def target(writable_engine, request):
     """The options that name a new database, and a function that queries it."""
-    if engine == "duckdb":
+    if writable_engine == "duckdb":
 
         def ask(statement):
             with duckdb.connect("new.duckdb", read_only=True) as connection:

@@ -5,6 +5,7 @@ import zipfile
 import duckdb
 import pandas as pd
 import pytest
+import support as s
 
 import omop_dml as od
 from omop_dml.cdm.tables import TABLES
@@ -21,14 +22,15 @@ def folder(shared):
     return shared / "keys/cohorts"
 
 
-@pytest.fixture(
-    scope="module", params=["duckdb", pytest.param("postgres", marks=pytest.mark.postgres)]
-)
+@pytest.fixture(scope="module", params=s.ENGINES)
 def cdm(request, folder, tmp_path_factory):
     tables = {name: read(folder / f"cdm/{name}.parquet") for name in TABLES}
     if request.param == "postgres":
         server = request.getfixturevalue("postgres")
         address = server.reader, server.load(tables)
+    elif request.param == "spark":
+        server = request.getfixturevalue("spark")
+        address = server.session, server.load(tables)
     else:
         address = [tmp_path_factory.mktemp("keys") / "cdm.duckdb"]
         od.write_cdm(*address, tables)
@@ -40,6 +42,7 @@ def test_circes_rows_and_inclusion_counts(folder, cdm):
     paths = sorted((folder / "definitions").glob("*.json"))
     keys = read(folder / "expected.parquet"), pd.read_csv(folder / "inclusion_counts.csv")
     assert len(paths) == 181
+    paths = paths[:: 5 if type(cdm).__name__ == "SparkCdm" else 1]  # where each takes seconds
     for path, cohort in zip(paths, look_up(cdm, [*map(od.load_cohort, paths)]), strict=True):
         for key, found in zip(keys, (*rows_of([cohort]), cohort.inclusion_counts()), strict=True):
             columns = [name for name in found if name != "name"]

@@ -91,7 +91,7 @@ def fate(person, user, start_day):
     return "free"
 
 
-@pytest.fixture(params=["duckdb", "files", pytest.param("postgres", marks=pytest.mark.postgres)])
+@pytest.fixture(params=["files", *s.ENGINES])
 def stored_untidily(request, tmp_path):
     """As views with names in any case, ids as decimals and dates with a time of day. Or as text."""
     opened = []
@@ -116,11 +116,15 @@ def stored_untidily(request, tmp_path):
             schema = server.load(tables)
             server.execute(script.replace("{}", schema))
             opened.append(od.connect(server.reader, f"untidy {schema}"))
-        elif request.param == "duckdb":
+        elif request.param != "files":
             od.write_cdm(tmp_path / "cdm.duckdb", tables, "plain")
             with duckdb.connect(tmp_path / "cdm.duckdb") as connection:
                 connection.execute(script.replace("{}", "plain"))
-            opened.append(od.connect(tmp_path / "cdm.duckdb", "Untidy plain"))
+            address = tmp_path / "cdm.duckdb", "Untidy plain"
+            if request.param == "spark":
+                server = request.getfixturevalue("spark")
+                address = server.session, server.copy(*address)
+            opened.append(od.connect(*address))
         else:
             style = {"sep": str(rng.choice([*",;\t"])), "encoding": "utf-8-sig", "index": False}
             style["date_format"] = str(

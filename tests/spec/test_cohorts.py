@@ -200,13 +200,13 @@ def test_the_largest_definitions_that_are_allowed(database):
         od.CohortDefinition(entry={"concepts": ALPHA, "having": {"requires": entry}})
 
 
-def test_a_cohort_table(engine, request, tmp_path):
+def test_a_cohort_table(writable_engine, request, tmp_path):
     tables = s.People().add(1).tables
     made = """CREATE SCHEMA "My Results"; CREATE TABLE "My Results"."Our Cohorts" AS SELECT * FROM
         (VALUES (7, 9007199254740993, DATE '2020-01-02', DATE '2020-01-03'),
             (8, 1, DATE '2020-01-01', NULL))
         t (cohort_definition_id, "SUBJECT_ID", cohort_start_date, cohort_end_date)"""
-    if engine == "postgres":
+    if writable_engine == "postgres":
         server = request.getfixturevalue("postgres")
         server.execute(made)
         address = server.reader, server.load(tables)

@@ -117,7 +117,8 @@ def test_ctrl_c_stops_duckdb(tmp_path, cohorts):
     time.sleep(1)
     process.send_signal(signal.SIGINT)
     try:
-        assert process.communicate(timeout=20)[1] == "omop-dml: interrupted.\n"
+        error = process.communicate(timeout=20)[1]
+        assert error == "omop-dml: interrupted.\n", error
     finally:
         process.kill()
 

@@ -60,7 +60,11 @@ def test_exclusion_comes_before_the_roll_up(database):
 
 def test_anything_on_record_can_be_excluded(database):
     """An id that the vocabulary lacks, a withdrawn concept, and one that must be mapped first."""
-    cdm = database(s.People().add(1, (777, 0), (212, 0), (s.GASTRIC_BLEED, 0), (s.COUGH, 0)))
+    cdm = database(
+        s.People()
+        .add(1, (777, 0), (212, 0), (s.GASTRIC_BLEED, 0), (s.COUGH, 0))
+        .add(2, (s.ALPHA, 0))
+    )
     settings = od.CovariateSettings(exclude=[777, 212, 29])
     found = od.build_covariates(cdm, cohort((1, 0)), settings).covariates
     assert set(found.concept_id[found.analysis_id > 100]) == {s.COUGH}

@@ -122,13 +122,13 @@ def test_even_an_owner_only_reads(postgres, trial):
         ("person_id", "1.23E+08", None),
     ],
 )
-def test_dates_and_ids_stored_as_text(altered, column, text, last_day):
+def test_dates_and_ids_stored_as_text(database, column, text, last_day):
     people = s.People().add(123_000_000, (s.ALPHA, 0), died=[10])
     change = f"ALTER TABLE death ALTER {column} TYPE text USING '{text}'"
     refusal = pytest.raises(od.DatabaseError, match=f"^DEATH.{column} needs .* but holds")
     with (
         nullcontext() if last_day else refusal,
-        altered(people, change) as cdm,
+        database(people, change) as cdm,
     ):
         [end] = Selection(cdm, s.study()).cohorts()["alpha"].cohort_end_date
         assert s.day_of(end) == last_day
@@ -213,7 +213,7 @@ def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
         assert_same_estimates(trial, tmp_path)
 
 
-@pytest.mark.parametrize("dialect", ["duckdb", "postgresql"])
+@pytest.mark.parametrize("dialect", ["duckdb", "postgresql", "spark"])
 def test_the_sql_folder_is_current(dialect):
     """To refresh: omop-dml sql src/omop_dml/synth/study.yaml --dialect NAME > sql/NAME.sql"""
     expected = review_sql(od.load_study(s.DEMO_STUDY), dialect)
@@ -223,7 +223,7 @@ def test_the_sql_folder_is_current(dialect):
 def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, request, tmp_path):
     exposures = {
         "a\n; DROP TABLE person": {"codes": "SNOMED:387381009"},
-        "beta": {"concepts": s.BETA, "codes": "X:o'\\%"},
+        "beta": {"concepts": s.BETA, "codes": "X:o'\\%${env:HOME}"},
     }
     study = s.study(
         name="*/ x\rDROP TABLE person;", exposures=exposures, indication={"concepts": s.COUGH}
@@ -232,13 +232,22 @@ def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, reques
         server = request.getfixturevalue("postgres")
         address = server.reader, server.load(trial[0])
         connection, dialect = psycopg.connect(server.reader), "postgresql"
+    elif engine == "spark":
+        server = request.getfixturevalue("spark")
+        address, dialect = (server.session, server.load(trial[0])), "spark"
+        connection = nullcontext()
     else:
         address = tmp_path / "review.duckdb", "cdm"
         od.write_cdm(address[0], trial[0], "cdm")
         connection, dialect = duckdb.connect(address[0], read_only=True), "duckdb"
     with connection:
         statements = sqlparse.split(review_sql(study, dialect, address[1]))
-        answers = {statement: connection.execute(statement).fetchall() for statement in statements}
+        answers = {
+            text: server.session.sql(text).collect()
+            if engine == "spark"
+            else connection.execute(text).fetchall()
+            for text in statements
+        }
     [reviewed] = [rows for statement, rows in answers.items() if "first_exposure AS" in statement]
     with od.connect(*address) as cdm:
         sets = [

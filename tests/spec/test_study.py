@@ -58,7 +58,9 @@ def test_rows_without_an_estimate(database, common_period):
 
 
 def test_nobody_at_all(database):
-    estimates = od.run_study(database(s.People().add(1)), s.study(methods=METHOD_NAMES)).estimates
+    estimates = od.run_study(
+        database(s.People().add(1, (s.GAMMA, 0))), s.study(methods=METHOD_NAMES)
+    ).estimates
     assert set(estimates.status) == {"empty_arm"}
 
 

@@ -24,7 +24,7 @@ def last_days(cdm, study):
     ("released", "horizon", "last_day"),
     [(200, 365, 200), (200, None, 200), (None, 365, 365), (None, None, 150), (-5, 365, 365)],
 )
-def test_a_period_without_an_end(altered, never, released, horizon, last_day):
+def test_a_period_without_an_end(engine, database, never, released, horizon, last_day):
     people = (
         s.People().add(1, (s.ALPHA, 0)).add(2, (s.BETA, 0), (s.RASH, 150), observed=[(-400, 90)])
     )
@@ -34,7 +34,9 @@ def test_a_period_without_an_end(altered, never, released, horizon, last_day):
         f"UPDATE observation_period SET observation_period_end_date = '{never}' WHERE person_id = 1"
     )
     study = s.study(follow_up={"horizon_days": horizon})
-    with altered(tables, change) as cdm:
+    if (engine, never) == ("spark", "infinity"):
+        change = change.replace(never, "9999-12-31")  # it has no such date
+    with database(tables, change) as cdm:
         assert last_days(cdm, study) == [last_day]
         assert "placeholder date" in notes_of(cdm, study)
         rows = od.build_cohort(cdm, od.CohortDefinition(entry={"concepts": s.ALPHA}))
@@ -50,10 +52,10 @@ def test_placeholders_in_drug_records(database):
 
 
 @pytest.mark.parametrize(("kind", "person"), [("float8", 2**53 + 1), ("float4", 2**24 + 1)])
-def test_ids_that_a_float_has_rounded(altered, kind, person):
+def test_ids_that_a_float_has_rounded(database, kind, person):
     people = s.People().add(person, (s.ALPHA, 0)).add(person - 1, (s.BETA, 0))
     with (
-        altered(people, f"ALTER TABLE drug_exposure ALTER person_id TYPE {kind}") as cdm,
+        database(people, f"ALTER TABLE drug_exposure ALTER person_id TYPE {kind}") as cdm,
         pytest.raises(
             od.DatabaseError, match=r"^DRUG_EXPOSURE.person_id is stored as .* lost digits"
         ),
@@ -61,7 +63,7 @@ def test_ids_that_a_float_has_rounded(altered, kind, person):
         Selection(cdm, s.study())
 
 
-def test_the_hour_of_the_index_does_not_matter(altered):
+def test_the_hour_of_the_index_does_not_matter(database):
     people = s.People().add(1, (s.ALPHA, 0), (s.ARTHRITIS, 0), (s.BLEED, 365))
     changes = [("drug_exposure", "drug_exposure", 9), ("condition_occurrence", "condition", 14)]
     statement = "; ".join(
@@ -69,12 +71,12 @@ def test_the_hour_of_the_index_does_not_matter(altered):
         f"USING {name}_start_date + interval '{hour} hours'"
         for table, name, hour in changes
     )
-    with altered(people, statement) as cdm:
+    with database(people, statement) as cdm:
         results = od.run_study(cdm, s.study(indication={"concepts": s.ARTHRITIS}))
     assert (results.estimates.target_subjects[0], results.estimates.target_outcomes[0]) == (1, 1)
 
 
-def test_cdm_5_3_with_only_the_columns_that_are_used(database, altered):
+def test_cdm_5_3_with_only_the_columns_that_are_used(database):
     tables = s.trial(100).tables
     changes = ["DROP TABLE vocabulary", "ALTER TABLE drug_exposure DROP days_supply"]
     changes += [
@@ -82,7 +84,7 @@ def test_cdm_5_3_with_only_the_columns_that_are_used(database, altered):
     ]
     changes += ["ALTER TABLE condition_occurrence DROP condition_source_concept_id"]
     changes += ["ALTER TABLE concept_ancestor DROP min_levels_of_separation"]
-    with altered(tables, "; ".join(changes)) as cdm:
+    with database(tables, "; ".join(changes)) as cdm:
         assert len(od.check_study(cdm, s.study()).nearby)
         found = od.run_study(cdm, s.study()).estimates
     pd.testing.assert_frame_equal(found, od.run_study(database(tables), s.study()).estimates)

@@ -14,14 +14,14 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.layout import Layout, StoredColumn, StoredTable
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES
-from omop_dml.errors import DatabaseError
+from omop_dml.errors import DatabaseError, OmopDmlError
 from omop_dml.queries.records import any_row, any_self_row
 from omop_dml.queries.vocabulary import Query
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 # A value that fails a check of ours is turned into a message, which the engine's own then quotes.
-_OUR_CHECK = r"""([A-Z_]+\.\w+ (?:needs|is stored as) .*?)["'](?: to |, exp| of the type|$)"""
+_OUR_CHECK = r"""([A-Z_]+\.\w+ (?:needs|is stored as) .*?)(?:["'](?: to |, exp|$)| SQLSTATE|$)"""
 # What an engine's message may say, and what to do about that.
 _REMEDIES = {
     "No space left|disk full|File too large|quota exceeded": "Free some space, and run again.",
@@ -68,8 +68,10 @@ class Cdm(ABC):
         """The columns of a large result that holds only integers, none of them NULL."""
 
     @abstractmethod
-    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
-        """The columns of these tables, in every schema. Their names are in lower case."""
+    def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
+        """The columns of these tables, whose names are in lower case. They are those of every
+        schema, or at least of the `named` ones if the first of these has any.
+        """
 
     @abstractmethod
     def close(self) -> None: ...
@@ -107,12 +109,12 @@ class Cdm(ABC):
     def with_cohort_table(self, given: str) -> Layout:
         """A layout that has this table too, under the name given."""
         schema, _, name = given.rpartition(".")
+        wanted = schema or self._cdm_schema or ""
         catalog = [
             r
-            for r in self.catalog({name.lower(): COHORT_COLUMNS})
+            for r in self.catalog({name.lower(): COHORT_COLUMNS}, [wanted])
             if r.table.lower() == name.lower()
         ]
-        wanted = schema or self._cdm_schema or ""
         rows = [row for row in catalog if row.schema == wanted]
         rows = rows or [row for row in catalog if row.schema.lower() == wanted.lower()]
         if len({row.schema for row in rows}) != 1:
@@ -130,7 +132,8 @@ class Cdm(ABC):
         vocabulary_schema: str | None,
         required: Sequence[str],
     ) -> None:
-        catalog = self.catalog(TABLES)
+        named = cdm_schema or default_schema, vocabulary_schema
+        catalog = self.catalog(TABLES, list(dict.fromkeys(filter(None, named))))
         schemas = {row.schema for row in catalog}
         if cdm_schema is None:
             holders = {row.schema for row in catalog if row.table.lower() == required[0]}
@@ -174,12 +177,16 @@ def explained(engine: str, failure: type[Exception], action: str, remedy: str) -
     """A driver's error as ours. Only its first line: the rest quotes the statement, or the row."""
     try:
         yield
-    except RuntimeError as error:  # as DuckDB passes Ctrl-C on
-        raise error.__cause__ if isinstance(error.__cause__, KeyboardInterrupt) else error from None
-    except failure as error:
+    except Exception as error:
+        if isinstance(error, RuntimeError) and "interrupted" in str(error):  # DuckDB's Ctrl-C
+            raise KeyboardInterrupt from None
+        if isinstance(error, OmopDmlError) or not isinstance(error, failure):
+            raise
         known = (text for sign, text in _REMEDIES.items() if re.search(sign, str(error)))
         remedy = next(known, remedy)
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        # Java's has the cause last, under wrappers that say nothing.
+        text = re.split(r"\nCaused by: [\w.$]+: ", str(error).strip())[-1]
+        cause = text.partition("\n")[0].rstrip(".")
         if ours := re.search(_OUR_CHECK, cause):
             raise DatabaseError(f"{ours[1]}. Mend that column, or export it again.") from None
         if file := re.search(r"^ *file = (.+)", str(error), re.MULTILINE):

@@ -1,6 +1,6 @@
 """DuckDB: a database file, or views on a folder of files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -73,7 +73,7 @@ class DuckDBCdm(Cdm):
             self.close()
             raise
 
-    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+    def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
         workspace = self._workspace
         with _explained(f"read {self._path}", "Mend or export that table again."):
             if self._files:
@@ -100,6 +100,7 @@ class DuckDBCdm(Cdm):
                 own.execute(f"{_SESSION}; USE {self._database}")
                 return collect(own.execute(*statement(query, own)))
             finally:
+                own.interrupt()  # after Ctrl-C, its threads would go on
                 self._running.discard(own)
 
     def interrupt(self) -> None:

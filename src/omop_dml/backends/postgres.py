@@ -78,7 +78,7 @@ class PostgresCdm(Cdm):
             self.close()
             raise
 
-    def catalog(self, tables: Mapping[str, list[str]]) -> list[CatalogRow]:
+    def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
         quoted = _DIALECT.identifier_preparer.quote_identifier
         found = self._rows(_CATALOG, [list(tables)])
         return [CatalogRow(schema, quoted(schema), *column) for schema, *column in found]

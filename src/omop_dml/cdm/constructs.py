@@ -40,22 +40,72 @@ def year_of(day: Expression) -> Expression:
     return sa.cast(sa.extract("year", day), sa.Integer)
 
 
+def _is_spark(compiler: SQLCompiler) -> bool:
+    return compiler.dialect.name == "spark"
+
+
 @compiles(_add_days)
 def _sum_of_days(element: _add_days, compiler: SQLCompiler, **options: Any) -> str:
     day, days = (compiler.process(part, **options) for part in element.clauses)
-    return f"({day} + {days})"
+    return f"date_add({day}, {days})" if _is_spark(compiler) else f"({day} + {days})"
 
 
 @compiles(days_between)
 def _days_between(element: days_between, compiler: SQLCompiler, **options: Any) -> str:
     start, end = (compiler.process(part, **options) for part in element.clauses)
-    return f"({end} - {start})"
+    return f"datediff({end}, {start})" if _is_spark(compiler) else f"({end} - {start})"
+
+
+class rearranged(FunctionElement[str]):
+    """A text, with a pattern's match replaced by these groups, written as in `\\1-\\2`."""
+
+    type = sa.Text()
+    inherit_cache = False
+
+    def __init__(self, text: Expression, pattern: str, groups: str) -> None:
+        self.groups = groups
+        super().__init__(text, pattern)
+
+
+@compiles(rearranged)
+def _rearranged(element: rearranged, compiler: SQLCompiler, **options: Any) -> str:
+    groups = element.groups.replace("\\", "$") if _is_spark(compiler) else element.groups
+    return compiler.process(sa.func.regexp_replace(*element.clauses, groups), **options)
+
+
+class refusal(FunctionElement[str]):
+    """A message that stops the query once it is cast to a number or a date."""
+
+    type = sa.Text()
+    inherit_cache = True
+
+
+@compiles(refusal)
+def _refusal(element: refusal, compiler: SQLCompiler, **options: Any) -> str:
+    """Spark can be set to cast it to NULL."""
+    message = compiler.process(element.clauses, **options)
+    return f"raise_error({message})" if _is_spark(compiler) else message
 
 
 def numbered(rows: sa.FromClause, name: str) -> sa.CTE:
     """With a last column that tells the rows apart, as their own ids may repeat."""
+    key = _row_key(rows.c.person_id, *rows.c).label(name)
+    return sa.select(rows, key).cte().prefix_with("MATERIALIZED")
+
+
+class _row_key(FunctionElement[Any]):
+    type = sa.BigInteger()
+    inherit_cache = True
+
+
+@compiles(_row_key)
+def _numbering(element: _row_key, compiler: SQLCompiler, **options: Any) -> str:
+    """Spark works a CTE out anew for each use, so there the order must be the same each time."""
+    if not _is_spark(compiler):
+        return "row_number() OVER ()"
+    person, *order = (compiler.process(part, **options) for part in element.clauses)
     return (
-        sa.select(rows, sa.func.row_number().over().label(name)).cte().prefix_with("MATERIALIZED")
+        f"struct({person}, row_number() OVER (PARTITION BY {person} ORDER BY {', '.join(order)}))"
     )
 
 
@@ -81,7 +131,7 @@ def _semi_join(join: _SemiJoin, compiler: SQLCompiler, **options: Any) -> str:
     """DuckDB runs EXISTS at half the speed of a SEMI JOIN, which Postgres does not have."""
     left, right = (compiler.process(side, **options) for side in (join.left, join.right))
     on = compiler.process(join.onclause, **options | {"asfrom": False})  # type: ignore[arg-type]
-    if compiler.dialect.name == "duckdb":
+    if compiler.dialect.name != "postgresql":
         return f"{left} {'ANTI' if join.isouter else 'SEMI'} JOIN {right} ON {on}"
     word = "AND" if isinstance(join.left, _SemiJoin) else "WHERE"
     return f"{left} {word} {'NOT ' * join.isouter}EXISTS (SELECT 1 FROM {right} WHERE {on})"
@@ -111,10 +161,9 @@ def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
     if compiler.dialect.name == "duckdb" and _is_short(*table.arrays.values()):
         columns = (f"{_unnested(values)} AS {name}" for name, values in table.arrays.items())
         return f"(SELECT {', '.join(columns)}) AS {table.name}"
-    if compiler.dialect.name == "duckdb":
-        compiler.client_tables[table.name] = table  # the backend registers these
+    if compiler.dialect.name != "postgresql":
         typed = ", ".join(f"CAST({c.name} AS {c.type}) AS {c.name}" for c in table.c)
-        return f"(SELECT {typed} FROM {table.name}) AS {table.name}"
+        return f"(SELECT {typed} FROM {compiler.register(table)}) AS {table.name}"
     arrays = ", ".join(_array(values, compiler, **options) for values in table.arrays.values())
     return f"unnest({arrays}) AS {named}"
 
@@ -136,11 +185,12 @@ def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
     if len(element.ids) == 0:
         return "(1 = 0)"
     is_duckdb = compiler.dialect.name == "duckdb"
-    if options.get("literal_binds") or len(element.ids) <= (1 if is_duckdb else 100):
+    longest_list = {"duckdb": 1, "postgresql": 100, "spark": 2000}[compiler.dialect.name]
+    if options.get("literal_binds") or len(element.ids) <= longest_list:
         return f"({column} IN ({', '.join(map(str, element.ids.tolist()))}))"
     if is_duckdb and _is_short(element.ids):  # it would try a plain list's ids one by one
         return f"({column} IN (SELECT {_unnested(element.ids)}))"
-    if is_duckdb:
+    if compiler.dialect.name != "postgresql":
         table = ClientTable(f"client_ids_{len(compiler.client_tables)}", id=element.ids)
         return f"({column} IN (SELECT id FROM {compiler.process(table, **options)}))"
     return f"({column} = ANY({_array(element.ids, compiler, **options)}))"

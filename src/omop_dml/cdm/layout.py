@@ -1,11 +1,12 @@
 """How one database stores the CDM, so that queries can use the standard names and types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, whole
+from omop_dml.cdm.constructs import Expression, rearranged, refusal, whole
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
 
@@ -68,9 +69,9 @@ class Layout:
             tables[name] = _standard_table(schema, name, columns)
         return cls(tables)
 
-    def with_standard_cohort_table(self, given: str) -> "Layout":
+    def with_standard_cohort_table(self, given: str, quote: Callable[[str], str]) -> "Layout":
         schema, _, name = given.rpartition(".")
-        quoted = '"' + schema.replace('"', '""') + '"' if schema else self.tables["person"].schema
+        quoted = quote(schema) if schema else self.tables["person"].schema
         return Layout(self.tables | {given: _standard_table(quoted, name, COHORT_COLUMNS)})
 
     @property
@@ -146,7 +147,9 @@ def _standardised(
             column, sa.Text
         )
         is_rounded = sa.func.abs(column) >= whole(_EXACT_BELOW[kind])
-        value = sa.case((is_rounded, sa.cast(problem, wanted)), else_=sa.cast(column, wanted))
+        value = sa.case(
+            (is_rounded, sa.cast(refusal(problem), wanted)), else_=sa.cast(column, wanted)
+        )
     return sa.cast(value, wanted).label(name)
 
 
@@ -168,7 +171,9 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
         sa.BigInteger: (_ID, "", "a whole number in full"),
     }
     pattern, parts, form = forms[type(wanted)]
-    clean = sa.func.regexp_replace(value, pattern, parts) if parts else value
+    clean = rearranged(value, pattern, parts) if parts else value
     problem = f"{place} needs {form}, but holds " + value
-    checked = sa.case((value.regexp_match(pattern), clean), (value.not_in(BLANKS), problem))
+    checked = sa.case(
+        (value.regexp_match(pattern), clean), (value.not_in(BLANKS), refusal(problem))
+    )
     return sa.cast(checked, sa.Numeric(38, 0)) if pattern == _ID else checked

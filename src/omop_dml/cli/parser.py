@@ -110,11 +110,11 @@ def make_parser() -> argparse.ArgumentParser:
     sql.add_argument(
         "--dialect",
         type=lambda name: "postgresql" if name.lower() == "postgres" else name.lower(),
-        choices=["duckdb", "postgresql"],
+        choices=["duckdb", "postgresql", "spark"],
         default="postgresql",
     )
     for made in run, check, plasmode, cohort, concepts:
-        forms = "a DuckDB file, a folder or zip of CSV or Parquet tables, or a postgresql:// URL"
+        forms = "a DuckDB file, a folder or zip of CSV or Parquet, or a postgresql:// or sc:// URL"
         made.add_argument("--db", help=f"{forms} (default: $OMOP_DML_DB)")
     for made in synth, load:
         made.add_argument("--db", help="a new DuckDB file or a postgresql:// URL (or $OMOP_DML_DB)")

@@ -134,7 +134,10 @@ def merged(spans: sa.FromClause, gap_days: int = 0) -> sa.Select[Any]:
 
 
 def _by_person(spans: sa.FromClause) -> dict[str, Any]:
-    return {"partition_by": spans.c.person_id, "order_by": [spans.c.start_date, spans.c.end_date]}
+    return {
+        "partition_by": spans.c.person_id,
+        "order_by": [spans.c.start_date, spans.c.end_date.nulls_last()],
+    }
 
 
 def persons(

@@ -1,14 +1,15 @@
 """The SQL of a study or a cohort, written out for a database administrator."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import sqlalchemy as sa
 import sqlparse
 from sqlparse.exceptions import SQLParseError
 
-from omop_dml.cdm.dialects import dialect
+from omop_dml.cdm.dialects import dialect, quoted_schema
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries import history, values, vocabulary
 from omop_dml.queries import study as queries
@@ -24,6 +25,7 @@ from omop_dml.spec.study import Study
 from omop_dml.study.selection import requests
 
 Statement = tuple[str, vocabulary.Query]
+Quote = Callable[[str], str]  # a schema's name
 
 _PREFACE = """\
 Every statement only reads. A run also lists the CDM's tables and columns in the catalog, and
@@ -44,12 +46,12 @@ def review_sql(
     vocabulary_schema: str | None = None,
 ) -> str:
     engine = dialect(dialect_name)
-    quote = engine.identifier_preparer.quote
+    quote = partial(quoted_schema, engine)
     layout = Layout.standard(*(name and quote(name) for name in (cdm_schema, vocabulary_schema)))
     parts = [_comment(f"{definition.name}, for {dialect_name}"), _comment(_PREFACE)]
     if isinstance(definition, Study):
         parts.append(_comment(_CLIENT_TABLES))
-        statements = list(_study_statements(layout, definition))
+        statements = list(_study_statements(layout, definition, quote))
     else:
         statements = [("The cohort.", _cohort(layout, definition))]
     for purpose, query in statements:
@@ -88,18 +90,18 @@ def _cohort(layout: Layout, definition: CohortDefinition) -> vocabulary.Query:
     return cohort(layout, definition, members)
 
 
-def _cohort_statements(layout: Layout, study: Study) -> Iterator[Statement]:
+def _cohort_statements(layout: Layout, study: Study, quote: Quote) -> Iterator[Statement]:
     for place, wanted in study.phenotypes.items():
         if wanted.cohort:
             yield f"The cohort of {place}.", _cohort(layout, wanted.cohort)
         elif stored := wanted.cohort_table:
             query = stored_cohort(
-                layout.with_standard_cohort_table(stored.table), stored.table, stored.id
+                layout.with_standard_cohort_table(stored.table, quote), stored.table, stored.id
             )
             yield f"The cohort of {place}.", query
 
 
-def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
+def _study_statements(layout: Layout, study: Study, quote: Quote) -> Iterator[Statement]:
     one, day = np.array([1]), np.array(["2020-01-01"], "datetime64[D]")
 
     def dated(wanted: Phenotype, name: str, domain: str) -> queries.Dated:
@@ -119,7 +121,7 @@ def _study_statements(layout: Layout, study: Study) -> Iterator[Statement]:
     )
     yield "What non-standard ones map to.", vocabulary.standard_equivalents(layout, listed)
 
-    yield from _cohort_statements(layout, study)
+    yield from _cohort_statements(layout, study, quote)
     exposures = [dated(s, f"exposure_{k}", "Drug") for k, s in enumerate(study.exposures.values())]
     indication = dated(study.indication, "indication", "Condition") if study.indication else None
     numbers = ", ".join(f"{k} is {name}" for k, name in enumerate(study.exposures))
