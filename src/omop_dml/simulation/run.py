@@ -21,7 +21,7 @@ from omop_dml.spec.plasmode import PlasmodeSettings
 from omop_dml.spec.study import Study
 from omop_dml.stats import arrays
 from omop_dml.stats.effect import NotEstimable
-from omop_dml.stats.matrices import as_sparse, canonical_order
+from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
 from omop_dml.stats.threads import threads
@@ -89,7 +89,10 @@ def plasmode(
     t = arrays.binary(treatment, "treatment", matrix.shape[0])
     require_both_arms(t)
     _require_persons(chosen, len(t))
-    order, report = canonical_order(matrix, t), progress or (lambda stage, done, total: None)
+    order, report = (
+        canonical_order(fingerprints(matrix), t),
+        progress or (lambda stage, done, total: None),
+    )
     with threads(n_jobs):
         world = World.of(("target", "comparator"), matrix[order], t[order], chosen, DEFAULT_RISK)
         found = _simulate([world], len(t), chosen, n_jobs, checkpoint, report)

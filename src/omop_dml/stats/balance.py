@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
-from omop_dml.stats.columns import kernel, valued_columns
-from omop_dml.stats.matrices import as_sparse
+from omop_dml.stats.columns import U1, U2, kernel, valued_columns
+from omop_dml.stats.matrices import as_sparse, fingerprints
 from omop_dml.stats.sample import ARMS
 
 MAX_SMD = 0.1
@@ -42,17 +42,22 @@ class Scales:
 
     def __init__(self, matrix: sp.csc_array) -> None:
         self.matrix, self._valued = matrix, valued_columns(matrix)
-        self._squares = matrix[:, self._valued].astype(float).power(2)
+        self._values = matrix[:, self._valued].astype(float)
+        # A code and its group are often the same column.
+        _, self._distinct, self._kind = np.unique(fingerprints(matrix), True, True)
 
     def balance(self, treatment: np.ndarray, weights: np.ndarray) -> Balance:
         """A weight may be negative, as some of DML's are. Spreads then go by its size."""
-        signed, size = (w * (treatment == ARMS) for w in (weights, abs(weights)))
-        signed, size = (w / w.sum(axis=1, keepdims=True) for w in (signed, size))
-        table, matrix = np.vstack([signed, size, signed**2]).T.copy(), self.matrix
-        sums = np.empty((matrix.shape[1], 6))
-        _weighted_sums(matrix.indptr, matrix.indices, matrix.data, table, sums)
-        squares = sums.copy()
-        squares[self._valued] = self._squares.T @ table
+        signed = weights * (treatment == ARMS)
+        signed /= signed.sum(axis=1, keepdims=True)
+        size = abs(signed) / (total := abs(signed).sum(axis=1, keepdims=True))
+        distinct, matrix = np.empty((len(self._distinct), 6)), self.matrix
+        _weighted_counts(matrix.indptr, matrix.indices, self._distinct, signed.T.copy(), distinct)
+        distinct[:, 2:4] /= total.T
+        sums, squares = distinct[self._kind], distinct[self._kind]
+        table = np.vstack([signed, size, signed**2]).T
+        sums[self._valued] = self._values.T @ table
+        squares[self._valued] = self._values.power(2).T @ table
         means, centres, stressed = sums.T.reshape(3, 2, -1)
         _, mean_squares, stressed_squares = squares.T.reshape(3, 2, -1)
 
@@ -73,17 +78,18 @@ class Scales:
 
 
 @kernel
-def _weighted_sums(
-    starts: np.ndarray, rows: np.ndarray, values: np.ndarray, table: np.ndarray, out: np.ndarray
+def _weighted_counts(
+    starts: np.ndarray, rows: np.ndarray, chosen: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """SciPy's product would first copy the matrix to float64."""
-    for j in range(len(out)):
+    """Over each chosen column's rows: both arms' sums of the weights, their sizes and squares."""
+    flat = weights.ravel()
+    for place, j in enumerate(chosen):
         a = b = c = d = e = f = 0.0
-        for k in range(starts[j], starts[j + 1]):
-            i, x = np.uint32(rows[k]), values[k]
-            a, b, c = a + x * table[i, 0], b + x * table[i, 1], c + x * table[i, 2]
-            d, e, f = d + x * table[i, 3], e + x * table[i, 4], f + x * table[i, 5]
-        out[j] = a, b, c, d, e, f
+        for k in range(np.uintp(starts[j]), np.uintp(starts[j + 1])):
+            i = U2 * np.uintp(rows[k])
+            x, y = flat[i], flat[i + U1]
+            a, b, c, d, e, f = a + x, b + y, c + abs(x), d + abs(y), e + x * x, f + y * y
+        out[place] = a, b, c, d, e, f
 
 
 def covariate_balance(

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
+from omop_dml.stats.columns import Design
 from omop_dml.stats.dropout import (
     MAX_RELATIVE_WEIGHT,
     Dropout,
@@ -17,7 +18,7 @@ from omop_dml.stats.dropout import (
     stayers_weights,
 )
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.matrices import as_sparse, canonical_order
+from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.methods import View
 from omop_dml.stats.regression import FLAT
 from omop_dml.stats.sample import ARMS, Comparison, Sample, require_both_arms
@@ -164,8 +165,8 @@ def censoring_weights(
         return weight
     matrix = as_sparse(X)
     t = arrays.binary(treatment, "treatment", matrix.shape[0])
-    order, everyone = canonical_order(matrix, t, day, censored), np.ones(len(t), bool)
-    comparison = Comparison(matrix[order], t[order])
+    order, everyone = canonical_order(fingerprints(matrix), t, day, censored), np.ones(len(t), bool)
+    comparison = Comparison(Design.of(matrix, order), t[order])
     times = Times(comparison, day[order], ~everyone, censored[order], everyone, random_state)
     with threads(None):
         return np.bincount(order, times.sample(View.RISK).weight)

@@ -10,6 +10,7 @@ from numba import njit
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 inlined: Any = njit(inline="always")
 ONE = np.float32(1)
+U1, U2, U3 = map(np.uintp, (1, 2, 3))  # an unsigned index is spared the test for a negative one
 
 
 class Columns(NamedTuple):
@@ -46,14 +47,61 @@ def _times(columns: Columns, coefficients: np.ndarray, out: np.ndarray) -> None:
 def _transposed_times(columns: Columns, vector: np.ndarray, out: np.ndarray) -> None:
     for j in range(len(out)):
         rows, values = column(columns, j)
-        half = len(rows) // 2
-        first = second = 0.0  # two sums, so that neither waits for the other's addition
-        for k in range(half):
-            first += entry(values, 2 * k) * vector[rows[2 * k]]
-            second += entry(values, 2 * k + 1) * vector[rows[2 * k + 1]]
-        if len(rows) % 2:
-            first += entry(values, 2 * half) * vector[rows[2 * half]]
-        out[j] = first + second
+        a = b = c = d = vector.dtype.type(0)  # four sums, so that none waits for another's addition
+        for step in range(len(rows) // 4):
+            k = np.uintp(4 * step)
+            a += entry(values, k) * vector[rows[k]]
+            b += entry(values, k + U1) * vector[rows[k + U1]]
+            c += entry(values, k + U2) * vector[rows[k + U2]]
+            d += entry(values, k + U3) * vector[rows[k + U3]]
+        for rest in range(len(rows) // 4 * 4, len(rows)):
+            a += entry(values, rest) * vector[rows[rest]]
+        out[j] = a + b + c + d
+
+
+@kernel
+def _count_entries(
+    starts: np.ndarray, places: np.ndarray, data: np.ndarray, kept: np.ndarray, out: np.ndarray
+) -> None:
+    """Of a CSR matrix's kept rows: each column's entries, and those of them that are not 1."""
+    for i in range(len(kept)):
+        for k in range(np.uintp(starts[i]), np.uintp(starts[i + 1] if kept[i] else 0)):
+            out[0, np.uintp(places[k])] += 1
+            if data[k] != 1:
+                out[1, np.uintp(places[k])] += 1
+
+
+@kernel
+def _deal_entries(
+    starts: np.ndarray, places: np.ndarray, data: np.ndarray, order: np.ndarray, out: Columns
+) -> None:
+    ends = out.starts[:-1].astype(np.uintp)
+    is_valued = out.value_starts[1:] > out.value_starts[:-1]
+    for new, old in enumerate(order):
+        for k in range(np.uintp(starts[old]), np.uintp(starts[old + 1])):
+            j = np.uintp(places[k])
+            out.rows[ends[j]] = new
+            if is_valued[j]:
+                out.values[out.value_starts[j] + np.intp(ends[j]) - out.starts[j]] = data[k]
+            ends[j] += U1
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.r_[0, np.cumsum(counts, dtype=np.int64)]
+
+
+def _by_column(matrix: sp.sparray, order: np.ndarray) -> Columns:
+    """Of those rows. SciPy would copy every value twice, though nearly all are 1."""
+    matrix = matrix.tocsr()
+    entries, kept = (matrix.indptr, matrix.indices, matrix.data), np.zeros(matrix.shape[0], bool)
+    counts, kept[order] = np.zeros((2, matrix.shape[1]), np.int64), True
+    _count_entries(*entries, kept, counts)
+    starts, value_starts = _starts(counts[0]), _starts(counts[0] * (counts[1] > 0))
+    found = Columns(
+        starts, np.empty(starts[-1], np.uint32), value_starts, np.empty(value_starts[-1])
+    )
+    _deal_entries(*entries, order, found)
+    return found
 
 
 @kernel
@@ -81,33 +129,29 @@ class Design:
     scale: np.ndarray
 
     @classmethod
-    def of(cls, matrix: sp.sparray) -> "Design":
-        """`matrix` holds no explicit zeros and no repeated entries."""
-        matrix = matrix.tocsc()
-        n_rows, n_columns = matrix.shape
-        counts, value_counts = np.diff(matrix.indptr), np.zeros(n_columns, int)
+    def of(cls, matrix: sp.sparray, order: np.ndarray | None = None) -> "Design":
+        """Of the rows in `order`, or of all. It holds no explicit zeros and no repeated entries."""
+        order = np.arange(matrix.shape[0]) if order is None else order
+        raw, n_rows, n_columns = _by_column(matrix, order), len(order), matrix.shape[1]
+        counts, value_counts = np.diff(raw.starts), np.diff(raw.value_starts)
         centre, scale = np.zeros(n_columns), np.ones(n_columns)
         rows, values, copied = [], [np.empty(0, np.float32)], 0
-        for j in np.union1d(valued_columns(matrix), np.flatnonzero(2 * counts > n_rows)):
-            start, stop = matrix.indptr[j : j + 2]
-            own_rows, x = matrix.indices[start:stop], matrix.data[start:stop].astype(float)
-            if (x == 1).all():  # the rows without it are fewer, and lose less to rounding
+        for j in np.flatnonzero(value_counts | (2 * counts > n_rows)):
+            start, stop = raw.starts[j : j + 2]
+            own_rows, x = raw.rows[start:stop], raw.values[slice(*raw.value_starts[j : j + 2])]
+            if len(x) == 0:  # the rows without it are fewer, and lose less to rounding
                 centre[j], scale[j] = 1, -1
-                own_rows, x = np.flatnonzero(np.bincount(own_rows, minlength=n_rows) == 0), x[:0]
+                own_rows = np.flatnonzero(np.bincount(own_rows, minlength=n_rows) == 0)
             elif 2 * len(x) > n_rows:  # centring fills in the column, so only where it is half full
                 own_rows, x = np.arange(n_rows), np.bincount(own_rows, x, n_rows)
                 centre[j], scale[j] = (x.mean(), 2 * x.std()) if np.ptp(x) else (x[0], 1)
             else:
                 scale[j] = np.sqrt(np.mean(x**2))
-            rows += [matrix.indices[copied:start], own_rows]
+            rows += [raw.rows[copied:start], own_rows]
             values.append(((x - centre[j]) / scale[j]).astype(np.float32))
             counts[j], value_counts[j], copied = len(own_rows), len(x), stop
-        columns = Columns(
-            np.r_[0, np.cumsum(counts, dtype=np.int64)],
-            np.concatenate([*rows, matrix.indices[copied:]], dtype=np.uint32, casting="unsafe"),
-            np.r_[0, np.cumsum(value_counts, dtype=np.int64)],
-            np.concatenate(values),
-        )
+        every_row = np.concatenate([*rows, raw.rows[copied:]], dtype=np.uint32, casting="unsafe")
+        columns = Columns(_starts(counts), every_row, _starts(value_counts), np.concatenate(values))
         return cls(n_rows, columns, centre, scale)
 
     @property
@@ -132,20 +176,29 @@ class Design:
         columns = Columns(
             new_starts,
             (np.cumsum(kept) - 1).astype(np.uint32)[rows[stays]],
-            np.r_[0, np.cumsum(np.diff(new_starts) * has_values)],
+            _starts(np.diff(new_starts) * has_values),
             values[stays[np.repeat(has_values, np.diff(starts))]],
         )
         return replace(self, n_rows=int(kept.sum()), columns=columns)
 
-    def times(self, coefficients: np.ndarray) -> np.ndarray:
-        out = np.zeros(self.n_rows)
-        _times(self.columns, np.ascontiguousarray(coefficients, float), out)
+    def times(self, coefficients: np.ndarray, dtype: type = float) -> np.ndarray:
+        out: np.ndarray = np.zeros(self.n_rows, dtype)
+        _times(self.columns, np.ascontiguousarray(coefficients, dtype), out)
+        return out.astype(float, copy=False)
+
+    def transposed_times(self, vector: np.ndarray, dtype: type = float) -> np.ndarray:
+        out = np.empty(self.n_columns)
+        _transposed_times(self.columns, np.ascontiguousarray(vector, dtype), out)
         return out
 
-    def transposed_times(self, vector: np.ndarray) -> np.ndarray:
-        out = np.empty(self.n_columns)
-        _transposed_times(self.columns, vector, out)
-        return out
+    def information(self, weight: np.ndarray) -> np.ndarray:
+        """Each column's weighted sum of squares around its mean."""
+        sums = self.transposed_times(weight)
+        squares, (starts, rows, value_starts, values) = sums.copy(), self.columns
+        if len(valued := np.flatnonzero(np.diff(value_starts))):
+            own = np.concatenate([rows[starts[j] : starts[j + 1]] for j in valued])
+            squares[valued] = np.add.reduceat(weight[own] * values * values, value_starts[valued])
+        return np.maximum(squares - sums**2 / weight.sum(), 0)
 
     def moments(
         self, weight: np.ndarray, group: np.ndarray, n_groups: int

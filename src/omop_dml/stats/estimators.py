@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
@@ -14,9 +13,10 @@ from omop_dml.errors import DataError
 from omop_dml.stats import arrays
 from omop_dml.stats.analysis import Analysis
 from omop_dml.stats.censoring import Times
+from omop_dml.stats.columns import Design
 from omop_dml.stats.effect import Among, Estimate, NotEstimable
 from omop_dml.stats.learners import make_learner
-from omop_dml.stats.matrices import as_sparse, canonical_order
+from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.methods import COMPLIER_EFFECT, METHODS, Method
 from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.sample import Comparison, Sample
@@ -100,9 +100,8 @@ class EffectEstimator(BaseEstimator):
         fold = [] if folds is None else [arrays.labels(folds, "folds", n)[0]]
 
         ties = [*([group] if names else []), *terms.values(), *fold]
-        order = canonical_order(matrix, t, y, weight, *uptake, *days, ties=ties)
-        matrix = matrix[order]
-        comparison = Comparison(matrix, t[order])
+        order = canonical_order(fingerprints(matrix), t, y, weight, *uptake, *days, ties=ties)
+        comparison = Comparison(Design.of(matrix, order), t[order])
         everyone, took = np.ones(n, bool), uptake[0][order] if uptake else None
         sample = Sample(comparison, y[order], weight[order], everyone, arrays.is_binary(y), took)
         analysis = Analysis(
@@ -110,7 +109,10 @@ class EffectEstimator(BaseEstimator):
             {str(k + 1): group[order] == k for k in range(len(names))},
             {name: values[order] for name, values in terms.items()},
         )
-        fitters = self._fitters(comparison, matrix, arrays.is_sparse(X), *(f[order] for f in fold))
+        covariates = None  # the lasso needs only the design
+        if self.treatment_learner is not None or self.outcome_learner is not None:
+            covariates = matrix[order] if arrays.is_sparse(X) else matrix[order].toarray()
+        fitters = self._fitters(comparison, covariates, *(f[order] for f in fold))
         with threads(self.n_jobs) as apply:
             try:
                 if days:
@@ -125,11 +127,7 @@ class EffectEstimator(BaseEstimator):
         return self
 
     def _fitters(
-        self,
-        comparison: Comparison,
-        matrix: sp.csr_array,
-        sparse: bool,
-        fold: np.ndarray | None = None,
+        self, comparison: Comparison, covariates: Any, fold: np.ndarray | None = None
     ) -> list[Fitter]:
         n_folds = self.n_folds if fold is None else int(fold.max(initial=0)) + 1
         _require_count("n_folds" if fold is None else "The folds", n_folds, MIN_FOLDS, MAX_FOLDS)
@@ -139,8 +137,6 @@ class EffectEstimator(BaseEstimator):
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         given = self.treatment_learner, self.outcome_learner
-        dense = not sparse and any(learner is not None for learner in given)
-        covariates = matrix.toarray() if dense else matrix
         return [
             Fitter(
                 comparison,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from omop_dml.stats.columns import Design
-from omop_dml.stats.regression import information, regress
+from omop_dml.stats.regression import regress
 
 # The prior: this share of the covariates has an effect left, of this variance in log odds.
 PRIOR_CHANCE, PRIOR_VARIANCE = 0.03, 0.3
@@ -36,7 +36,7 @@ def find_leftover(
 def posterior(design: Design, residual: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each covariate's chance of an effect, its expected effect, and that per unit of evidence."""
     evidence = design.transposed_times(residual)
-    variance = 1 / (information(design, weight) + 1 / PRIOR_VARIANCE)
+    variance = 1 / (design.information(weight) + 1 / PRIOR_VARIANCE)
     log_bayes_factor = (evidence**2 * variance + np.log(variance / PRIOR_VARIANCE)) / 2
     chance = expit(logit(PRIOR_CHANCE) + log_bayes_factor)
     return chance, chance * evidence * variance, chance * variance

@@ -66,19 +66,19 @@ def fingerprints(matrix: sp.csr_array | sp.csc_array) -> np.ndarray:
     return out
 
 
-def row_keys(matrix: sp.csr_array, *columns: np.ndarray) -> np.ndarray:
-    """Equal for rows that agree on the matrix and on every further column."""
+def row_keys(prints: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Equal for rows that agree on their fingerprints and on every further column."""
     further = fingerprints(sp.csr_array(np.column_stack(columns), dtype=float))
-    return fingerprints(matrix) + further * np.uint64(0x2545F4914F6CDD1D)
+    return prints + further * np.uint64(0x2545F4914F6CDD1D)
 
 
 def canonical_order(
-    matrix: sp.csr_array, *columns: np.ndarray, ties: Sequence[np.ndarray] = ()
+    prints: np.ndarray, *columns: np.ndarray, ties: Sequence[np.ndarray] = ()
 ) -> np.ndarray:
     """A shuffle that gives the same sequence of rows whatever order they came in.
 
     `ties` only sort the rows that are equal in all else, so giving them moves no other row.
     """
-    keys = row_keys(matrix, *columns)
+    keys = row_keys(prints, *columns)
     order = np.lexsort([*ties, keys]) if ties else np.argsort(keys)
     return order[np.random.default_rng(0).permutation(len(order))]

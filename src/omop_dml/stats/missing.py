@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from omop_dml.stats import arrays
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.matrices import as_sparse, canonical_order
+from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.regression import recalibrate
 from omop_dml.stats.sample import ARM_NAMES, Comparison, require_both_arms
@@ -28,7 +28,7 @@ def missing_value_weights(
     n = matrix.shape[0]
     t, has = arrays.binary(treatment, "treatment", n), arrays.binary(measured, "measured", n)
     require_both_arms(t)
-    order = canonical_order(matrix, t, has)
+    order = canonical_order(fingerprints(matrix), t, has)
     fitter = Fitter(Comparison(matrix[order], t[order]), random_state)
     with threads(None):
         return np.bincount(order, weigh_measured(fitter, has[order], np.ones(n, bool)))

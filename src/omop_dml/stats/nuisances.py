@@ -174,7 +174,7 @@ class Fitter:
         design, pairs = self.comparison.design, self.comparison.near_duplicates
         unpenalised = (design.n_columns,) if with_arm else ()
         if with_arm:
-            design = design.with_indicator(self.comparison.treatment)
+            design = self.comparison.with_arm
         plan = Plan.cross_fitting(self.n_folds)
         problem = Problem(design, pairs, y, weight, fold, plan, power, unpenalised, loss, exposure)
         return fit_lasso(problem, tolerance)

@@ -116,13 +116,6 @@ def recalibrate(
     return fit.coefficients + np.eye(len(fit.coefficients))[1]
 
 
-def information(design: Design, weight: np.ndarray) -> np.ndarray:
-    """Each column's weighted sum of squares around its mean."""
-    # Any eight groups would do: they keep one addition from waiting for the last.
-    sums, squares = np.sum(design.moments(weight, np.arange(design.n_rows) % 8, 8), axis=2)
-    return np.maximum(squares - sums**2 / weight.sum(), 0)
-
-
 def ridge_residual(
     design: Design,
     weight: np.ndarray,
@@ -131,11 +124,13 @@ def ridge_residual(
     further: np.ndarray,
     spared: np.ndarray | None = None,
     aim: np.ndarray | float = 0.0,
+    part: tuple[Design, np.ndarray] | None = None,
 ) -> np.ndarray:
     """What a weighted ridge regression leaves of d. It has all the covariates, each with its own
     strength, a free intercept, and one further column with strength 1. Covariates with a great
     deal of information are fitted to `d - spared`. With an `aim`, the weighted residuals give each
-    covariate not a sum near zero, but one near what `aim` gives it.
+    covariate not a sum near zero, but one near what `aim` gives it. If only some rows have
+    weight, `part` may give their own design and those rows. The result is then theirs alone.
 
     By preconditioned conjugate gradients, which stop when the residual itself has settled.
     SciPy's would wait for the coefficients of collinear columns, for twice as many steps.
@@ -143,7 +138,8 @@ def ridge_residual(
     dense = np.array([np.ones(len(d)), further])
     to_dense = np.linalg.solve(dense * weight @ dense.T + np.diag([FLAT, 1]), dense)
     fit_dense = to_dense * weight
-    known = information(design, weight)
+    own, rows = part or (design, slice(None))
+    known = own.information(weight[rows])
     diagonal = known + strength
 
     residual = d - to_dense @ (weight * d - aim) @ dense
@@ -154,17 +150,20 @@ def ridge_residual(
     direction = slope / diagonal
     size = slope @ direction
     tolerance = RIDGE_TOLERANCE * min(1, RIDGE_TOLERANCE_ROWS / len(d))
+    weight, residual, dense, fit_dense = (
+        x[..., rows] for x in (weight, residual, dense, fit_dense)
+    )
     for _ in range(MAX_RIDGE_STEPS):
         if size == 0:
             break
-        moved = design.times(direction)
+        moved = own.times(direction, np.float32)
         change = moved - fit_dense @ moved @ dense
         weighted = weight * change
         step = size / (weighted @ moved + strength @ direction**2)
         residual -= step * change
         if step * size < tolerance * (weight @ residual**2):
             break
-        slope -= step * (design.transposed_times(weighted) + strength * direction)
+        slope -= step * (own.transposed_times(weighted, np.float32) + strength * direction)
         size, previous = slope @ (slope / diagonal), size
         direction = slope / diagonal + size / previous * direction
     return residual

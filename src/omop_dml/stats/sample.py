@@ -26,6 +26,10 @@ class Comparison:
         self.near_duplicates = find_near_duplicates(self.design)
 
     @cached_property
+    def with_arm(self) -> Design:
+        return self.design.with_indicator(self.treatment)
+
+    @cached_property
     def arms(self) -> list["Comparison"]:
         """Each on its own, so that a model of one reads only its rows."""
         members = self.treatment == ARMS

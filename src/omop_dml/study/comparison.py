@@ -10,6 +10,7 @@ import numpy as np
 
 from omop_dml.extract.blocks import Block
 from omop_dml.extract.population import Followed
+from omop_dml.stats.balance import Scales
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
@@ -36,7 +37,8 @@ def estimate_outcomes(
     study, comparisons = selection.study, list(selection.comparisons())
     shared: dict[str, Prepared] = {}
     if len(selection.values) < len(selection.outcomes):
-        prepared = apply(lambda arms: prepare(study, arms, covariates), comparisons)
+        scales = Scales(covariates.matrix)
+        prepared = apply(lambda arms: prepare(study, arms, covariates, scales), comparisons)
         shared.update(zip(study.targets, prepared, strict=True))
     tasks = list(product(selection.outcomes, comparisons))
 

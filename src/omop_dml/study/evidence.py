@@ -34,6 +34,7 @@ class Evidence:
     ) -> None:
         self.limits, self.arms, self.at_risk, self.prepared = limits, arms, at_risk, prepared
         self._after: dict[tuple[str, str], Balance] = {}
+        self._figures: dict[tuple[str, str], dict[str, Any]] = {}
         self._has_both_arms = bool(arms.count(at_risk).all())
         self._preference = None
         if prepared.lasso and self._has_both_arms:
@@ -49,7 +50,8 @@ class Evidence:
             return values
         if (method, learner) not in self._after:
             self._after[method, learner] = self._balance(estimate.implied)
-        return values | self._values(self._after[method, learner])
+            self._figures[method, learner] = self._values(self._after[method, learner])
+        return values | self._figures[method, learner]
 
     def parts(self, found: Found, samples: Samples | None) -> list[Part]:
         if not self._has_both_arms:

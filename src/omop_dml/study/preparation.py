@@ -29,9 +29,9 @@ class Prepared:
     lasso: Fitter | None = None  # the diagnostics go by its propensity score, whatever the methods
 
 
-def prepare(study: Study, arms: Arms, block: Block) -> Prepared:
+def prepare(study: Study, arms: Arms, block: Block, scales: Scales | None = None) -> Prepared:
     matrix, kept = tidied(block.matrix, arms)
-    whole = Scales(block.matrix), block.covariates, kept
+    whole = scales or Scales(block.matrix), block.covariates, kept
     try:
         require_comparable(matrix, block.covariates.iloc[kept], arms, study.reference)
     except NotEstimable as reason:

@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -20,7 +19,7 @@ from omop_dml.stats.folds import stratified_folds
 from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
 from omop_dml.stats.lasso.path import fit_lasso
 from omop_dml.stats.lasso.problem import Plan, Problem
-from omop_dml.stats.matrices import as_sparse, canonical_order, row_keys
+from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints, row_keys
 from omop_dml.stats.threads import threads
 
 
@@ -72,14 +71,15 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
             raise DataError("y holds one class among the rows with weight, and two are needed.")
 
         matrix = as_sparse(X)
-        cell, plan = self._plan(matrix, labels, weight)
+        prints = fingerprints(matrix)
+        cell, plan = self._plan(prints, labels, weight)
         # Equal rows become one with their total weight, so a weight of 2 is exactly a repeat.
         rows = np.flatnonzero(weight)
-        keys = row_keys(matrix, labels, cell)[rows]
+        keys = row_keys(prints, labels, cell)[rows]
         _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
         rows, weight = rows[first], np.bincount(kind, weight[rows])
 
-        design = Design.of(matrix[rows])
+        design = Design.of(matrix, rows)
         near_duplicates = find_near_duplicates(design)
         problem = Problem(
             design, near_duplicates, labels[rows], weight, cell[rows], plan, self.penalty_power
@@ -97,20 +97,20 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
         return self
 
     def _plan(
-        self, matrix: sp.csr_array, labels: np.ndarray, weight: np.ndarray
+        self, prints: np.ndarray, labels: np.ndarray, weight: np.ndarray
     ) -> tuple[np.ndarray, Plan]:
         """Each row's cell, and the fits to run on the cells."""
         if isinstance(self.cv, Integral):
             if self.cv < 2:
                 raise DataError(f"cv must be at least 2 folds; got {self.cv}.")
-            order = canonical_order(matrix, labels, weight)
+            order = canonical_order(prints, labels, weight)
             order = order[weight[order] > 0]
             seed = check_random_state(self.random_state).randint(2**31)
             cell = np.zeros(len(labels), int)
             cell[order] = stratified_folds(labels[order], int(self.cv), seed)
             testing = np.eye(int(self.cv), dtype=bool)
             return cell, Plan.cross_validation(~testing, testing)
-        splits = list(check_cv(self.cv, labels, classifier=True).split(matrix, labels))
+        splits = list(check_cv(self.cv, labels, classifier=True).split(prints, labels))
         roles = np.zeros((len(labels), 2, len(splits)), bool)
         for k, (train, test) in enumerate(splits):
             roles[train, 0, k] = roles[test, 1, k] = True

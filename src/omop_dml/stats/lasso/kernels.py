@@ -139,6 +139,16 @@ def exceeding(table: Table, penalty: Table, factor: Table, out: np.ndarray) -> N
         out[j] = any_positive(absolute(table[j]) - penalty[j] * factor[0])
 
 
+@kernel
+def steepest(n_columns: int, gradient: Table, penalty: Table, out: Table) -> None:
+    """Each lane's largest gradient per unit of penalty, among the columns that have one."""
+    most = zeros(out)
+    for j in range(n_columns):
+        ratio = absolute(gradient[j]) / maximum(penalty[j], 1e-20)
+        most = maximum(most, ratio * exceeds(penalty[j], 0.0))
+    out[0] = most
+
+
 @inlined
 def _along(
     rows: np.ndarray, values: np.ndarray, working: Table, weights: Table, totals: Table

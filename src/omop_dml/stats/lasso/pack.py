@@ -1,5 +1,7 @@
 """Up to 16 lasso fits of one response, on different rows, advanced in lock step."""
 
+from enum import Enum, auto
+
 import numpy as np
 
 from omop_dml.stats.columns import Design
@@ -10,12 +12,20 @@ from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.problem import Problem
 
 NARROW, WIDE = 8, 16
-BARRED = 1e15  # the penalty of a column that is constant in a lane's rows
 ROUNDING = 2e-6  # a relative rise of the objective that float32 cannot tell from none
+NEAR_ENTRY = 0.8
 MAX_HALVINGS = 20
 MAX_SWEEPS = 1000
 SWEEPS_PER_JOINT_STEP = 8
 MAX_JOINT_COLUMNS = 64
+
+
+class Screen(Enum):
+    """Which columns' gradients are worked out again."""
+
+    ALL = auto()
+    LIKELY = auto()  # those that were near entry when last seen
+    NONE = auto()
 
 
 class State:
@@ -47,7 +57,7 @@ class Pack:
         self._training = LaneTable(self.n_cells, width)
         self._training.values[:] = problem.plan.training[:, fits]
         self._penalty = LaneTable(n_columns, width)
-        self._penalty.values[:] = np.where(problem.constant, BARRED, problem.penalties)[:, fits]
+        problem.penalties.take(fits, axis=1, out=self._penalty.values)
         self._size, self._null_intercept = problem.sizes[fits], problem.null_intercepts[fits]
         self._null_loss = self._size * problem.null_losses[fits] + 1e-2
 
@@ -87,11 +97,10 @@ class Pack:
         self._linearise()
         self._descend(np.array(self.problem.unpenalised, np.int64), tolerance)
         self._copy(self._state, self._before_move)
-        penalty = self._penalty.values
         self._update_gradient(np.arange(self.design.n_columns))
         self._moved = False
-        entry = np.abs(self._gradient.values) / np.where(penalty > 0, penalty, np.float32(np.inf))
-        return float((entry.max(axis=0, initial=0) / self._size).max())
+        kernels.steepest(self.design.n_columns, self._gradient, self._penalty, self._vector)
+        return float((self._vector.values[0] / self._size).max())
 
     def start_at(self, coefficients: np.ndarray, alphas: np.ndarray) -> None:
         """Start each fit from its column of `coefficients`, with its own alpha."""
@@ -106,11 +115,14 @@ class Pack:
         self._state, self._before_move = self._before_move, self._state
         self._linearise()
 
-    def solve(self, tolerance: float) -> int:
-        """Screen every column once, then descend. Returns the number of sweeps."""
-        active = self.active()
+    def solve(self, tolerance: float, screen: Screen = Screen.ALL) -> int:
+        """Let in the columns that should enter, then descend. Returns the number of sweeps."""
+        active, screened = self.active(), np.full(self.design.n_columns, screen is not Screen.NONE)
+        if screen is Screen.LIKELY:
+            self._vector.values[0] = self._strength.values[0] * NEAR_ENTRY
+            screened = self._exceeding(self._gradient, self._vector)
         if self._moved:
-            self._update_gradient(np.flatnonzero(~active))
+            self._update_gradient(np.flatnonzero(screened & ~active))
         self._moved = True
         entering = self._exceeding(self._gradient, self._strength)
         return self._descend(np.flatnonzero(active | entering), tolerance)

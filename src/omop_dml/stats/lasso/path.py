@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omop_dml.stats.lasso.pack import WIDE, Pack
+from omop_dml.stats.lasso.pack import WIDE, Pack, Screen
 from omop_dml.stats.lasso.problem import Problem
 from omop_dml.stats.threads import Map
 
@@ -14,7 +14,8 @@ DEPTH = 1e-4  # the path's lowest alpha, as a share of its highest
 CLEAR_RISE = 0.1
 FEW_COLUMNS = 64  # below this many, steps are cheap enough to go on until a clear rise
 PATH_TOLERANCE_PER_COLUMN = 1e-5
-MAX_SCREENS = 20
+MAX_SCREENS, STEPS_PER_FULL_SCREEN = 20, 4
+ROUNDING_MATTERS = 1e-6  # under this tolerance
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
         pack = Pack(problem, plan.models[models])
         rough = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
         pack.start_at(np.column_stack(rough), chosen[models])
-        pack.solve(tolerance)
-        pack.start_at(pack.coefficients, chosen[models])  # clears the rounding error so far
+        pack.solve(tolerance, Screen.NONE)
+        if tolerance < ROUNDING_MATTERS:  # this clears the error so far
+            pack.start_at(pack.coefficients, chosen[models])
         converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
         fits = []
         for lane, m in enumerate(models):
@@ -54,7 +56,7 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
                 coefficients=slopes,
                 intercept=float(level - slopes @ design.centre),
                 alpha=float(chosen[m] * problem.scale),
-                penalty_scale=problem.penalties[:, plan.models[m]] * np.abs(design.scale),
+                penalty_scale=problem.spreads[:, plan.models[m]] * np.abs(design.scale),
                 predictor=pack.predictor[:, lane].astype(float) * problem.scale + problem.centre,
                 alphas=alphas * problem.scale,
                 deviances=deviances[m] * problem.scale**2,
@@ -83,7 +85,11 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
     def advance(pack: Pack) -> None:
         before, last, alpha = [top, *alphas][-3:]
         pack.move_to(alpha, (last - alpha) / (before - last) if last < top else 0.0)
-        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(problem.design.n_columns + 1, 500))
+        is_cheap = problem.design.n_columns < 500
+        screen = (
+            Screen.ALL if is_cheap or len(alphas) % STEPS_PER_FULL_SCREEN == 1 else Screen.LIKELY
+        )
+        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(problem.design.n_columns + 1, 500), screen)
 
     while True:
         losses = np.hstack([pack.losses for pack in packs])

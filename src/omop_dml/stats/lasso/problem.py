@@ -9,6 +9,8 @@ from omop_dml.stats.columns import Design
 from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.near_duplicates import NearDuplicates
 
+BARRED = 1e15  # the penalty of a column that is constant in a fit's rows
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -77,7 +79,8 @@ class Problem:
 
         moments = self.design.moments(self.weight, self.cell, len(training))
         mean, square = (sums @ (training / self.sizes) for sums in moments)
-        variance = np.abs(square - mean**2).astype(np.float32)
-        self.constant = variance <= 1e-10 * square
-        self.penalties = variance ** np.float32(self.penalty_power / 2)  # [column, fit]
-        self.penalties[list(self.unpenalised)] = 0
+        variance = np.abs((square - np.square(mean, out=mean)).astype(np.float32))
+        self.spreads = variance ** np.float32(self.penalty_power / 2)  # [column, fit]
+        self.spreads[list(self.unpenalised)] = 0
+        square *= 1e-10
+        self.penalties = np.where(variance <= square, np.float32(BARRED), self.spreads)

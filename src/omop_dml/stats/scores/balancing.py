@@ -42,8 +42,12 @@ def balanced(
     """
     design, weight = sample.comparison.design, variance * counted(sample)
     strength, z = 1 / (1 / 12 + 5 * leftover.chance), np.zeros(len(d))
-    for rows in group == np.unique(group[weight > 0])[:, None]:
-        z[rows] = ridge_residual(design, weight * rows, d, strength, leftover.score, **options)[
-            rows
-        ]
+    is_by_arm = group is sample.treatment
+    for label in np.unique(group[weight > 0]):
+        rows = group == label
+        part = (sample.comparison.arms[int(label)].design, rows) if is_by_arm else None
+        found = ridge_residual(
+            design, weight * rows, d, strength, leftover.score, part=part, **options
+        )
+        z[rows] = found if is_by_arm else found[rows]
     return z
