@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 import pandas as pd
+import psycopg
 import pytest
 import support as s
 
@@ -154,3 +155,127 @@ def test_what_load_refuses(cli):
     )
     assert Path("mine.duckdb").read_text() == "mine"
     assert not Path("new.duckdb").exists()
+
+
+def written(files):
+    for name, content in files.items():
+        (path := Path("cdm", name)).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".parquet"):
+            duckdb.sql(content).write_parquet(str(path))
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+DEATHS = "person_id,death_date\n1,2020-01-01\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "column", "values"),
+    [
+        (
+            {
+                "death.csv": "cause_concept_id,cause_source_concept_id,cause_source_value,"
+                "person_id\n,,,7\n"
+            },
+            "death.person_id",
+            ["7"],
+        ),
+        (
+            {
+                "measurement.csv": "person_id,value_as_number\n1,7.5\n1,1.234\n",
+                "drug_exposure.csv": "person_id;quantity\n1;0,5\n",
+            },
+            "measurement.value_as_number",
+            ["7.5", "1.234"],
+        ),
+        (
+            {"drug_exposure.csv": "person_id;quantity\n1;0,5\n1;1.234\n"},
+            "drug_exposure.quantity",
+            ["0.5", "1234.0"],
+        ),
+        (
+            {
+                f"specimen_{k}.parquet": f"SELECT 1 person_id, {x} quantity"
+                for k, x in enumerate([1, "0.4e0"])
+            },
+            "specimen.quantity",
+            ["1.0", "0.4"],
+        ),
+        (
+            {
+                "death.csv": "person_id,death_datetime\n1,12/31/2020 1:30 PM\n"
+                "1,31-Dec-2020 00:00:01\n"
+            },
+            "death.death_datetime",
+            ["2020-12-31 13:30:00", "2020-12-31 00:00:01"],
+        ),
+        (
+            {
+                "death.csv": "person_id,death_date\n1,infinity\n"
+                "\ufeffperson_id,death_date\n2,20200101.0\n"
+            },
+            "death.death_date",
+            ["9999-12-31", "2020-01-01"],
+        ),
+        ({"death.csv": "person_id,load_table_id\n1,ward\n"}, "death.load_table_id", ["ward"]),
+        (
+            {f"death_20240601_{k}.csv": f"person_id\n{k}\n" for k in (1, 2)},
+            "death.person_id",
+            ["1", "2"],
+        ),
+        (
+            {"death.csv": DEATHS, "death.xlsx": "", "old/death.csv": DEATHS},
+            "death.person_id",
+            ["1"],
+        ),
+    ],
+)
+def test_files_that_could_be_misread(cli, files, column, values):
+    written(files)
+    assert cli("load", "cdm", "--db", "new.duckdb")[0] == 0
+    with duckdb.connect("new.duckdb") as connection:
+        rows = connection.sql(f"SELECT {column}::text FROM {column.partition('.')[0]}").fetchall()
+    assert [value for (value,) in rows] == values
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"death.csv": "person_id,death_date,x\n1,15-JUN-15,D3 TAB 1000\n"}, "but holds 15-JUN-15"),
+        ({"death.csv": "person_id\n9.007e+15\n"}, "a whole number in full"),
+        ({"death.csv": "person_id\n9007199254740992.0\n"}, "a whole number in full"),
+        (
+            {
+                "death.csv": "person_id;death_date\n1;01.02.2020\n",
+                "note.csv": "note_id,note_date\n1,12/31/2020\n",
+            },
+            "but holds 01.02.2020",
+        ),
+        (
+            {"death_1.parquet": "SELECT 1 person_id", "death_2.parquet": "SELECT 2 person_id, 0 x"},
+            "The parts of DEATH differ in columns",
+        ),
+        ({"death.csv": DEATHS, "batch/death_2.csv": DEATHS}, "batch/death_2.csv may hold rows"),
+        ({"death.csv": DEATHS, "person.xlsx": ""}, "person.xlsx may hold rows"),
+        ({"death.csv": DEATHS, "death_b.csv": "2,2020-01-01\n"}, "but not a part's name"),
+        ({"death.csv": DEATHS, "death 2.csv": DEATHS + "2,\n"}, "but not a part's name"),
+        ({"death/death.csv": DEATHS, "death/death_old.csv": DEATHS}, "but not a part's name"),
+        ({"death.csv": DEATHS, "death_202406.csv": DEATHS + "2,\n"}, "may be a later extract"),
+        ({"death/a.parquet": "SELECT 1 person_id", "death/_delta_log/0.json": ""}, "a Delta table"),
+        ({"death.csv.gz": b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 30}, "cannot be read"),
+    ],
+)
+def test_files_that_are_refused(cli, files, message):
+    written(files)
+    s.assert_refused(cli("load", "cdm", "--db", "new.duckdb"), message)
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
+def test_a_server_with_another_encoding(cli, postgres, encoding):
+    with psycopg.connect(postgres.owner, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {encoding} ENCODING {encoding} TEMPLATE template0")
+    athena("athena")
+    url = postgres.owner.removesuffix("postgres") + encoding.lower()
+    assert cli("load", "athena", "--db", url)[0] == 0
+    assert "it's, é" in cli("concepts", "it's", "--db", url)[1]

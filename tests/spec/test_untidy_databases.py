@@ -22,7 +22,7 @@ def last_days(cdm, study):
 @pytest.mark.parametrize("never", ["9999-12-31", "2099-12-31", "infinity"])
 @pytest.mark.parametrize(
     ("released", "horizon", "last_day"),
-    [(200, 365, 200), (200, None, 200), (None, 365, 365), (None, None, 150), (-5, 365, 365)],
+    [(200, 365, 200), (200, None, 200), (None, 365, 365), (None, None, 150), (-5, 365, 90)],
 )
 def test_a_period_without_an_end(engine, database, never, released, horizon, last_day):
     people = (
@@ -41,6 +41,14 @@ def test_a_period_without_an_end(engine, database, never, released, horizon, las
         assert "placeholder date" in notes_of(cdm, study)
         rows = od.build_cohort(cdm, od.CohortDefinition(entry={"concepts": s.ALPHA}))
     assert str(rows.cohort_end_date[0])[:10] == never.replace("infinity", "9999-12-31")
+
+
+def test_one_index_after_the_release_moves_nobody_elses_end(database):
+    people = s.People()
+    for person, day in enumerate([0, 0, 101]):
+        people.add(person, (s.ALPHA, day), observed=[(-400, NEVER)])
+    source = pd.DataFrame({"source_release_date": [s.DAY_0 + 100]})
+    assert last_days(database(people.tables | {"cdm_source": source}), s.study()) == [100, 100, 101]
 
 
 def test_placeholders_in_drug_records(database):
@@ -161,6 +169,9 @@ def test_a_site_that_codes_the_disease_just_outside_the_set(database):
 def test_check_counts_what_is_amiss(database):
     people = s.People().add(1, (s.ALPHA, 0), (0, -1), (777, 9), died=[5, 7], born=None)
     people.add(2, (s.BETA, 0), observed=[(-400, 9), (0, 20), (30, 25)], born=0).add(2, observed=[])
+    people.row("death", 3).row(
+        "observation_period", 3, observation_period_start_date=0, observation_period_end_date=0
+    )
     notes = notes_of(database(people))
     for text in [
         "1 rows of PERSON repeat",
@@ -168,6 +179,8 @@ def test_check_counts_what_is_amiss(database):
         "1 observation periods overlap",
         "1 observation periods lack a date or end before",
         "1 rows of DEATH repeat",
+        "1 records of DEATH have no death_date",
+        "1 observation periods are of somebody who is not in PERSON",
         "1 records of CONDITION_OCCURRENCE are dated after death",
         "1 of the 2 records of CONDITION_OCCURRENCE have concept 0",
         "the vocabulary lacks, and so belong to no group. The commonest is 777.",

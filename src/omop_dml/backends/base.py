@@ -29,6 +29,7 @@ _REMEDIES = {
     "conflict with recovery": "Ask for hot_standby_feedback, or a longer standby delay.",
     "statement timeout": "Ask for a longer statement_timeout, and the indexes that check names.",
     "terminating connection|server closed|connection is lost": "Run again when it is back.",
+    "infinite date": "Put NULL in place of infinity where a date is not an end.",
     "Out of Memory": "Free some memory, or set TMPDIR to a larger disk.",
     "Invalid unicode|not utf-8": "Save it as UTF-8.",
     "CSV Error|CSV Parser": "Give every line the header's fields, and the same kind of ending.",

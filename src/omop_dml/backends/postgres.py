@@ -54,7 +54,7 @@ def _open(url: str) -> psycopg.Connection[Any]:
     defaults = {"fallback_application_name": "omop-dml", "keepalives_idle": 60}
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = CONNECT_TIMEOUT
-    settings = defaults | settings  # type: ignore[assignment]
+    settings = defaults | settings | {"client_encoding": "utf8"}  # type: ignore[assignment]
     # A prepared statement's generic plan takes every array for ten rows.
     return psycopg.connect(prepare_threshold=None, **settings)  # type: ignore[arg-type]
 

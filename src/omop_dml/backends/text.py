@@ -4,6 +4,7 @@ import csv
 import glob
 import gzip
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -28,6 +29,8 @@ _HABITS = {
     "decimal point": r"^[-+]?([\d,]*\.(\d\d?|\d{4,})|(0|\d{4,}|[\d,]*,\d{3})\.\d{3})$",
 }
 _OF_DATES, _OF_NUMBERS = {"day first", "month first"}, {"decimal comma", "decimal point"}
+_NAMED_MONTH = r"(?:\d\d?[- ]?[A-Za-z]{3,9}[- ]?|[A-Za-z]{3,9} \d\d?, )\d{4}\b"
+_TWELVE_HOURS = ["%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"]
 _NAMED_MONTHS = ["%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
 
 
@@ -61,7 +64,7 @@ def first_lines(path: Path) -> list[str]:
             return list(islice(iter(lambda: file.readline(MAX_LINE), ""), SAMPLE_LINES))
     except UnicodeError:
         raise DatabaseError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise DatabaseError(f"{path.name} cannot be read: {error}. Export it again.") from None
 
 
@@ -81,12 +84,9 @@ def _header(lines: list[str], table: str) -> tuple[int, str, list[str]] | None:
     return None
 
 
-def header_of(path: Path, table: str) -> list[str]:
-    """None at all if it is not such a table."""
-    try:
-        return TextFile(path, table).columns
-    except DatabaseError:
-        return []
+def first_cells(path: Path) -> list[str]:
+    line = "".join(first_lines(path)[:1])
+    return [cell.strip(' "\r\n').lower() for cell in re.split(f"[{_SEPARATORS}]", line)]
 
 
 def create_text_views(
@@ -96,12 +96,11 @@ def create_text_views(
 ) -> None:
     tables = [_Table(name, files, wanted[name]) for name, files in paths.items()]
     habits = {table.name: table.habits(connection) for table in tables}
-    everywhere = set().union(*habits.values())
     for table in tables:
         # Files of one export are written alike, so one that could be either goes by the others.
-        own = habits[table.name]
-        order, mark = ((own & pair or everywhere & pair) for pair in (_OF_DATES, _OF_NUMBERS))
-        columns = (f'{table.cleaned(c, order, mark)} AS "{c}"' for c in table.columns)
+        alike = [habits[other.name] for other in tables if other.separator == table.separator]
+        own, others = habits[table.name], set().union(*alike)
+        columns = (f'{table.cleaned(c, own, others)} AS "{c}"' for c in table.columns)
         view = connection.sql(f"SELECT {', '.join(columns)} FROM ({table.rows})")
         view.create_view(table.name)
 
@@ -118,6 +117,9 @@ class _Table:
                     f"{file.path.name} has other columns than {paths[0].name}. Export all the "
                     f"parts of {name.upper()} alike."
                 )
+        self.separator, self._keys = self.files[0].form[1], self.columns
+        if wanted:  # a row that lacks these is of no use to a query, which need then read no more
+            self._keys = [name for name in wanted if name in self.columns][:3]
         self.rows = " UNION ALL ".join(self._selects())
         self._sample = "".join(line for file in self.files for line in file.lines)
 
@@ -136,9 +138,11 @@ class _Table:
                 for k, c in zip(places, self.columns, strict=True)
             )
             # A spreadsheet leaves empty rows, and files that were joined repeat their header.
-            is_row = " OR ".join(f"trim({place}) <> ''" for place in places[:3])
+            is_row = " OR ".join(f"trim(c{header.index(name)}) <> ''" for name in self._keys)
             key = places[0], literal(self.columns[0])
-            is_row = f"({is_row}) AND lower(trim({key[0]})) IS DISTINCT FROM {key[1]}"
+            is_row = (
+                f"({is_row}) AND lower(trim({key[0]}, ' ' || chr(65279))) IS DISTINCT FROM {key[1]}"
+            )
             if not quote:
                 # Athena's CPT4 tool can add lines with another ending, which only DuckDB's lenient
                 # mode reads. That pads or cuts a line in silence, so the fields are counted here.
@@ -151,14 +155,14 @@ class _Table:
             yield f"SELECT {', '.join(cells)} FROM {source} WHERE {is_row}"
 
     def _of_type(self, *kinds: type) -> list[str]:
-        return [name for name in self.columns if isinstance(column_type(name), kinds)]
+        return [name for name in self.columns if isinstance(column_type(name, self.name), kinds)]
 
     def habits(self, connection: duckdb.DuckDBPyConnection) -> set[str]:
         """How it writes dates and numbers. The whole table is read only if its start is unusual."""
         asked: dict[str, list[str]] = {}
         if re.search(r"(?<![\w./-])" + _TWO_WAY_DATE[1:], self._sample):
             asked |= dict.fromkeys(_OF_DATES, self._of_type(sa.Date, sa.DateTime))
-        if self.files[0].form[1] != "," or re.search(r'"[-+\d.]+,[\d.,]+"', self._sample):
+        if self.separator != "," or re.search(r'"[-+\d.]+,[\d.,]+"', self._sample):
             asked |= dict.fromkeys(_OF_NUMBERS, self._of_type(sa.Double))
         tests = {
             habit: " OR ".join(f"regexp_matches(\"{c}\", '{_HABITS[habit]}')" for c in columns)
@@ -171,20 +175,28 @@ class _Table:
         [answers] = connection.execute(f"SELECT {found} FROM ({self.rows})").fetchall()
         return {habit for habit, answer in zip(tests, answers, strict=True) if answer}
 
-    def cleaned(self, column: str, order: set[str], mark: set[str]) -> str:
+    def cleaned(self, column: str, own: set[str], others: set[str]) -> str:
         """In the one form that `Layout` takes. What could be read two ways is left for it to
         refuse, if a query needs that column.
         """
-        value, kind = f'"{column}"', column_type(column)
+        value, kind = f'"{column}"', column_type(column, self.name)
+        order, mark = (own & pair or others & pair for pair in (_OF_DATES, _OF_NUMBERS))
         if isinstance(kind, sa.Date | sa.DateTime):
             if len(order) == 1:
                 parts = r"\3-\2-\1" if order == {"day first"} else r"\3-\1-\2"
                 value = f"regexp_replace({value}, '{_TWO_WAY_DATE}', '{parts}')"
-            if re.search(r"(?i)\d[- ]?[a-z]{3,9}[- ]?\d{4}|[a-z]{3} \d\d?, \d{4}", self._sample):
-                named = f"strftime(try_strptime({value}, {_NAMED_MONTHS}), '%Y-%m-%d')"
-                value = f"coalesce({named}, {value})"
+            if re.search(_NAMED_MONTH, self._sample):
+                day = f"try_strptime(regexp_extract({value}, '^{_NAMED_MONTH}'), {_NAMED_MONTHS})"
+                time = f"regexp_replace({value}, '^{_NAMED_MONTH}[ :]?', ' ')"
+                value = f"coalesce(rtrim(strftime({day}, '%Y-%m-%d') || {time}), {value})"
+            if isinstance(kind, sa.DateTime) and re.search(r"\d [AP]M\b", self._sample):
+                value = f"coalesce(CAST(try_strptime({value}, {_TWELVE_HOURS}) AS TEXT), {value})"
         elif isinstance(kind, sa.Double) and mark == {"decimal comma"}:
-            value = f"replace(replace({value}, '.', ''), ',', '.')"
+            is_grouped = rf"regexp_matches({value}, '^[-+]?[1-9]\d?\d?(\.\d{{3}})+(,\d*)?$')"
+            grouped = (
+                f"replace({value}, '.', '')" if own >= mark else f"{value} || ' (in thousands?)'"
+            )
+            value = f"replace(CASE WHEN {is_grouped} THEN {grouped} ELSE {value} END, ',', '.')"
         elif isinstance(kind, sa.Double) and mark == {"decimal point"}:
             is_grouped = rf"regexp_matches({value}, '^[-+]?\d{{1,3}}(,\d{{3}})+(\.\d*)?$')"
             value = f"CASE WHEN {is_grouped} THEN replace({value}, ',', '') ELSE {value} END"

@@ -1,7 +1,7 @@
 """Making a new database, from DataFrames or from files. All its tables are written, or none."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,9 @@ class NewTable(NamedTuple):
     query: tuple[str, list[object]]
 
     def definition(self, quoted_schema: str) -> str:
-        columns = (f"{_quoted(c)} {column_type(c).compile(_DIALECT)}" for c in self.columns)
+        columns = (
+            f"{_quoted(c)} {column_type(c, self.name).compile(_DIALECT)}" for c in self.columns
+        )
         return f"CREATE TABLE {quoted_schema}.{self.name} ({', '.join(columns)})"
 
 
@@ -85,17 +87,13 @@ def _write(
 
         return write_tables(target, tables, partial(_as_csv, workspace))
     connection, counts = workspace.connection, {}
-    with ExitStack() as stack:
-        if target.exists():
-            held = workspace.catalog(workspace.attach(target, True, "target"))
-            connection.execute("DETACH target")
-            if held:
-                raise DatabaseError(f"{target} already holds tables. Name a new file.")
-        else:
-            target = stack.enter_context(
-                staged_file(target, False, "another --db", private=private)
-            )
-        workspace.attach(target, False, "target")
+    if target.exists():
+        held = workspace.catalog(workspace.attach(target, True, "target"))
+        connection.execute("DETACH target")
+        if held:
+            raise DatabaseError(f"{target} already holds tables. Name a new file.")
+    with staged_file(target, target.exists(), "another --db", private=private) as stage:
+        workspace.attach(stage, False, "target")
         with _explained("write", "Check the disk."):
             connection.execute("BEGIN")
             for table in tables:

@@ -71,7 +71,7 @@ class _SparkDialect(base.PGDialect):
     name = "spark"
     statement_compiler = _SparkCompiler
     type_compiler_cls = _SparkTypes
-    preparer = _SparkNames
+    preparer = _SparkNames  # type: ignore[assignment]
 
 
 def dialect(name: str, paramstyle: str = "named") -> Dialect:

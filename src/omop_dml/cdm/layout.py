@@ -32,9 +32,11 @@ _AS_GOOD_AS: dict[type, set[str]] = {
 }
 _EXACT_BELOW = {"double": 2**53, "double precision": 2**53, "real": 2**24, "float": 2**24}
 BLANKS = ("", "NA", "N/A", "NULL", "null", "NaN", "nan", "NaT", "\\N")  # as tools write a gap
-_DATE = r"^(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))([ T].*)?$"
+_DAY = r"^(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)(?:\.0)?)"
+_DATE, _TIME = _DAY + "([ T].*)?$", _DAY + r"([ T][-+:.\dZ]*(?: UTC)?)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"
-_ID = r"^(-?\d+(\.0*)?|\d(\.\d{1,3})?e\+\d\d)$"  # R writes 100000 as 1e+05, which is exact
+# R writes 100000 as 1e+05, which is exact. A longer id that has been a float may not be.
+_ID = r"^(-?\d+|-?\d{1,15}\.0*|\d(\.\d{1,3})?e\+0\d|\de\+1[0-4])$"
 
 
 class StoredColumn(NamedTuple):
@@ -51,7 +53,7 @@ class StoredTable:
 
     def is_searchable(self, column: str) -> bool:
         """By an index, which a cast would put out of use."""
-        return column in self.indexed and not _needs_cast(column, self.columns[column])
+        return column in self.indexed and not _needs_cast(column_type(column), self.columns[column])
 
 
 @dataclass(frozen=True)
@@ -132,11 +134,11 @@ def _standard_table(schema: str | None, name: str, columns: list[str]) -> Stored
 def _standardised(
     source: sa.TableClause, table: str, name: str, stored: StoredColumn | None
 ) -> sa.ColumnElement[Any]:
-    wanted = column_type(name)
+    wanted = column_type(name, table)
     if stored is None:
         return sa.cast(sa.null(), wanted).label(name)
     column, place, kind = source.c[stored.name], f"{table.upper()}.{name}", stored.type.lower()
-    if not _needs_cast(name, stored):
+    if not _needs_cast(wanted, stored):
         return column if stored.name == name else column.label(name)
     value: Expression = column
     is_date = isinstance(wanted, sa.Date | sa.DateTime)
@@ -153,8 +155,8 @@ def _standardised(
     return sa.cast(value, wanted).label(name)
 
 
-def _needs_cast(name: str, stored: StoredColumn) -> bool:
-    return stored.type.lower() not in _AS_GOOD_AS.get(type(column_type(name)), ())
+def _needs_cast(wanted: sa.types.TypeEngine[Any], stored: StoredColumn) -> bool:
+    return stored.type.lower() not in _AS_GOOD_AS.get(type(wanted), ())
 
 
 def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[Any]) -> Expression:
@@ -163,10 +165,12 @@ def _checked_text(column: Expression, place: str, wanted: sa.types.TypeEngine[An
     Other text is turned into a message, which then fails the cast and reaches the user.
     """
     value: Expression = sa.func.trim(column, type_=sa.Text)
+    if isinstance(wanted, sa.Date):
+        value = sa.func.replace(value, "infinity", "9999-12-31", type_=sa.Text)
     date = "a date like 2020-12-31, in which the day cannot be taken for the month"
     forms: dict[type, tuple[str, str, str]] = {
         sa.Date: (_DATE, r"\1-\2\4-\3\5", date),
-        sa.DateTime: (_DATE, r"\1-\2\4-\3\5\6", date),
+        sa.DateTime: (_TIME, r"\1-\2\4-\3\5\6", date),
         sa.Double: (_NUMBER, "", "a number with a decimal point"),
         sa.BigInteger: (_ID, "", "a whole number in full"),
     }

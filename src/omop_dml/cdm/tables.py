@@ -109,7 +109,9 @@ _NUMBERS = """quantity value_as_number range_low range_high dose_value amount_va
     denominator_value latitude longitude amount_allowed"""
 
 
-def column_type(column: str) -> sa.types.TypeEngine[Any]:
+def column_type(column: str, table: str = "") -> sa.types.TypeEngine[Any]:
+    if column not in TABLES.get(table, [column]) and not column.endswith("_concept_id"):
+        return sa.Text()  # a site's own
     if column.endswith(tuple(_INTEGERS.split())) and column.removesuffix("_id") not in _TEXT_IDS:
         return sa.BigInteger()
     if column.endswith("_date"):

@@ -15,6 +15,7 @@ from omop_dml.queries.records import (
     persons,
 )
 from omop_dml.queries.vocabulary import DESCRIPTION, Query
+from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
 
 
@@ -63,7 +64,15 @@ def faults(layout: Layout) -> dict[str, Query]:
             start.table, start.is_(None) | end.is_(None) | (end < start)
         ),
         "rows of DEATH repeat a person, whose earliest date counts": repeats(dead),
+        "observation periods are of somebody who is not in PERSON, and so in no study": count(
+            periods, ~sa.exists().where(person_id == periods.c.person_id)
+        ),
     }
+    for source in (SOURCES[domain] for domain in (*DOMAINS, "Death")):
+        if source.name in layout and source.start in layout.tables[source.name].columns:
+            [day] = layout.table(source.name, source.start).c
+            text = f"records of {source.name.upper()} have no {source.start}, and are not used"
+            found[text] = count(day.table, day.is_(None))
     for domain in ("Condition", "Drug"):
         if (table := SOURCES[domain].name) in layout:
             records, death = domain_records(layout, domain).subquery(), deaths(layout).subquery()
