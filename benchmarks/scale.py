@@ -23,7 +23,6 @@ ELIGIBLE = 0.9  # about this share of the hospital passes the study's rules
 
 
 def make_cdm(path, persons, seed):
-    """Gives its numbers of persons and of events."""
     size = int(persons / (1 + COPIES) / ELIGIBLE)
     od.write_cdm(path, od.make_hospital(size, seed).tables)
     codes = make_vocabulary().codes[["concept_id", "prevalence"]]
@@ -43,7 +42,7 @@ def make_cdm(path, persons, seed):
             CREATE TEMP TABLE drug AS SELECT descendant_concept_id FROM concept_ancestor
                 WHERE ancestor_concept_id IN {tuple(drug[0] for drug in DRUGS.values())}
         """)
-        events, concepts = 0, {table.name: table.concept for table in EVENT_TABLES.values()}
+        concepts = {table.name: table.concept for table in EVENT_TABLES.values()}
         for table in "person", "observation_period", "death", *concepts:
             rows = f"FROM {table} t"
             if column := concepts.get(table):
@@ -57,15 +56,16 @@ def make_cdm(path, persons, seed):
                 FROM ({rows}) r, range({1 + COPIES}) t(k)
                 WHERE {kept}
             """)
-            events += len(connection.table(table)) * bool(column)
-    return size * (1 + COPIES), events
 
 
 def measure(folder, persons, seed):
     db, study, out = (folder / f"{persons}{end}" for end in (".duckdb", ".json", "-results"))
-    # In a process of its own, since a child's peak memory starts from its parent's.
-    with ProcessPoolExecutor(1) as pool:
-        persons, events = pool.submit(make_cdm, db, persons, seed).result()
+    if not db.exists():  # in a process of its own, since a child's peak starts from its parent's
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(make_cdm, db, persons, seed).result()
+    with duckdb.connect(db, read_only=True) as connection:
+        persons = len(connection.table("person"))
+        events = sum(len(connection.table(table.name)) for table in EVENT_TABLES.values())
     settings = od.load_study(STUDY).model_dump(mode="json", exclude={"methods"})
     study.write_text(json.dumps(settings | {"negative_controls": list(NULL_OUTCOMES)}))
     seconds, peak = command("run", study, "--db", db, "--out", out)
@@ -87,7 +87,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--persons", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--seed", type=int, default=31)
+    parser.add_argument("--folder", help="keep the databases here, and use them again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         for persons in options.persons:
-            print(measure(Path(name), persons, options.seed), flush=True)
+            print(measure(Path(options.folder or name), persons, options.seed), flush=True)

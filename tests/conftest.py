@@ -44,7 +44,7 @@ def browse(tmp_path):
 def postgres():
     with server_folder() as (folder, run):
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        rules = "local all reader scram-sha-256\nlocal all,replication postgres trust\n"
+        rules = "local all reader scram-sha-256\nlocal all,replication postgres,single trust\n"
         Path(folder, "data/pg_hba.conf").write_text(rules)
         start(folder, run)
         server = Postgres(folder)

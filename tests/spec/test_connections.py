@@ -24,15 +24,16 @@ def until(condition):
         time.sleep(0.02)
 
 
-def slowed(server, seconds):
-    """A schema in which a read of DEATH takes as long as the table `pause` says."""
+def slowed(server, seconds, tables=("death",), when="true"):
+    """A schema in which a read of these takes as long as the table `pause` says."""
     schema = server.load(s.trial(100).add(999, died=[5]).tables)
-    server.execute(
-        f"SET search_path = {schema}; ALTER TABLE death RENAME TO quick; "
-        f"CREATE TABLE pause AS SELECT {seconds} AS seconds; "
-        "CREATE VIEW death AS SELECT * FROM quick "
-        "WHERE (SELECT pg_sleep(seconds)::text FROM pause) = ''"
-    )
+    server.execute(f"CREATE TABLE {schema}.pause AS SELECT {seconds} AS seconds")
+    for table in tables:
+        server.execute(
+            f"SET search_path = {schema}; ALTER TABLE {table} RENAME TO quick_{table}; "
+            f"CREATE VIEW {table} AS SELECT * FROM quick_{table} "
+            f"WHERE (SELECT pg_sleep(seconds * ({when})::int)::text FROM pause) = ''"
+        )
     return schema
 
 
@@ -49,7 +50,7 @@ def test_a_query_that_recovery_cancels_is_run_again(postgres, standby):
     with ThreadPoolExecutor() as pool:
         found = pool.submit(estimates, server.reader, schema)
         until(lambda: server.execute(f"SELECT 1 {SLEEPING}"))
-        postgres.execute(f"UPDATE {schema}.pause SET seconds = 0; LOCK {schema}.quick")
+        postgres.execute(f"UPDATE {schema}.pause SET seconds = 0; LOCK {schema}.quick_death")
         pd.testing.assert_frame_equal(found.result(30), estimates(postgres.reader, schema))
     until(lambda: server.execute("SELECT sum(confl_lock) FROM pg_stat_database_conflicts")[0][0])
 
@@ -99,6 +100,26 @@ def test_ctrl_c_cancels_the_query_on_the_server(postgres, tmp_path, stop):
     )
     assert not postgres.execute(f"SELECT 1 {SLEEPING}")
     assert [path.name for path in tmp_path.iterdir()] == ["study.json"]
+
+
+@pytest.mark.postgres
+def test_ctrl_c_cancels_both_scans_for_covariates(postgres, tmp_path):
+    tables, scanning = ("measurement", "observation"), "current_query() ~ 'client_cohort'"
+    schema = slowed(postgres, 60, tables, scanning)
+    address = "--db", postgres.reader, "--cdm-schema", schema
+    process = started(tmp_path, "run", "study.json", *address, "--out", "results")
+    until(lambda: len(postgres.execute(f"SELECT 1 {SLEEPING}")) == 2)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=20)[1] == "omop-dml: interrupted.\n"
+    assert not postgres.execute(f"SELECT 1 {SLEEPING}")
+
+
+@pytest.mark.postgres
+def test_a_role_that_may_have_one_connection(postgres):
+    schema = slowed(postgres, 0)
+    postgres.execute("CREATE ROLE single LOGIN CONNECTION LIMIT 1 IN ROLE reader")
+    found = estimates(postgres.url("single"), schema)
+    pd.testing.assert_frame_equal(found, estimates(postgres.reader, schema))
 
 
 @pytest.mark.parametrize("cohorts", [1, 3])

@@ -69,7 +69,7 @@ def test_anything_on_record_can_be_excluded(database):
     found = od.build_covariates(cdm, cohort((1, 0)), settings).covariates
     assert set(found.concept_id[found.analysis_id > 100]) == {s.COUGH}
     notes = od.check_study(cdm, s.study(covariates=settings)).notes
-    assert "covariates.exclude: 777 is not in this vocabulary. Check the id." in notes
+    assert any(note.startswith("covariates.exclude: this vocabulary lacks 777.") for note in notes)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
@@ -54,7 +55,7 @@ class Cdm(ABC):
     time_zone = "UTC"  # in which a time with a zone is given its day
     # Cohort rows to send at once where a table is indexed by person; None sends them all.
     batch_rows: int | None = None
-    thread_safe = False  # whether two queries may run at once
+    thread_safe = True  # whether two queries may run at once
 
     @abstractmethod
     def fetch(self, query: Query) -> pd.DataFrame:
@@ -85,15 +86,16 @@ class Cdm(ABC):
         if not (self.thread_safe and len(items) > 1):
             yield from map(work, items)
             return
-        pool = ThreadPoolExecutor(2)
-        try:
-            yield from pool.map(work, items)
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            self.interrupt()
-            raise
-        finally:
-            pool.shutdown()
+        with ThreadPoolExecutor(2) as pool:
+            waiting = deque(pool.submit(work, item) for item in items)
+            try:
+                while waiting:
+                    yield waiting[0].result()
+                    waiting.popleft()
+            finally:
+                started = [one for one in waiting if not one.cancel()]
+                while wait(started, 0.05).not_done:  # again and again: it may be between queries
+                    self.interrupt()
 
     def __enter__(self) -> Self:
         return self

@@ -61,8 +61,6 @@ class Workspace:
 
 
 class DuckDBCdm(Cdm):
-    thread_safe = True
-
     def __init__(self, path: Path, *wanted: Any) -> None:
         self._path, self._files = path, path.is_dir() or path.suffix.lower() == ".zip"
         self._workspace, self._running = Workspace(), set[duckdb.DuckDBPyConnection]()

@@ -3,7 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial, reduce
+from queue import LifoQueue
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
@@ -64,12 +67,47 @@ def _reached(url: str) -> psycopg.Connection[Any]:
         return _open(url)
 
 
+class _Session:
+    """A connection that is made again when it is lost."""
+
+    def __init__(self, url: str) -> None:
+        # In a function, so that no printout of this object has the password.
+        self._reopen, self.connection = lambda: _open(url), _reached(url)
+
+    def rows(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
+        remedy = "Check this user's SELECT rights, or mend that value or column."
+        with _explained("run a query", remedy):
+            for pause in RETRY_PAUSES:
+                try:
+                    return self._rows_once(statement, parameters, unpredictable)
+                except psycopg.OperationalError as error:
+                    if not (self.connection.broken or error.sqlstate in _PASSING):
+                        raise
+                time.sleep(pause)
+            return self._rows_once(statement, parameters, unpredictable)
+
+    def _rows_once(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
+        if self.connection.broken:
+            self.connection = self._reopen()
+        self.connection.read_only = True
+        # One transaction each: a snapshot held through the fitting would hold back vacuum.
+        with self.connection.transaction():
+            # Compiling these plans takes longer than it saves.
+            self.connection.execute("SET LOCAL jit = off")
+            if unpredictable:  # the planner takes such a step for one row, and would loop over it
+                self.connection.execute("SET LOCAL enable_nestloop = off")
+            return self.connection.execute(statement, parameters, binary=True).fetchall()
+
+
 class PostgresCdm(Cdm):
+    """It opens a second connection when it has two queries to run, if the server allows that."""
+
     batch_rows = _ROWS_PER_PACKET
 
     def __init__(self, url: str, *wanted: Any) -> None:
-        # In a function, so that no printout of this object has the password.
-        self._reopen, self._connection = lambda: _open(url), _reached(url)
+        self._new_session, self._may_add = lambda: _Session(url), Semaphore(1)
+        self._sessions, self._idle = list[_Session](), LifoQueue[_Session]()
+        self._add_session()
         try:
             settings = "SELECT current_schema(), current_setting('TimeZone')"
             [(default_schema, self.time_zone)] = self._rows(settings, None)
@@ -104,31 +142,27 @@ class PostgresCdm(Cdm):
         return self._rows(compiled.string, compiled.params, unpredictable)
 
     def _rows(self, statement: Any, parameters: Any, unpredictable: bool = False) -> list[Any]:
-        remedy = "Check this user's SELECT rights, or mend that value or column."
-        with _explained("run a query", remedy):
-            for pause in RETRY_PAUSES:
-                try:
-                    return self._rows_once(statement, parameters, unpredictable)
-                except psycopg.OperationalError as error:
-                    if not (self._connection.broken or error.sqlstate in _PASSING):
-                        raise
-                time.sleep(pause)
-            return self._rows_once(statement, parameters, unpredictable)
+        if self._idle.empty() and self._may_add.acquire(blocking=False):
+            with suppress(DatabaseError):
+                self._add_session()
+        session = self._idle.get()
+        try:
+            return session.rows(statement, parameters, unpredictable)
+        finally:
+            self._idle.put(session)
 
-    def _rows_once(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
-        if self._connection.broken:
-            self._connection = self._reopen()
-        self._connection.read_only = True
-        # One transaction each: a snapshot held through the fitting would hold back vacuum.
-        with self._connection.transaction():
-            # Compiling these plans takes longer than it saves.
-            self._connection.execute("SET LOCAL jit = off")
-            if unpredictable:  # the planner takes such a step for one row, and would loop over it
-                self._connection.execute("SET LOCAL enable_nestloop = off")
-            return self._connection.execute(statement, parameters, binary=True).fetchall()
+    def _add_session(self) -> None:
+        self._sessions.append(self._new_session())
+        self._idle.put(self._sessions[-1])
+
+    def interrupt(self) -> None:
+        for session in self._sessions:
+            with suppress(psycopg.Error):  # it is lost, and its query with it
+                session.connection.cancel_safe(timeout=CONNECT_TIMEOUT)
 
     def close(self) -> None:
-        self._connection.close()
+        for session in self._sessions:
+            session.connection.close()
 
 
 def write_tables(

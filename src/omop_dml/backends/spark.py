@@ -55,6 +55,8 @@ def _remote(url: str) -> Any:
 
 
 class SparkCdm(Cdm):
+    thread_safe = False  # two queries would share the names of their views
+
     def __init__(self, given: Any, *wanted: Any) -> None:
         self._is_ours = isinstance(given, str)
         self._spark = _remote(given) if self._is_ours else given

@@ -227,6 +227,7 @@ def _unnested(values: np.ndarray) -> str:
 
 def _array(values: np.ndarray, compiler: SQLCompiler, **options: Any) -> str:
     """One bound value, since a statement takes at most 65,535. As text it is quickest to build."""
-    text = "{" + ",".join(map(str, values.tolist())) + "}"
+    items = np.datetime_as_string(values) if values.dtype.kind == "M" else values
+    text = "{" + ",".join(map(str, items.tolist())) + "}"
     bound = compiler.process(sa.bindparam(None, text, sa.types.NullType()), **options)
     return f"CAST({bound} AS {'DATE' if values.dtype.kind == 'M' else 'BIGINT'}[])"

@@ -1,9 +1,7 @@
 """Building the cohort that a definition describes, or reading one that a site has stored."""
 
 import logging
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -126,16 +124,8 @@ class Cohort:
 
 
 def rows_of(cohorts: Sequence[Cohort]) -> Iterator[pd.DataFrame]:
-    """Each one's query is put together while the database runs the one before."""
-    if len(cohorts) > 1 and cohorts[0].cdm.thread_safe:  # and planning one leaves cores idle
+    if cohorts:
         yield from cohorts[0].cdm.each(lambda one: _sorted(one.cdm.fetch(one.query())), cohorts)
-        return
-    with ThreadPoolExecutor(1) as pool:
-        queue = deque(pool.submit(cohort.query) for cohort in cohorts[:1])
-        for k, cohort in enumerate(cohorts):
-            query = queue.popleft().result()
-            queue.extend(pool.submit(following.query) for following in cohorts[k + 1 : k + 2])
-            yield _sorted(cohort.cdm.fetch(query))
 
 
 def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.DataFrame:

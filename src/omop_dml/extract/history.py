@@ -101,10 +101,13 @@ class History:
     def __init__(self, cdm: Cdm, cohort: CohortRows, settings: CovariateSettings) -> None:
         self._settings, self._wanted, self._n_rows = settings, settings.wanted(), len(cohort)
         self.notes: list[str] = []
-        self._tables: dict[str, _Table] = {}
-        for scan in queries.scans(self._wanted, settings.end_day):
-            if (source := self._stand_in(cdm, scan.source)) is not None:
-                self._tables[scan.source] = _Table(cdm, cohort, scan._replace(source=source))
+        scans = {
+            scan.source: scan._replace(source=source)
+            for scan in queries.scans(self._wanted, settings.end_day)
+            if (source := self._stand_in(cdm, scan.source)) is not None
+        }
+        tables = cdm.each(partial(_Table, cdm, cohort), list(scans.values()))
+        self._tables = dict(zip(scans, tables, strict=True))
         self._note_silent_sources()
         self._demographics = Demographics(cdm, cohort, self._wanted)
         of_scores = (one.name for one in self._wanted if one.analysis.form is Form.SCORE)
