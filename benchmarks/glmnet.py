@@ -21,19 +21,52 @@ from omop_dml.stats.nuisances import Fitter
 from omop_dml.stats.sample import Comparison
 
 TEST_PERSONS = 60_000
+GLMNET_STEP = 1e-4 ** (1 / 99)
 PEERS = {  # the ratio between lambdas, and the power of sd in the penalty
-    "glmnet's grid and penalty": (1e-4 ** (1 / 99), 1.0),
-    "glmnet's grid, our penalty": (1e-4 ** (1 / 99), 0.5),
-    "our coarser grid, glmnet's penalty": (0.8, 1.0),
+    "default": (GLMNET_STEP, 1.0),
+    "our-penalty": (GLMNET_STEP, 0.5),
+    "our-grid": (0.8, 1.0),
 }
 
 
-def our_models(X, t, y):
-    """The folds, and the ten nuisance models as rows of: intercept, covariates, treatment."""
+def draw(persons, columns, seed):
+    """X, treatment and outcome, to fit and to test on."""
+    world, rng = make_world(persons + TEST_PERSONS, columns, seed), np.random.default_rng(seed)
+    parts = np.arange(persons), persons + np.arange(TEST_PERSONS)
+    return [world.draw(rows, 0.2, rng) for rows in parts]
+
+
+def store(folder, X, t, y, fold, power):
+    """The data, and a guess at how far down each path its minimum is. That saves untimed runs."""
+    scipy.io.mmwrite(Path(folder, "x.mtx"), X)
+    rows = pd.DataFrame({"treatment": t, "outcome": y, "fold": fold})
+    rows.to_csv(Path(folder, "rows.csv"), index=False)
+    fits = [od.LogisticLassoCV(penalty_power=power, tol=1e-3).fit(X, z) for z in (t, y)]
+    np.savetxt(Path(folder, "depths.txt"), [1.1 * fit.alpha_ / fit.alphas_[0] for fit in fits])
+
+
+def run_peer(program, script, folder, *settings):
+    """Its models, as rows of: seconds, intercept, covariates, treatment."""
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run([program, script, folder, *map(str, settings)], check=True, env=one_thread)
+    return np.loadtxt(Path(folder, "models.txt"), ndmin=2)
+
+
+def median_seconds(work):
+    once = timeit.timeit(work, number=1)
+    return np.median(timeit.repeat(work, number=1, repeat=9 if once < 2 else 3))
+
+
+def deviance(log_odds, y):
+    return 2 * np.mean(np.logaddexp(0, log_odds) - y * log_odds)
+
+
+def our_models(X, t, y, folds):
+    """The folds, and the first ones' models as rows of: intercept, covariates, treatment."""
     fitter = Fitter(Comparison(X, t))
     fold = fitter.folds(2 * y + t)
-    m = fitter.lassos(t, 1 - y, fold, Loss.LOGISTIC)[:5]
-    r = fitter.lassos(y, np.ones(len(y)), fold, Loss.LOGISTIC, with_arm=True)[:5]
+    m = fitter.lassos(t, 1 - y, fold, Loss.LOGISTIC)[:folds]
+    r = fitter.lassos(y, np.ones(len(y)), fold, Loss.LOGISTIC, with_arm=True)[:folds]
     rows = [np.r_[f.intercept, f.coefficients, 0][: X.shape[1] + 2] for f in m + r]
     return fold, np.array(rows)
 
@@ -41,40 +74,29 @@ def our_models(X, t, y):
 def deviances(models, X, t, y):
     """Of the treatment models and of the outcome models, on persons that no fit has seen."""
     log_odds = models[:, 0] + X @ models[:, 1:-1].T + np.outer(t, models[:, -1])
-    m, r = log_odds[y == 0, :5], log_odds[:, 5:]
-    pairs = (m, t[y == 0]), (r, y)
-    return np.array([2 * np.mean(np.logaddexp(0, f) - z[:, None] * f) for f, z in pairs])
+    m, r = np.split(log_odds.T, 2)
+    return np.array([deviance(m[:, y == 0], t[y == 0]), deviance(r, y)])
 
 
-def compare(persons, columns, seed):
-    world, rng = make_world(persons + TEST_PERSONS, columns, seed), np.random.default_rng(seed)
-    X, t, y = world.draw(np.arange(persons), 0.2, rng)
-    unseen = world.draw(persons + np.arange(TEST_PERSONS), 0.2, rng)
-    fold, ours = our_models(X, t, y)
-    with tempfile.TemporaryDirectory() as folder:
-        scipy.io.mmwrite(Path(folder, "x.mtx"), X)
-        rows = pd.DataFrame({"treatment": t, "outcome": y, "fold": fold})
-        rows.to_csv(Path(folder, "rows.csv"), index=False)
-        for peer, settings in PEERS.items():
+def compare(seed, options):
+    (X, t, y), unseen = draw(options.persons, options.columns, seed)
+    fold, ours = our_models(X, t, y, options.folds)
+    for peer in options.peers:
+        with tempfile.TemporaryDirectory() as folder:
+            store(folder, X, t, y, fold, PEERS[peer][1])
             script = Path(__file__).with_suffix(".R")
-            one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-            subprocess.run(
-                ["Rscript", script, folder, *map(str, settings)], check=True, env=one_thread
-            )
-            theirs = np.loadtxt(Path(folder, "models.txt"))
-            seconds = np.median(
-                timeit.repeat(lambda: od.OffsetDML().fit(X, t, y), number=1, repeat=9)
-            )
-            change = 100 * (deviances(ours, *unseen) / deviances(theirs[:, 1:], *unseen) - 1)
-            yield {
-                "peer": peer,
-                "seed": seed,
-                "glmnet s": theirs[:, 0].sum(),
-                "ours s": seconds,
-                "times faster": theirs[:, 0].sum() / seconds,
-                "treatment deviance %": change[0],
-                "outcome deviance %": change[1],
-            }
+            theirs = run_peer("Rscript", script, folder, *PEERS[peer], options.folds)
+        own, other = median_seconds(lambda: od.OffsetDML().fit(X, t, y)), 10 * theirs[:, 0].mean()
+        change = 100 * (deviances(ours, *unseen) / deviances(theirs[:, 1:], *unseen) - 1)
+        yield {
+            "peer": peer,
+            "seed": seed,
+            "glmnet s": other,
+            "ours s": own,
+            "times faster": other / own,
+            "treatment deviance %": change[0],
+            "outcome deviance %": change[1],
+        }
 
 
 if __name__ == "__main__":
@@ -82,10 +104,9 @@ if __name__ == "__main__":
     parser.add_argument("--persons", type=int, default=20_000)
     parser.add_argument("--columns", type=int, default=5_278)
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--folds", type=int, default=5, help="time so many of the 5, and scale up")
     options = parser.parse_args()
-    found = [
-        row for seed in options.seeds for row in compare(options.persons, options.columns, seed)
-    ]
-    table = pd.DataFrame(found)
+    table = pd.DataFrame(row for seed in options.seeds for row in compare(seed, options))
     print(table.round(3).to_string(index=False), end="\n\n")
     print(table.drop(columns="seed").groupby("peer", sort=False).mean().round(3).to_string())

@@ -95,7 +95,9 @@ def summary(rows):
         se=("se", "median"),
         coverage=("covered", "mean"),
     )
-    return table.astype(float).round(3).to_string()
+    fixed = rows[rows.model == "fixed"]
+    by_target = fixed.pivot_table("error", ["sent", "method"], "target", "median", sort=False)
+    return "\n".join(one.astype(float).round(3).to_string() for one in (table, by_target))
 
 
 if __name__ == "__main__":

@@ -91,4 +91,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         for persons in options.persons:
-            print(measure(Path(options.folder or name), persons, options.seed), flush=True)
+            found = measure(Path(options.folder or name), persons, options.seed)
+            print(", ".join(f"{key} {value:,}" for key, value in found.items()), flush=True)

@@ -75,25 +75,37 @@ def test_links(page):
 
 
 def test_ci_runs_the_readmes_test_command():
-    [command] = [line for line in PAGES[0].read_text().splitlines() if line.endswith("pytest")]
+    [command] = [line for line in PAGES[0].read_text().splitlines() if "/pytest" in line]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
 
 
-def test_the_demo_runs_from_a_wheel(tmp_path):
+def test_the_demo_runs_from_a_wheel_in_a_read_only_folder(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
 
-    def python(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    for package in (tmp_path / "site").rglob("__init__.py"):
+        package.with_name("__pycache__").touch()  # unlike a mode, this stops root too
+
+    def python(*arguments, home=tmp_path / "home"):
+        folders = {"PYTHONPATH": tmp_path / "site", "HOME": home, "XDG_CACHE_HOME": home}
+        environment = os.environ | {name: str(folder) for name, folder in folders.items()}
+        environment.pop("NUMBA_CACHE_DIR", None)
         line = [sys.executable, *arguments]
         return subprocess.run(line, cwd=tmp_path, env=environment, text=True, capture_output=True)
 
     assert str(tmp_path) in python("-c", "import omop_dml; print(omop_dml.__file__)").stdout
+    cached = []
     for _ in range(2):  # the second run replaces the first one's files
         demo = python("-m", "omop_dml", "demo", "--out", "demo", "--persons", "4000")
         assert demo.returncode == 0, demo.stderr
+        cached.append({path: path.stat().st_mtime_ns for path in tmp_path.glob("home/**/*.nbc")})
+    assert cached[0] == cached[1] != {}
+    script = (
+        "import omop_dml as od; print(od.covariate_balance([[0], [1]] * 2, [0, 0, 1, 1]).smd[0])"
+    )
+    assert python("-c", script, home=wheel).stdout == "0.0\n"  # with nowhere to write at all
     assert "invented" in demo.stdout
     assert re.search(r"offset_dml +conditional OR +\d\.\d\d \(.*\) +1\.22", demo.stdout)
     assert "Outcomes" in demo.stderr

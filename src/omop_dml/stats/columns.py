@@ -1,16 +1,25 @@
 """The solvers' copy of a covariate matrix: by column, and without values where they are all 1."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numba import njit
 
-kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 inlined: Any = njit(inline="always")
 ONE = np.float32(1)
 U1, U2, U3 = map(np.uintp, (1, 2, 3))  # an unsigned index is spared the test for a negative one
+
+
+def kernel(function: Any) -> Any:
+    """Compiled on first use. numba keeps it beside the source, or else in the user's cache."""
+    compiled = partial(njit, function, nogil=True, error_model="numpy")
+    try:
+        return compiled(cache=True)
+    except RuntimeError:  # neither can be written to
+        return compiled()
 
 
 class Columns(NamedTuple):
