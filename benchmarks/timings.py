@@ -11,7 +11,6 @@ import time
 from importlib.resources import files
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 from worlds import make_world
@@ -69,8 +68,10 @@ def make_files(folder, persons, seed):
     """A hospital as CSV files."""
     db = folder / "synthetic.duckdb"
     yield "omop-dml synth", *command("synth", "--persons", persons, "--seed", seed, "--db", db)
-    with duckdb.connect(db, config={"memory_limit": "200MB"}) as connection:
-        connection.execute(f"EXPORT DATABASE '{folder / 'csv'}'")
+    # In another process, so that this one stays small.
+    script = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute(sys.argv[2])"
+    line = [sys.executable, "-c", script, db, f"EXPORT DATABASE '{folder / 'csv'}'"]
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
 
 
 def commands_on(db, schema, folder):
