@@ -52,7 +52,7 @@ def check_settings(site: str, min_count: int) -> None:
 
 @dataclass(frozen=True, repr=False)
 class Bundle:
-    """Masked aggregates. The tables are described in docs/network.md."""
+    """Masked aggregates. The tables are described in docs/privacy.md."""
 
     site: str
     study: Study

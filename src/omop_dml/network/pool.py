@@ -104,10 +104,10 @@ class _Network:
 
     def rows(self, key: Key, like: Key | None = None) -> list[Row]:
         """One for each model. With `like`, only of the sites that are pooled for that."""
-        allowed = {row.site for row in self._sites[like or key] if not row.left_out}
-        used = [row for row in self._sites.get(key, []) if row.site in allowed and not row.left_out]
         if key not in self._sites:
             return []
+        allowed = {row.site for row in self._sites[like or key] if not row.left_out}
+        used = [row for row in self._sites[key] if row.site in allowed and not row.left_out]
         if (known := (key, tuple(row.site for row in used))) not in self._pooled:
             self._pooled[known] = self._pool(key, used)
         return self._pooled[known]
