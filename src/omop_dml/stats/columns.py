@@ -84,15 +84,16 @@ def _count_entries(
 def _deal_entries(
     starts: np.ndarray, places: np.ndarray, data: np.ndarray, order: np.ndarray, out: Columns
 ) -> None:
-    ends = out.starts[:-1].astype(np.uintp)
-    is_valued = out.value_starts[1:] > out.value_starts[:-1]
+    column_starts, rows, value_starts, values = out
+    ends = column_starts[:-1].astype(np.uintp)
+    is_valued = value_starts[1:] > value_starts[:-1]
     for new, old in enumerate(order):
         for k in range(np.uintp(starts[old]), np.uintp(starts[old + 1])):
             j = np.uintp(places[k])
-            out.rows[ends[j]] = new
+            end = ends[j]
+            rows[end], ends[j] = new, end + U1
             if is_valued[j]:
-                out.values[out.value_starts[j] + np.intp(ends[j]) - out.starts[j]] = data[k]
-            ends[j] += U1
+                values[value_starts[j] + np.intp(end) - column_starts[j]] = data[k]
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:

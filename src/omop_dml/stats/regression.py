@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from omop_dml.stats.columns import Design
@@ -94,6 +95,11 @@ def newton(
         last_step = step / max(1, np.abs(step).max() / reach)
         coefficients = coefficients + last_step
     raise NotEstimable(Status.NO_SOLUTION, "too few events for the score to have a root")
+
+
+def root(function: Callable[[float], float], low: float, high: float, xtol: float) -> float:
+    """SciPy leaves the function that it is given in a cycle, with all the data that it holds."""
+    return float(brentq(lambda x, given: given(x), low, high, (function,), xtol))
 
 
 def recalibrate(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from omop_dml.stats.columns import Columns, column, entry, inlined, kernel
+from omop_dml.stats.columns import U1, Columns, column, entry, inlined, kernel
 from omop_dml.stats.lasso.lanes import (
     absolute,
     any_positive,
@@ -26,8 +26,10 @@ from omop_dml.stats.lasso.lanes import (
 
 Table = Any  # a LaneTable, as compiled code sees it
 Vector = Any
+Rows = tuple[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # as `evaluate` unpacks it
 
 BLOCK = 1024  # float32 sums are restarted this often, or long ones would drift
+CHUNK = 128  # rows that stay in the nearest cache from one loop to the next
 MAX_WORKING_RESIDUAL = 16.0  # bounds the pull of a badly predicted person
 MAX_STEP = 2.0
 MAX_LOG_RATE = 20.0  # beyond it, a Poisson-type fit has run away
@@ -56,61 +58,74 @@ def _log_one_plus(x: Vector) -> Vector:
 
 
 @inlined
-def _logistic(y: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
-    sign = np.float32(2) * y - np.float32(1)
-    margin = predictor * sign
-    tail = _exp_of_negative(absolute(margin))
-    likelier = 1.0 / (tail + 1.0)
-    miss = maximum(exceeds(0.0, margin), tail) * likelier
-    return _log_one_plus(tail) - minimum(margin, 0.0), miss * sign, tail * likelier * likelier
+def _exponential(kind: int, predictor: Vector) -> Vector:
+    """The costly part of a loss, which its value and its derivatives share."""
+    if kind == LOGISTIC:
+        return _exp_of_negative(absolute(predictor))
+    if kind == SQUARED:
+        return predictor
+    return _exp_of_negative(0.0 - minimum(predictor, MAX_LOG_RATE))
 
 
 @inlined
-def _loss(kind: int, y: Any, exposure: Any, predictor: Vector) -> tuple[Vector, Vector, Vector]:
-    """The loss, its downward slope and its curvature. No other kernel knows the loss."""
+def _loss(
+    kind: int, y: Any, exposure: Any, predictor: Vector, exponential: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """The loss, its downward slope and its curvature. LLVM drops those that a caller ignores."""
     if kind == LOGISTIC:
-        return _logistic(y, predictor)
+        sign = np.float32(2) * y - np.float32(1)
+        margin, likelier = predictor * sign, 1.0 / (exponential + 1.0)
+        miss = maximum(exceeds(0.0, margin), exponential) * likelier
+        loss = _log_one_plus(exponential) - minimum(margin, 0.0)
+        return loss, miss * sign, exponential * likelier * likelier
     if kind == SQUARED:
         error = y - predictor
         return error * error * 0.5, error, predictor * 0.0 + 1.0
-    expected = _exp_of_negative(0.0 - minimum(predictor, MAX_LOG_RATE)) * exposure
+    expected = exponential * exposure
     return expected - predictor * y, y - expected, expected + 1e-20
 
 
 @kernel
+def evaluate(rows: Rows, n_cells: int, predictor: Table, target: Table, losses: Table) -> None:
+    """Add up the loss by chunk and cell. `target` is left with the exponentials, for `linearise`.
+
+    Two short loops run a third faster than one long one, which fills the processor's queue.
+    """
+    kind, y, exposure, weight, cell = rows
+    for chunk in range((len(y) + CHUNK - 1) // CHUNK):
+        start, stop = np.uintp(chunk * CHUNK), np.uintp(min((chunk + 1) * CHUNK, len(y)))
+        for i in range(start, stop):
+            target[i] = _exponential(kind, predictor[i])
+        for k in range(n_cells):
+            losses[chunk * n_cells + k] = zeros(losses)
+        for i in range(start, stop):
+            loss = _loss(kind, y[i], exposure[i], predictor[i], target[i])[0]
+            losses[chunk * n_cells + cell[i]] += loss * weight[i]
+
+
+@kernel
 def linearise(
-    kind: int,
-    y: np.ndarray,
-    exposure: np.ndarray,
-    weight: np.ndarray,
-    cell: np.ndarray,
+    rows: Rows,
     training: Table,
-    n_cells: int,
     predictor: Table,
+    target: Table,
     working: Table,
     weights: Table,
-    target: Table,
     residual: Table,
-    losses: Table,
     totals: Table,
 ) -> None:
-    """Set up the least-squares problem at `predictor`, and sum the loss by block and cell."""
-    zero = zeros(predictor)
-    for row in range(TOTALS):
-        totals[row] = zero
-    for block in range((len(y) + BLOCK - 1) // BLOCK):
-        for k in range(n_cells):
-            losses[block * n_cells + k] = zero
-        residual_sum = weight_sum = zero
-        for i in range(block * BLOCK, min((block + 1) * BLOCK, len(y))):
-            loss, slope, curvature = _loss(kind, y[i], exposure[i], predictor[i])
+    """Set up the least-squares problem at the `predictor` that was last evaluated."""
+    kind, y, exposure, weight, cell = rows
+    totals[RESIDUAL] = totals[WEIGHT] = zeros(totals)
+    for start in range(0, len(y), BLOCK):
+        residual_sum = weight_sum = zeros(totals)
+        for i in range(np.uintp(start), np.uintp(min(start + BLOCK, len(y)))):
+            now, counted = predictor[i], training[cell[i]] * weight[i]
+            _, slope, curvature = _loss(kind, y[i], exposure[i], now, target[i])
             curvature = maximum(curvature, absolute(slope) * (1 / MAX_WORKING_RESIDUAL))
-            counted = training[cell[i]] * weight[i]
-            working[i] = slope / curvature
-            weights[i] = curvature * counted
-            target[i] = predictor[i] + working[i]
-            residual[i] = slope * counted
-            losses[block * n_cells + cell[i]] += loss * weight[i]
+            step = slope / curvature
+            working[i], weights[i] = step, curvature * counted
+            target[i], residual[i] = now + step, slope * counted
             residual_sum += slope * counted
             weight_sum += curvature * counted
         totals[RESIDUAL] += residual_sum
@@ -124,9 +139,10 @@ def gradient(columns: Columns, chosen: np.ndarray, residual: Table, out: Table) 
         rows, values = column(columns, j)
         half = len(rows) // 2
         first = second = zeros(residual)
-        for k in range(half):
-            first += residual[rows[2 * k]] * entry(values, 2 * k)
-            second += residual[rows[2 * k + 1]] * entry(values, 2 * k + 1)
+        for pair in range(half):
+            k = np.uintp(2 * pair)
+            first += residual[rows[k]] * entry(values, k)
+            second += residual[rows[k + U1]] * entry(values, k + U1)
         if len(rows) % 2:
             first += residual[rows[2 * half]] * entry(values, 2 * half)
         out[j] = first + second

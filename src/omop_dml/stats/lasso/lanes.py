@@ -8,6 +8,7 @@ instructions. No other module touches numba's extension interface.
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,21 +36,33 @@ class VectorType(types.Type):
 
 
 class TableType(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"LaneTable{width}")
+    def __init__(self, width: int, stride: int) -> None:
+        self.width, self.stride = width, stride
+        super().__init__(f"LaneTable{width}x{stride}")
+
+
+_table_type = cache(TableType)
 
 
 class LaneTable:
-    """`values[row, lane]`, zeroed and aligned so that no row straddles two cache lines."""
+    """`values[row, lane]`, aligned so that no row straddles two cache lines."""
 
-    def __init__(self, rows: int, width: int) -> None:
-        size = rows * width * 4
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.address = values, values.ctypes.data
+        self._numba_type_ = _table_type(values.shape[1], values.strides[0] // 4 // values.shape[1])
+
+    @classmethod
+    def allocate(cls, width: int, *lengths: int) -> list["LaneTable"]:
+        """Zeroed tables in one block, which costs fewer page faults than a block each."""
+        size = sum(lengths) * width * 4
         memory = np.zeros(size + CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % CACHE_LINE
-        self.values = memory[start : start + size].view(np.float32).reshape(rows, width)
-        self.address = memory.ctypes.data + start
-        self._numba_type_ = TableType(width)
+        values = memory[start : start + size].view(np.float32).reshape(-1, width)
+        return [cls(part) for part in np.split(values, np.cumsum(lengths[:-1]))]
+
+    def interleaved(self) -> tuple["LaneTable", "LaneTable"]:
+        """The even rows and the odd ones: two tables that are read together."""
+        return LaneTable(self.values[::2]), LaneTable(self.values[1::2])
 
 
 @register_model(VectorType)
@@ -87,7 +100,8 @@ def _llvm(builder: Any, name: str, vector: Any, returns: Any) -> Any:
 
 
 def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.gep(args[0], [builder.mul(row, row.type(signature.args[0].stride))])
 
 
 @type_callable(operator.getitem)

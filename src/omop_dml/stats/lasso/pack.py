@@ -1,10 +1,11 @@
 """Up to 16 lasso fits of one response, on different rows, advanced in lock step."""
 
 from enum import Enum, auto
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from omop_dml.stats.columns import Design
 from omop_dml.stats.lasso import kernels
 from omop_dml.stats.lasso.collinear import joint_step
 from omop_dml.stats.lasso.lanes import LaneTable
@@ -28,12 +29,9 @@ class Screen(Enum):
     NONE = auto()
 
 
-class State:
-    """Coefficients (the intercept last) and the linear predictor that they give."""
-
-    def __init__(self, design: Design, width: int) -> None:
-        self.coefficients = LaneTable(design.n_columns + 1, width)
-        self.predictor = LaneTable(design.n_rows, width)
+class State(NamedTuple):
+    coefficients: LaneTable  # the intercept last
+    predictor: LaneTable
 
 
 class Pack:
@@ -54,21 +52,22 @@ class Pack:
             problem.weight.astype(np.float32),
             problem.cell.astype(np.uint32),
         )
-        self._training = LaneTable(self.n_cells, width)
+        per_cell = -(-n_rows // kernels.CHUNK) * self.n_cells
+        lengths = [2 * n_rows, n_rows, n_rows, n_columns, n_columns, per_cell, self.n_cells]
+        lengths += [kernels.TOTALS, 1, 1, *3 * [n_columns + 1, n_rows]]
+        tables = iter(LaneTable.allocate(width, *lengths))
+        self._working, self._weights = next(tables).interleaved()
+        self._target, self._residual, self._gradient, self._penalty = islice(tables, 4)
+        self._losses, self._training, self._totals, self._strength, self._vector = islice(tables, 5)
+        self._state, self._before_step, self._before_move = map(State, tables, tables)
+
         self._training.values[:] = problem.plan.training[:, fits]
-        self._penalty = LaneTable(n_columns, width)
         problem.penalties.take(fits, axis=1, out=self._penalty.values)
         self._size, self._null_intercept = problem.sizes[fits], problem.null_intercepts[fits]
         self._null_loss = self._size * problem.null_losses[fits] + 1e-2
-
-        self._state, self._before_step = State(self.design, width), State(self.design, width)
-        self._before_move = State(self.design, width)
-        self._working, self._weights, self._target = (LaneTable(n_rows, width) for _ in range(3))
-        self._residual, self._gradient = LaneTable(n_rows, width), LaneTable(n_columns, width)
-        self._losses = LaneTable(-(-n_rows // kernels.BLOCK) * self.n_cells, width)
-        self._totals = LaneTable(kernels.TOTALS, width)
         self._moved = True  # since the gradient was last worked out
-        self._strength, self._vector = LaneTable(1, width), LaneTable(1, width)
+        self._is_linearised = False
+        self._random = np.random.default_rng(0)
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -94,7 +93,7 @@ class Pack:
         """Fit the unpenalised terms alone. Returns the alpha at which a first column enters."""
         self._state.coefficients.values[-1] = self._null_intercept
         self._state.predictor.values[:] = self._null_intercept.astype(np.float32)
-        self._linearise()
+        self._evaluate()
         self._descend(np.array(self.problem.unpenalised, np.int64), tolerance)
         self._copy(self._state, self._before_move)
         self._update_gradient(np.arange(self.design.n_columns))
@@ -106,14 +105,14 @@ class Pack:
         """Start each fit from its column of `coefficients`, with its own alpha."""
         self._set_coefficients(coefficients[:, self._padded])
         self._strength.values[0] = alphas[self._padded] * self._size
-        self._linearise()
+        self._evaluate()
 
     def move_to(self, alpha: float, extrapolation: float) -> None:
         """Take the next alpha. Coefficients are nearly linear in it, so carry on their trend."""
         self._strength.values[0] = alpha * self._size
         self._extend(self._before_move, extrapolation, out=self._before_move)
         self._state, self._before_move = self._before_move, self._state
-        self._linearise()
+        self._evaluate()
 
     def solve(self, tolerance: float, screen: Screen = Screen.ALL) -> int:
         """Let in the columns that should enter, then descend. Returns the number of sweeps."""
@@ -138,6 +137,7 @@ class Pack:
         return marked
 
     def _update_gradient(self, chosen: np.ndarray) -> None:
+        self._linearise()
         kernels.gradient(self.design.columns, chosen, self._residual, self._gradient)
 
     def _descend(self, chosen: np.ndarray, tolerance: float) -> int:
@@ -154,6 +154,7 @@ class Pack:
         if len(chosen) > MAX_JOINT_COLUMNS:  # then only measurements, such as age and its square
             dense = np.diff(self.design.columns.starts)[chosen] == self.design.n_rows
             chosen = chosen[dense][:MAX_JOINT_COLUMNS]
+        self._linearise()
         steps = joint_step(
             self.design,
             chosen,
@@ -169,6 +170,7 @@ class Pack:
 
     def _newton_step(self, chosen: np.ndarray) -> float:
         objective = self._objective()
+        self._linearise()
         self._state, self._before_step = self._before_step, self._state
         coefficients = self._state.coefficients
         coefficients.values[:] = self._before_step.coefficients.values
@@ -181,7 +183,9 @@ class Pack:
             self._weights,
             self._totals,
         )
-        kernels.sweep(self.design.columns, chosen, *shared)
+        # Codes all go with how often a person is seen. In a fixed order, such columns take
+        # three times as many sweeps.
+        kernels.sweep(self.design.columns, self._random.permutation(chosen), *shared)
         kernels.exchange(*self.problem.near_duplicates, *shared)
         kernels.predict(
             self.design.n_rows, self._target, self._working, self._totals, self._state.predictor
@@ -194,13 +198,13 @@ class Pack:
     def _back_off_until(self, objective: np.ndarray) -> None:
         """Halve the last step in the lanes where it left things worse, as outliers can."""
         ceiling = objective + ROUNDING * (np.abs(objective) + self._null_loss)
-        self._linearise()
+        self._evaluate()
         for _ in range(MAX_HALVINGS):
             overshot = self._objective() > ceiling
             if not overshot.any():
                 return
             self._extend(self._before_step, -0.5 * overshot, out=self._state)
-            self._linearise()
+            self._evaluate()
 
     def _set_coefficients(self, coefficients: np.ndarray) -> None:
         state = self._state
@@ -208,21 +212,17 @@ class Pack:
         state.predictor.values[:] = state.coefficients.values[-1]
         kernels.add_products(self.design.columns, state.coefficients, state.predictor)
 
+    def _evaluate(self) -> None:
+        predictor = self._state.predictor
+        kernels.evaluate(self._rows, self.n_cells, predictor, self._target, self._losses)
+        chunks = self._losses.values.reshape(-1, *self._training.values.shape)
+        self._cell_losses, self._is_linearised = chunks.sum(axis=0, dtype=float), False
+
     def _linearise(self) -> None:
-        kernels.linearise(
-            *self._rows,
-            self._training,
-            self.n_cells,
-            self._state.predictor,
-            self._working,
-            self._weights,
-            self._target,
-            self._residual,
-            self._losses,
-            self._totals,
-        )
-        blocks = self._losses.values.reshape(-1, *self._training.values.shape)
-        self._cell_losses = blocks.sum(axis=0, dtype=float)
+        if not self._is_linearised:
+            tables = self._target, self._working, self._weights, self._residual, self._totals
+            kernels.linearise(self._rows, self._training, self._state.predictor, *tables)
+        self._is_linearised = True
 
     def _objective(self) -> np.ndarray:
         coefficients = self._state.coefficients
@@ -232,8 +232,7 @@ class Pack:
 
     def _extend(self, anchor: State, factor: np.ndarray | float, out: State) -> None:
         self._vector.values[0] = factor
-        for name in "coefficients", "predictor":
-            table, other, result = (getattr(state, name) for state in (self._state, anchor, out))
+        for table, other, result in zip(self._state, anchor, out, strict=True):
             kernels.extend(len(table.values), table, other, self._vector, result)
 
     @staticmethod

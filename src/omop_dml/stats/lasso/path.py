@@ -1,6 +1,7 @@
 """Choose alpha by cross-validation along a path, then solve the chosen fits tightly."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,10 @@ NOISE_Z = 4.0  # steps are coarse while a column of noise would need this z-scor
 DEPTH = 1e-4  # the path's lowest alpha, as a share of its highest
 CLEAR_RISE = 0.1
 FEW_COLUMNS = 64  # below this many, steps are cheap enough to go on until a clear rise
-PATH_TOLERANCE_PER_COLUMN = 1e-5
+MANY_COLUMNS = 500  # from this many, steps are dear enough to cut short
+PATH_TOLERANCE_PER_COLUMN, MAX_PATH_TOLERANCE = 1e-5, 2e-2
 MAX_SCREENS, STEPS_PER_FULL_SCREEN = 20, 4
+BEFORE_SCREENING = 1e-5  # a tolerance at which it is clear which columns are missing
 ROUNDING_MATTERS = 1e-6  # under this tolerance
 
 
@@ -44,7 +47,7 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
         pack = Pack(problem, plan.models[models])
         rough = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
         pack.start_at(np.column_stack(rough), chosen[models])
-        pack.solve(tolerance, Screen.NONE)
+        pack.solve(max(tolerance, BEFORE_SCREENING), Screen.NONE)
         if tolerance < ROUNDING_MATTERS:  # this clears the error so far
             pack.start_at(pack.coefficients, chosen[models])
         converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
@@ -80,20 +83,16 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
     top = max(*apply(lambda pack: pack.start_empty(1e-6), packs), 1e-9)
     tested_weight = np.maximum(plan.validation.sum(axis=2) @ problem.cell_weights, 1e-12)
     noise_level = _noise_level(problem)
-    alphas, deviances, coefficients = [top], [], []
+    n_columns = problem.design.n_columns
+    tolerance = min(PATH_TOLERANCE_PER_COLUMN * (n_columns + 1), MAX_PATH_TOLERANCE)
 
-    def advance(pack: Pack) -> None:
-        before, last, alpha = [top, *alphas][-3:]
-        pack.move_to(alpha, (last - alpha) / (before - last) if last < top else 0.0)
-        is_cheap = problem.design.n_columns < 500
-        screen = (
-            Screen.ALL if is_cheap or len(alphas) % STEPS_PER_FULL_SCREEN == 1 else Screen.LIKELY
-        )
-        pack.solve(PATH_TOLERANCE_PER_COLUMN * min(problem.design.n_columns + 1, 500), screen)
-
-    while True:
+    def validate() -> np.ndarray:
         losses = np.hstack([pack.losses for pack in packs])
-        deviances.append(2 * (plan.validation * losses).sum(axis=(1, 2)) / tested_weight)
+        return 2 * (plan.validation * losses).sum(axis=(1, 2)) / tested_weight
+
+    alphas, deviances, coefficients = [top], [], []
+    while True:
+        deviances.append(validate())
         coefficients.append(np.hstack([pack.coefficients for pack in packs])[:, plan.models])
         n_active = max(pack.active().sum() for pack in packs)
         curve = np.mean(deviances, axis=1)
@@ -101,11 +100,20 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
         lowest = curve[:-1].min(initial=np.finfo(float).max / 2)
         if curve[-1] > lowest + rise * abs(lowest) or alphas[-1] < top * DEPTH:
             break
-        alphas.append(min(alphas[-1] * FINE_STEP, max(alphas[-1] * COARSE_STEP, noise_level)))
-        list(apply(advance, packs))
+
+        before, last = [top, *alphas][-2:]
+        alpha = min(last * FINE_STEP, max(last * COARSE_STEP, noise_level))
+        extrapolation = (last - alpha) / (before - last) if last < top else 0.0
+        list(apply(partial(Pack.move_to, alpha=alpha, extrapolation=extrapolation), packs))
+        # The step past the minimum is the dearest. If the trend alone climbs well, it will do.
+        climbs = validate().mean() - curve[-1] > (lowest - curve[-1]) / 2
+        if not (climbs and n_active >= MANY_COLUMNS):
+            in_full = n_columns < MANY_COLUMNS or len(alphas) % STEPS_PER_FULL_SCREEN == 0
+            screen = Screen.ALL if in_full else Screen.LIKELY
+            list(apply(partial(Pack.solve, tolerance=tolerance, screen=screen), packs))
         if any(pack.ran_away for pack in packs):
-            alphas.pop()
             break
+        alphas.append(alpha)
     return np.array(alphas), np.transpose(deviances), np.array(coefficients)
 
 

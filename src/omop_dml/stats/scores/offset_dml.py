@@ -1,14 +1,13 @@
 """Offset-DML: theta in `logit P(Y = 1 | T, X) = theta * T + r(X)`."""
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from omop_dml.stats.effect import Effect, Estimand, Estimate
 from omop_dml.stats.leftover import find_leftover
 from omop_dml.stats.nuisances import CrossFit, Models, Nuisance
 from omop_dml.stats.overlap import require_overlap
-from omop_dml.stats.regression import LOG_OR_PRECISION, Regression, recalibrate, regress
+from omop_dml.stats.regression import LOG_OR_PRECISION, Regression, recalibrate, regress, root
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.sandwich import shortfall
 from omop_dml.stats.scores.balancing import balanced, offset_and_groups
@@ -61,11 +60,15 @@ def _doubly_robust_residual(
     sample: Sample, r: np.ndarray, logit_m: np.ndarray, guess: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """T - m*, and the risk, at the root of the doubly robust score."""
-    t, y, logit_m_over_risk = sample.treatment, sample.outcome, logit_m - log_expit(r)
+    t, y = sample.treatment, sample.outcome
+    odds_against, m_odds_against = (np.exp(-np.clip(x, -100, 100)) for x in (r, logit_m))
+    tilt = m_odds_against / (1 + odds_against)
 
     def residuals(theta: float) -> tuple[np.ndarray, np.ndarray]:
-        tilted = expit(logit_m_over_risk + log_expit(r + theta))
-        return t - tilted, expit(r + theta * t)
+        """m* has the odds of m, times the risk ratio."""
+        treated_against = odds_against * np.exp(-np.clip(theta, -100, 100))
+        risk = 1 / (1 + np.where(t, treated_against, odds_against))
+        return t - 1 / (1 + tilt * (1 + treated_against)), risk
 
     def score(theta: float) -> float:
         d, risk = residuals(theta)
@@ -74,7 +77,7 @@ def _doubly_robust_residual(
     reach = 0.25
     while score(guess - reach) < 0 or score(guess + reach) > 0:
         reach *= 4
-    return residuals(brentq(score, guess - reach, guess + reach, xtol=1e-4))
+    return residuals(root(score, guess - reach, guess + reach, xtol=1e-4))
 
 
 def _dilution(sample: Sample, model: CrossFit, fit: Regression) -> float:
