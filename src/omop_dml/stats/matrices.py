@@ -25,13 +25,23 @@ def as_sparse(covariates: Any) -> sp.csr_array:
         ) from None
     if matrix.ndim != 2:
         raise DataError("X must have a row per person and a column per covariate. Reshape it.")
-    if not np.isfinite(matrix.data.sum()):
+    not_finite, zeros = _count_faults(matrix.data)
+    if not_finite:
         raise DataError("X holds missing or infinite values. Impute them, or drop those rows.")
-    if not (matrix.has_canonical_format and matrix.data.all()):
+    if zeros or not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
     return matrix
+
+
+@kernel
+def _count_faults(data: np.ndarray) -> tuple[int, int]:
+    not_finite = zeros = 0
+    for k in range(len(data)):
+        not_finite += not abs(data[k]) < np.inf
+        zeros += data[k] == 0
+    return not_finite, zeros
 
 
 def _from_frame(frame: Any) -> sp.sparray:

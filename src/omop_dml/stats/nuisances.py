@@ -19,7 +19,6 @@ from omop_dml.stats.survival import RiskSets
 from omop_dml.stats.threads import Map
 
 PENALTY_POWER, GLMNET_POWER = 0.5, 1.0
-TOLERANCE = 1e-4  # a tighter fit predicts no better
 
 
 class Nuisance(Enum):
@@ -168,7 +167,7 @@ class Fitter:
         with_arm: bool = False,
         power: float = PENALTY_POWER,
         exposure: np.ndarray | float = 1.0,
-        tolerance: float = TOLERANCE,
+        tolerance: float | None = None,
     ) -> list[LassoFit]:
         """A lasso without each fold, and last one on all rows."""
         design, pairs = self.comparison.design, self.comparison.near_duplicates

@@ -31,8 +31,8 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
     Cyclops's. Other columns are first rescaled to resemble 0/1 columns.
 
     `cv` is a number of stratified folds, a splitter or a list of splits. Fitting stops when a
-    sweep gains less than `tol` of the null deviance. `n_jobs` threads share the folds, 16 at a
-    time, and never change the result.
+    sweep gains less than `tol` of the null deviance. A `tol` under 1e-6 is for each covariate in
+    the model. `n_jobs` threads share the folds, 16 at a time, and never change the result.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
                 "penalty_power must be from 0 to 1 and tol above 0; "
                 f"got {self.penalty_power!r} and {self.tol!r}."
             )
-        X, y = validate_data(self, X, y, accept_sparse="csr")
+        X, y = validate_data(self, X, y, accept_sparse="csr", ensure_all_finite=False)
         if type_of_target(y, input_name="y", raise_unknown=True) != "binary":
             raise DataError(f"Only binary classification is supported; y is {type_of_target(y)}.")
         weight = _check_sample_weight(sample_weight, X, dtype=float, ensure_non_negative=True)
@@ -76,8 +76,10 @@ class LogisticLassoCV(ClassifierMixin, BaseEstimator):
         # Equal rows become one with their total weight, so a weight of 2 is exactly a repeat.
         rows = np.flatnonzero(weight)
         keys = row_keys(prints, labels, cell)[rows]
-        _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
-        rows, weight = rows[first], np.bincount(kind, weight[rows])
+        kind = np.unique(keys, return_inverse=True)[1]
+        weight = np.bincount(kind, weight[rows])
+        rows[kind] = rows.copy()  # any row of a kind can stand for it
+        rows = rows[: len(weight)]
 
         design = Design.of(matrix, rows)
         near_duplicates = find_near_duplicates(design)

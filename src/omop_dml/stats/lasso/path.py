@@ -33,8 +33,11 @@ class LassoFit:
     converged: bool
 
 
-def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[LassoFit]:
-    """One fit for each model of the plan. `apply` may be a thread pool's `map`."""
+def fit_lasso(problem: Problem, tolerance: float | None, apply: Map = map) -> list[LassoFit]:
+    """One fit for each model of the plan. `apply` may be a thread pool's `map`.
+
+    With no `tolerance` they are only as tight as prediction needs.
+    """
     plan, design = problem.plan, problem.design
     alphas, deviances, coefficients = _walk_path(problem, apply)
     chosen = np.array([_best_alpha(alphas, curve) for curve in deviances])
@@ -47,10 +50,7 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
         pack = Pack(problem, plan.models[models])
         rough = [_interpolate(alphas, coefficients[:, :, m], chosen[m]) for m in models]
         pack.start_at(np.column_stack(rough), chosen[models])
-        pack.solve(max(tolerance, BEFORE_SCREENING), Screen.NONE)
-        if tolerance < ROUNDING_MATTERS:  # this clears the error so far
-            pack.start_at(pack.coefficients, chosen[models])
-        converged = any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
+        converged = _settle(pack, chosen[models], tolerance)
         fits = []
         for lane, m in enumerate(models):
             slopes = pack.coefficients[:-1, lane] / design.scale * problem.scale
@@ -71,6 +71,22 @@ def fit_lasso(problem: Problem, tolerance: float, apply: Map = map) -> list[Lass
     return [fit for fits in apply(refit, _by_pack(len(plan.models))) for fit in fits]
 
 
+def _settle(pack: Pack, alphas: np.ndarray, tolerance: float | None) -> bool:
+    if tolerance is None:  # the path has screened the columns, on either side of these alphas
+        pack.solve(_path_tolerance(pack.problem) / 20, Screen.NONE)
+        return True
+    pack.solve(max(tolerance, BEFORE_SCREENING), Screen.NONE)
+    if tolerance < ROUNDING_MATTERS:
+        pack.start_at(pack.coefficients, alphas)  # this clears the error so far
+        # A sweep's gain is a sum over the columns, and it is each of them that must be at rest.
+        tolerance = min(tolerance * max(pack.active().sum(), 1), ROUNDING_MATTERS)
+    return any(pack.solve(tolerance) == 1 for _ in range(MAX_SCREENS))
+
+
+def _path_tolerance(problem: Problem) -> float:
+    return min(PATH_TOLERANCE_PER_COLUMN * (problem.design.n_columns + 1), MAX_PATH_TOLERANCE)
+
+
 def _by_pack(count: int) -> list[np.ndarray]:
     """The division into packs depends on the plan alone, so threads cannot change a result."""
     return np.split(np.arange(count), range(WIDE, count, WIDE))
@@ -83,8 +99,7 @@ def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
     top = max(*apply(lambda pack: pack.start_empty(1e-6), packs), 1e-9)
     tested_weight = np.maximum(plan.validation.sum(axis=2) @ problem.cell_weights, 1e-12)
     noise_level = _noise_level(problem)
-    n_columns = problem.design.n_columns
-    tolerance = min(PATH_TOLERANCE_PER_COLUMN * (n_columns + 1), MAX_PATH_TOLERANCE)
+    n_columns, tolerance = problem.design.n_columns, _path_tolerance(problem)
 
     def validate() -> np.ndarray:
         losses = np.hstack([pack.losses for pack in packs])
