@@ -393,14 +393,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
-          condition_occurrence_1.condition_concept_id AS concept
-   FROM condition_occurrence AS condition_occurrence_1
-   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+             condition_occurrence_1.condition_concept_id AS concept
+      FROM condition_occurrence AS condition_occurrence_1
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -419,14 +422,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
-          drug_exposure_1.drug_concept_id AS concept
-   FROM drug_exposure AS drug_exposure_1
-   WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+             drug_exposure_1.drug_concept_id AS concept
+      FROM drug_exposure AS drug_exposure_1
+      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -449,14 +455,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
-          procedure_occurrence_1.procedure_concept_id AS concept
-   FROM procedure_occurrence AS procedure_occurrence_1
-   WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+             procedure_occurrence_1.procedure_concept_id AS concept
+      FROM procedure_occurrence AS procedure_occurrence_1
+      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -475,14 +484,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
-          device_exposure_1.device_concept_id AS concept
-   FROM device_exposure AS device_exposure_1
-   WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+             device_exposure_1.device_concept_id AS concept
+      FROM device_exposure AS device_exposure_1
+      WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -501,14 +513,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
-          measurement_1.measurement_concept_id AS concept
-   FROM measurement AS measurement_1
-   WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+             measurement_1.measurement_concept_id AS concept
+      FROM measurement AS measurement_1
+      WHERE measurement_1.measurement_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -527,14 +542,17 @@ SELECT client_cohort.row_id, anon_1.concept
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
-JOIN
-  (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
-          observation_1.observation_concept_id AS concept
-   FROM observation AS observation_1
-   WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-WHERE anon_1.start_date <= client_cohort.index_date
-  AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+JOIN LATERAL
+  (SELECT anon_2.concept AS concept
+   FROM
+     (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+             observation_1.observation_concept_id AS concept
+      FROM observation AS observation_1
+      WHERE observation_1.observation_date IS NOT NULL) AS anon_2
+   WHERE anon_2.person_id = client_cohort.person_id
+     AND anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY anon_2.concept) AS anon_1 ON true;
 
 -- The groups of the concepts found.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id

@@ -1,3 +1,3 @@
-from omop_dml.cli import main
+from omop_dml.cli import start
 
-raise SystemExit(main())
+raise SystemExit(start())

@@ -30,10 +30,14 @@ def scratch_beside(target: Path) -> Iterator[Path]:
 
 def require_writable(path: Path, overwrite: bool = True, option: str = "--overwrite") -> None:
     """To find out before the work, and not after it."""
-    if os.path.lexists(path) and not overwrite:
-        raise OutputError(f"{path} exists. Choose another name, or pass {option}.")
+    _require_free(path, overwrite, option)
     with scratch_beside(path):
         pass
+
+
+def _require_free(path: Path, overwrite: bool, option: str) -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise OutputError(f"{path} exists. Choose another name, or pass {option}.")
 
 
 @contextmanager
@@ -41,14 +45,14 @@ def staged_file(
     path: Path, overwrite: bool, option: str = "--overwrite", *, private: bool = False
 ) -> Iterator[Path]:
     """Where to write it. Only its owner may read a `private` one, as suits a file about persons."""
-    require_writable(path, overwrite, option)
+    _require_free(path, overwrite, option)
     with scratch_beside(path) as scratch:
         stage = scratch / path.name
         yield stage
         _flush(stage)
         if private:
             stage.chmod(0o600)
-        require_writable(path, overwrite, option)
+        _require_free(path, overwrite, option)
         stage.replace(path)
 
 

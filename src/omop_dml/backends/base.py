@@ -53,8 +53,7 @@ class Cdm(ABC):
 
     layout: Layout
     time_zone = "UTC"  # in which a time with a zone is given its day
-    # Cohort rows to send at once where a table is indexed by person; None sends them all.
-    batch_rows: int | None = None
+    uses_indexes = False  # to find a person's records
     thread_safe = True  # whether two queries may run at once
 
     @abstractmethod

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from queue import LifoQueue
 from threading import Semaphore
 from typing import Any
@@ -16,6 +16,7 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
+from omop_dml.cdm.constructs import whole
 from omop_dml.cdm.dialects import dialect
 from omop_dml.cdm.tables import searched_columns
 from omop_dml.errors import DatabaseError
@@ -102,7 +103,7 @@ class _Session:
 class PostgresCdm(Cdm):
     """It opens a second connection when it has two queries to run, if the server allows that."""
 
-    batch_rows = _ROWS_PER_PACKET
+    uses_indexes = True
 
     def __init__(self, url: str, *wanted: Any) -> None:
         self._new_session, self._may_add = lambda: _Session(url), Semaphore(1)
@@ -129,12 +130,11 @@ class PostgresCdm(Cdm):
         """The server packs the rows into a few byte strings, which numpy reads in one go."""
         found = query.subquery()
         cells = [sa.func.int8send(sa.cast(column, sa.BigInteger)) for column in found.c]
-        row = reduce(lambda left, right: sa.func.byteacat(left, right), cells)
-        packets = sa.select(sa.func.string_agg(row, sa.literal_column("''::bytea"))).group_by(
-            found.c[0].op("/")(sa.literal_column(str(_ROWS_PER_PACKET)))
-        )
-        packed = np.frombuffer(b"".join(packet for (packet,) in self.fetch_rows(packets)), ">i8")
-        return [packed[k :: len(cells)].astype(np.int64) for k in range(len(cells))]
+        columns = (sa.func.string_agg(cell, sa.literal_column("''::bytea")) for cell in cells)
+        packet_number = found.c[0].op("/")(whole(_ROWS_PER_PACKET))
+        packets = self.fetch_rows(sa.select(*columns).group_by(packet_number))
+        packed = (b"".join(packet[k] for packet in packets) for k in range(len(cells)))
+        return [np.frombuffer(column, ">i8").astype(np.int64) for column in packed]
 
     def fetch_rows(self, query: Query) -> list[Any]:
         compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})

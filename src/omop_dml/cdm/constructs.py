@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -150,6 +151,10 @@ class ClientTable(sa.TableClause):
         kinds: dict[str, sa.types.TypeEngine[Any]] = {"M": sa.Date(), "i": sa.BigInteger()}
         super().__init__(name, *(sa.column(k, kinds[v.dtype.kind]) for k, v in self.arrays.items()))
 
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {name: _array_text(values) for name, values in self.arrays.items()}
+
 
 @compiles(ClientTable)
 def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
@@ -164,7 +169,7 @@ def _client_table(table: ClientTable, compiler: Any, **options: Any) -> str:
     if compiler.dialect.name != "postgresql":
         typed = ", ".join(f"CAST({c.name} AS {c.type}) AS {c.name}" for c in table.c)
         return f"(SELECT {typed} FROM {compiler.register(table)}) AS {table.name}"
-    arrays = ", ".join(_array(values, compiler, **options) for values in table.arrays.values())
+    arrays = ", ".join(_array(table.texts[c.name], c.type, compiler, **options) for c in table.c)
     return f"unnest({arrays}) AS {named}"
 
 
@@ -193,7 +198,8 @@ def _is_among(element: is_among, compiler: Any, **options: Any) -> str:
     if compiler.dialect.name != "postgresql":
         table = ClientTable(f"client_ids_{len(compiler.client_tables)}", id=element.ids)
         return f"({column} IN (SELECT id FROM {compiler.process(table, **options)}))"
-    return f"({column} = ANY({_array(element.ids, compiler, **options)}))"
+    ids = _array(_array_text(element.ids), sa.BigInteger(), compiler, **options)
+    return f"({column} = ANY({ids}))"
 
 
 def having_ids(rows: sa.Subquery, column: str, ids: Iterable[int]) -> sa.Select[Any]:
@@ -225,9 +231,12 @@ def _unnested(values: np.ndarray) -> str:
     return f"unnest(CAST('{values.tolist()}' AS BIGINT[]))"
 
 
-def _array(values: np.ndarray, compiler: SQLCompiler, **options: Any) -> str:
-    """One bound value, since a statement takes at most 65,535. As text it is quickest to build."""
+def _array_text(values: np.ndarray) -> str:
     items = np.datetime_as_string(values) if values.dtype.kind == "M" else values
-    text = "{" + ",".join(map(str, items.tolist())) + "}"
+    return "{" + ",".join(map(str, items.tolist())) + "}"
+
+
+def _array(text: str, kind: sa.types.TypeEngine[Any], compiler: SQLCompiler, **options: Any) -> str:
+    """One bound value, since a statement takes at most 65,535. As text it is quickest to build."""
     bound = compiler.process(sa.bindparam(None, text, sa.types.NullType()), **options)
-    return f"CAST({bound} AS {'DATE' if values.dtype.kind == 'M' else 'BIGINT'}[])"
+    return f"CAST({bound} AS {kind}[])"

@@ -1,13 +1,19 @@
 """How one database stores the CDM, so that queries can use the standard names and types."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, rearranged, refusal, whole
-from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES, column_type
+from omop_dml.cdm.tables import (
+    COHORT_COLUMNS,
+    TABLES,
+    VOCABULARY_TABLES,
+    column_type,
+    searched_columns,
+)
 from omop_dml.errors import DatabaseError
 
 # Exports leave out empty tables. When missing, these are read as empty.
@@ -63,12 +69,15 @@ class Layout:
     lacks_self_rows: bool = False  # in CONCEPT_ANCESTOR
 
     @classmethod
-    def standard(cls, cdm_schema: str | None, vocabulary_schema: str | None) -> "Layout":
+    def standard(
+        cls, cdm_schema: str | None, vocabulary_schema: str | None, *, indexed: bool = False
+    ) -> "Layout":
         """A database that follows the specification to the letter."""
         tables = {}
         for name, columns in TABLES.items():
             schema = (vocabulary_schema or cdm_schema) if name in VOCABULARY_TABLES else cdm_schema
-            tables[name] = _standard_table(schema, name, columns)
+            keys = frozenset(searched_columns(name) if indexed else ())
+            tables[name] = replace(_standard_table(schema, name, columns), indexed=keys)
         return cls(tables)
 
     def with_standard_cohort_table(self, given: str, quote: Callable[[str], str]) -> "Layout":
@@ -97,6 +106,9 @@ class Layout:
         selves = sa.select(*(value.label(c) for value, c in zip(own, columns, strict=True)))
         others = sa.select(self.stored(name, *columns))
         return sa.union_all(others, selves.where(standard.in_(["S", "C"]))).subquery()
+
+    def finds_by_person(self, name: str) -> bool:
+        return name in self.tables and self.tables[name].is_searchable("person_id")
 
     def stored(self, name: str, *columns: str) -> sa.FromClause:
         if name in self.read_as_empty and name not in self:

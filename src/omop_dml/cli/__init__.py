@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -9,6 +11,13 @@ from collections.abc import Sequence
 from omop_dml.cli import commands
 from omop_dml.cli.parser import make_parser
 from omop_dml.errors import OmopDmlError, without_passwords
+
+
+def start() -> int:
+    """In a process of its own, where looking for garbage among the libraries takes a second."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -158,7 +158,7 @@ def load(arguments: Arguments) -> None:
 def cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
     from omop_dml.extract.cohort import look_up, rows_of
-    from omop_dml.report.files import write_cohorts, write_inclusion_counts
+    from omop_dml.report.cohorts import write_cohorts, write_inclusion_counts
     from omop_dml.study.selection import Selection
 
     if arguments.out.suffix.lower() not in (".csv", ".parquet"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from omop_dml.cdm.constructs import ClientTable
 from omop_dml.queries.study import cohort_table
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.sources import SOURCES
+
+BATCH_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -20,18 +23,23 @@ class CohortRows:
     def __len__(self) -> int:
         return len(self.person_id)
 
-    def table(self, rows: slice = slice(None)) -> ClientTable:
+    @cached_property
+    def table(self) -> ClientTable:
+        return self._of(slice(None))
+
+    @cached_property
+    def batches(self) -> list[ClientTable]:
+        starts = range(0, max(len(self), 1), BATCH_ROWS)
+        return [self._of(slice(start, start + BATCH_ROWS)) for start in starts]
+
+    def _of(self, rows: slice) -> ClientTable:
         return cohort_table(np.arange(len(self))[rows], self.person_id[rows], self.index_date[rows])
 
     def scan(
         self, cdm: Cdm, source: str, query: Callable[[ClientTable], Query]
     ) -> list[np.ndarray]:
         """In batches where an index finds each person's records; without one, in a single pass."""
-        stored = cdm.layout.tables.get(SOURCES[source].name)
-        everyone = max(len(self), 1)
-        size = (stored and stored.is_searchable("person_id") and cdm.batch_rows) or everyone
-        batches = [
-            cdm.fetch_integers(query(self.table(slice(start, start + size))))
-            for start in range(0, everyone, size)
-        ]
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        if not cdm.layout.finds_by_person(SOURCES[source].name):
+            return cdm.fetch_integers(query(self.table))
+        found = [cdm.fetch_integers(query(batch)) for batch in self.batches]
+        return [np.concatenate(parts) for parts in zip(*found, strict=True)]

@@ -44,5 +44,10 @@ def indicators(
     """A column for each distinct value, in ascending order, and those values."""
     columns, distinct = pd.factorize(values, sort=True)
     entries = np.ones(len(rows), bool), (rows.astype(np.int32), columns.astype(np.int32))
-    # By way of rows, so that each column's entries come out sorted.
-    return sp.csr_array(entries, shape=(n_rows, len(distinct))).tocsc(), distinct
+    by_entry = sp.coo_array(entries, shape=(n_rows, len(distinct)))
+    # By way of rows each column comes out sorted, and repeats are then found without a sort.
+    by_entry.has_canonical_format = True  # only to put off that search
+    matrix = by_entry.tocsr().tocsc()
+    matrix.has_canonical_format = False
+    matrix.sum_duplicates()
+    return matrix, distinct

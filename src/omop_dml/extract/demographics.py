@@ -18,7 +18,7 @@ _GENDERS = {concept: sex.upper() for sex, concept in SEXES.items()}
 
 class Demographics:
     def __init__(self, cdm: Cdm, cohort: CohortRows, wanted: Sequence[Wanted]) -> None:
-        persons = cdm.fetch(demographics(cdm.layout, cohort.table(), wanted))
+        persons = cdm.fetch(demographics(cdm.layout, cohort.table, wanted))
         persons = persons.set_index("row_id").reindex(range(len(cohort)))
         self._months = cohort.index_date.astype("datetime64[M]").astype(np.int64)
         self._year = self._months // 12 + 1970

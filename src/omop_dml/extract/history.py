@@ -1,6 +1,7 @@
 """What a cohort has on record: one scan per table, then windows and roll-ups on the client."""
 
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -28,7 +29,7 @@ class _Table:
 
     def __init__(self, cdm: Cdm, cohort: CohortRows, scan: queries.Scan) -> None:
         query = partial(queries.history, cdm.layout, scan=scan)
-        names = query(cohort.table(slice(0))).selected_columns.keys()
+        names = query(cohort.table).selected_columns.keys()
         found = dict(zip(names, cohort.scan(cdm, scan.source, query), strict=True))
         if (scan.wanted[0].analysis.source, scan.source) == ("DrugEra", "Drug"):
             found = _as_ingredients(cdm, found)
@@ -163,14 +164,9 @@ class History:
 
         `without` is kept out of the scores too, unlike FeatureExtraction's own lists.
         """
-        barred, blocks = np.fromiter(without, np.int64), []
-        for wanted in self._wanted:
-            if wanted.analysis.form is Form.DEMOGRAPHIC:
-                found = self._demographics.block(wanted)
-                concepts = found.covariates.concept_id.to_numpy()
-                blocks.append(found.only((concepts == 0) | self._allowed(concepts, barred[:0])))
-            elif table := self._tables.get(wanted.analysis.source):
-                blocks.append(self._block(table, wanted, barred))
+        barred = np.fromiter(without, np.int64)
+        with ThreadPoolExecutor(2) as pool:  # SciPy lets go of the interpreter while it works
+            blocks = list(filter(None, pool.map(partial(self._of, barred=barred), self._wanted)))
         nothing = block(sp.csc_array((self._n_rows, 0)), barred[:0], [], 0, 0)
         matrix = sp.hstack([one.matrix for one in blocks or [nothing]], "csc", np.float32)
         described = pd.concat([one.covariates for one in blocks or [nothing]], ignore_index=True)
@@ -181,6 +177,14 @@ class History:
                 kept &= described.covariate_id.isin(ids).to_numpy()
         matrix, described = Block(matrix, described).only(kept)
         return Block(matrix, described.reset_index(drop=True))
+
+    def _of(self, wanted: Wanted, barred: np.ndarray) -> Block | None:
+        if wanted.analysis.form is Form.DEMOGRAPHIC:
+            found = self._demographics.block(wanted)
+            concepts = found.covariates.concept_id.to_numpy()
+            return found.only((concepts == 0) | self._allowed(concepts, barred[:0]))
+        table = self._tables.get(wanted.analysis.source)
+        return self._block(table, wanted, barred) if table else None
 
     def _allowed(self, concepts: np.ndarray, barred: np.ndarray) -> np.ndarray:
         allowed = ~np.isin(concepts, barred) & ~np.isin(concepts, self._excluded)

@@ -7,8 +7,7 @@ import pandas as pd
 
 from omop_dml.errors import DataError
 from omop_dml.spec.study import Study
-from omop_dml.study.few_events import MAX_MIN_COUNT
-from omop_dml.study.results import ABOUT, CALIBRATED, typed
+from omop_dml.study.results import ABOUT, CALIBRATED, MAX_MIN_COUNT, typed
 from omop_dml.study.results import COLUMNS as OF_RESULTS
 from omop_dml.study.summary import DIAGNOSTICS
 

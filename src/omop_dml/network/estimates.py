@@ -17,8 +17,7 @@ from omop_dml.stats.few_events import FEW
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.controls import VALIDITY, calibrate
 from omop_dml.study.diagnostics import detectable_ratio
-from omop_dml.study.few_events import OF_EVENTS
-from omop_dml.study.results import Results, table
+from omop_dml.study.results import OF_EVENTS, Results, table
 from omop_dml.study.summary import FAIL, NOT_EVALUATED, PASS
 
 

@@ -92,8 +92,11 @@ class Mask:
 def persons_by_arm(
     masks: Sequence[Mask], counts: np.ndarray, matched: bool = False
 ) -> list[Bounds]:
-    """Matched arms are of one size, so neither may be shown unless both can be."""
-    found = [mask.persons(count) for mask, count in zip(masks, counts, strict=True)]
     if matched and counts[0] == counts[1]:
-        return [max(reversed(found), key=lambda bounds: bounds.shown < 0)] * 2
-    return found
+        masks = [of_pairs(masks, counts[0])] * 2
+    return [mask.persons(count) for mask, count in zip(masks, counts, strict=True)]
+
+
+def of_pairs(masks: Sequence[Mask], pairs: int) -> Mask:
+    """Matched arms are of one size, so neither may be shown unless both can be."""
+    return max(reversed(masks), key=lambda mask: mask.persons(pairs).shown < 0)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from omop_dml.network.bundle import METHOD
 from omop_dml.network.estimates import by_arm
-from omop_dml.network.masking import Mask, persons_by_arm
+from omop_dml.network.masking import Mask, of_pairs, persons_by_arm
 from omop_dml.report.focus import Focus
 from omop_dml.report.table_one import VALUED_ANALYSES
 from omop_dml.stats.effect import Among
@@ -95,17 +95,12 @@ def _balance(
             is_weighted = row.learner and (true != own[f"{arm.name}_mean_before"]).any()
             sized = arm._replace(persons=persons)
             if row.population == Among.MATCHED:
-                sized = sized._replace(mask=_of_pairs(arms, persons))
+                sized = sized._replace(mask=of_pairs([one.mask for one in arms], persons))
             means = sized.means(true) if is_weighted else plain
             after.append(means.mask((plain < 0) | (plain == 1), plain))
         yield frame.assign(method=row.method, learner=row.learner, **_columns(own, "after", after))
     if not weighted:
         yield frame
-
-
-def _of_pairs(arms: list[_Arm], persons: int) -> Mask:
-    """The mask that hides the number of pairs, if either does."""
-    return max(reversed(arms), key=lambda arm: arm.mask.persons(persons).shown < 0).mask
 
 
 def _columns(true: pd.DataFrame, when: str, means: list[pd.Series]) -> dict[str, pd.Series]:

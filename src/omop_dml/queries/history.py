@@ -11,6 +11,7 @@ from omop_dml.queries.records import domain_records, persons
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.covariates import Wanted
 from omop_dml.spec.feature_extraction import Form
+from omop_dml.spec.sources import SOURCES
 
 NEVER = -(2**30)
 
@@ -49,7 +50,7 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     columns += ["value_concept"] * (Form.VALUE_CONCEPT in scan.forms)
     found = domain_records(layout, scan.source, "concept", *columns).subquery()
 
-    keys: list[Expression] = [cohort.c.row_id, found.c.concept]
+    keys: list[Expression] = [found.c.concept]
     if Form.RANGE in scan.forms:
         value, low, high = found.c.value, found.c.range_low, found.c.range_high
         groups = (low.is_(None) | high.is_(None), 0), (value < low, 1), (value > high, 3)
@@ -65,18 +66,21 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         )
         for name, date in dates.items()
     )
-    query = (
-        sa.select(*keys, *latest)
-        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
-        .where(found.c.start_date <= add_days(cohort.c.index_date, scan.end_day))
-        .where(found.c.concept != 0)
-        .group_by(*keys)
-    )
+    tests = [found.c.start_date <= add_days(cohort.c.index_date, scan.end_day)]
+    tests.append(found.c.concept != 0)
     starts = [one.start_day for one in scan.wanted if one.start_day is not None]
     if len(starts) == len(scan.wanted):  # no analysis looks further back
         earliest = add_days(cohort.c.index_date, min(starts))
-        query = query.where(sa.or_(*(date >= earliest for date in dates.values())))
-    return query
+        tests.append(sa.or_(*(date >= earliest for date in dates.values())))
+
+    row, is_own = cohort.c.row_id, found.c.person_id == cohort.c.person_id
+    if not layout.finds_by_person(SOURCES[scan.source].name):
+        joined = sa.select(row, *keys, *latest).join_from(cohort, found, is_own)
+        return joined.where(*tests).group_by(row, *keys)
+    # Each person's few records are grouped on their own, which keeps the work in the cache.
+    own = sa.select(*keys, *latest).where(is_own, *tests).group_by(*keys)
+    each = own.correlate(cohort).lateral()
+    return sa.select(row, *each.c).join_from(cohort, each, sa.true())
 
 
 def demographics(layout: Layout, cohort: ClientTable, wanted: Sequence[Wanted]) -> Query:

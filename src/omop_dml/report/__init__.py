@@ -1,1 +1,1 @@
-"""Results as files and as terminal tables."""
+"""Results as files, pages, plots and terminal tables."""

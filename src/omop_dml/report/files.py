@@ -1,15 +1,13 @@
-"""The results folder, and cohort files."""
+"""The results folder."""
 
 import math
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from omop_dml.errors import OutputError
-from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
 from omop_dml.report.tables import read_csv, write_csv
 from omop_dml.spec.study import Study
@@ -105,23 +103,3 @@ def _estimates_of_format_1(stored: pd.DataFrame) -> pd.DataFrame:
     learner = stored.method.map(lambda method: "" if method == "crude" else "lasso")
     added |= {f"{name}_diagnostic": NOT_EVALUATED for name in DIAGNOSTICS} | {"unblind": True}
     return stored.assign(**added | {"learner": learner, "population": "everyone"})
-
-
-def write_inclusion_counts(by_cohort: Mapping[int, pd.DataFrame], path: Path) -> None:
-    rows = [(k, *row) for k, counts in by_cohort.items() for row in counts.itertuples(index=False)]
-    write_csv(pd.DataFrame(rows, columns=["cohort_definition_id", *INCLUSION_COLUMNS]), path)
-
-
-def write_cohorts(cohorts: Sequence[tuple[str, pd.DataFrame]], path: Path) -> None:
-    """OHDSI's cohort table, with a name beside each cohort's number."""
-    frame = pd.concat(
-        rows.assign(cohort_definition_id=number, cohort_name=name)
-        for number, (name, rows) in enumerate(cohorts, 1)
-    )
-    frame = frame[["cohort_definition_id", *cohorts[0][1], "cohort_name"]]
-    if path.suffix.lower() == ".csv":
-        write_csv(frame, path)
-    else:
-        from omop_dml.backends.duckdb import write_parquet
-
-        write_parquet(frame, path)

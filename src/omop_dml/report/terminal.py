@@ -1,7 +1,7 @@
 """Results as people read them: ratios exponentiated, and names printed as they are."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich import box
@@ -10,9 +10,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from omop_dml.study import summary
-from omop_dml.study.check import Check
 from omop_dml.study.results import Results
 from omop_dml.study.summary import estimand_label, main_estimands, method_label
+
+if TYPE_CHECKING:  # it brings in the database layers
+    from omop_dml.study.check import Check
 
 MAX_DESCENDANTS_SHOWN = 8
 
@@ -115,7 +117,7 @@ def concept_table(found: pd.DataFrame) -> Table:
     return table
 
 
-def check_tables(check: Check) -> Iterator[RenderableType]:
+def check_tables(check: "Check") -> Iterator[RenderableType]:
     for place, text in check.cohorts.items():
         yield Text.assemble((f"{place}: ", "bold"), text, "\n")
         if len(counts := check.inclusion[check.inclusion.cohort == place]):

@@ -41,25 +41,26 @@ class Scales:
     """A matrix that is ready to be weighed in many ways."""
 
     def __init__(self, matrix: sp.csc_array) -> None:
-        self.matrix, self._valued = matrix, valued_columns(matrix)
-        self._values = matrix[:, self._valued].astype(float)
-        # A code and its group are often the same column.
+        self.matrix = matrix
+        # A code and its group are often the same column, and are then worked out once.
         _, self._distinct, self._kind = np.unique(fingerprints(matrix), True, True)
+        self._valued = np.unique(self._kind[valued_columns(matrix)])
+        values = matrix[:, self._distinct[self._valued]].astype(float)
+        self._values, self._squares = values.T, values.power(2).T
 
     def balance(self, treatment: np.ndarray, weights: np.ndarray) -> Balance:
         """A weight may be negative, as some of DML's are. Spreads then go by its size."""
         signed = weights * (treatment == ARMS)
         signed /= signed.sum(axis=1, keepdims=True)
         size = abs(signed) / (total := abs(signed).sum(axis=1, keepdims=True))
-        distinct, matrix = np.empty((len(self._distinct), 6)), self.matrix
-        _weighted_counts(matrix.indptr, matrix.indices, self._distinct, signed.T.copy(), distinct)
-        distinct[:, 2:4] /= total.T
-        sums, squares = distinct[self._kind], distinct[self._kind]
-        table = np.vstack([signed, size, signed**2]).T
-        sums[self._valued] = self._values.T @ table
-        squares[self._valued] = self._values.power(2).T @ table
-        means, centres, stressed = sums.T.reshape(3, 2, -1)
-        _, mean_squares, stressed_squares = squares.T.reshape(3, 2, -1)
+        sums, matrix = np.empty((6, len(self._distinct))), self.matrix
+        _weighted_counts(matrix.indptr, matrix.indices, self._distinct, signed.T.copy(), sums)
+        sums[2:4] /= total
+        squares, table = sums.copy(), np.vstack([signed, size, signed**2]).T
+        sums[:, self._valued] = (self._values @ table).T
+        squares[:, self._valued] = (self._squares @ table).T
+        means, centres, stressed = sums.reshape(3, 2, -1)
+        _, mean_squares, stressed_squares = squares.reshape(3, 2, -1)
 
         inverse_sizes = (signed**2).sum(axis=1, keepdims=True)
         variances = np.maximum(mean_squares - centres**2, 0)
@@ -74,7 +75,9 @@ class Scales:
         else:
             of_means = stressed_squares - 2 * means * stressed + means**2 * inverse_sizes
             variance = of_means.sum(axis=0) / pooled
-        return Balance(means, np.sqrt(variances), smd, variance, 1 / inverse_sizes.ravel())
+        found = means, np.sqrt(variances), smd, variance
+        means, sds, smd, variance = (x.take(self._kind, -1) for x in found)
+        return Balance(means, sds, smd, variance, 1 / inverse_sizes.ravel())
 
 
 @kernel
@@ -89,7 +92,7 @@ def _weighted_counts(
             i = U2 * np.uintp(rows[k])
             x, y = flat[i], flat[i + U1]
             a, b, c, d, e, f = a + x, b + y, c + abs(x), d + abs(y), e + x * x, f + y * y
-        out[place] = a, b, c, d, e, f
+        out[:, place] = a, b, c, d, e, f
 
 
 def covariate_balance(

@@ -37,9 +37,11 @@ def _critical_value(errors: np.ndarray) -> float:
     errors = errors / np.linalg.norm(errors, axis=1, keepdims=True)
     variances, axes = np.linalg.eigh(errors @ errors.T)
     root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
-    largest = np.abs(root @ _normals(len(errors))).max(axis=0)
+    largest = np.abs(root.astype(np.float32) @ _normals(len(errors))).max(axis=0)
+    beyond, tail = largest[largest > Z_95], DRAWS // 20  # only these few need sorting
+    centile = np.partition(beyond, -tail)[-tail] if len(beyond) >= tail else Z_95
     independent = ndtri((1 + 0.95 ** (1 / len(errors))) / 2)  # no correlation needs more
-    return float(np.clip(np.quantile(largest, 0.95), Z_95, independent))
+    return float(min(float(centile), independent))
 
 
 @cache

@@ -8,8 +8,9 @@ from sklearn.base import clone
 
 from omop_dml.errors import DataError
 from omop_dml.stats import arrays
+from omop_dml.stats.base_estimator import EffectEstimator, effect_table
 from omop_dml.stats.effect import Estimate
-from omop_dml.stats.estimators import ComplierEffect, EffectEstimator, HazardEstimator, effect_table
+from omop_dml.stats.estimators import ComplierEffect, HazardEstimator
 from omop_dml.stats.matrices import as_sparse
 
 

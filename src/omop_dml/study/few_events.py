@@ -15,15 +15,9 @@ from omop_dml.stats.nuisances import Models, Nuisance
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.estimation import limits_of
 from omop_dml.study.evidence import Evidence, Part
+from omop_dml.study.results import MAX_MIN_COUNT, OF_EVENTS
 from omop_dml.study.samples import Samples
 from omop_dml.study.summary import NOT_EVALUATED
-
-MAX_MIN_COUNT = 100  # no export masks more than this
-# These say only how many events there were. The others are faults of the comparison.
-OF_EVENTS = (
-    *(Status.OK, Status.NO_EVENTS, Status.ONLY_EVENTS),
-    *(Status.NO_SOLUTION, Status.NOT_CONVERGED),
-)
 
 
 def few_events(

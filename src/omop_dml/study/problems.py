@@ -25,7 +25,7 @@ def find_problems(
     for table in (table for table in tables if not cdm.has_rows(table)):
         instead = "its occurrences stand in" if table.endswith("era") else "it gives no covariates"
         yield f"{table.upper()} is empty or missing, so {instead}."
-    if cdm.batch_rows:
+    if cdm.uses_indexes:
         yield from _missing_indexes(cdm, [*_ALWAYS_READ, *tables])
     for text, query in profile.faults(cdm.layout).items():
         if count := cdm.fetch_rows(query)[0][0]:

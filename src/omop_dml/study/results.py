@@ -8,9 +8,16 @@ from typing import Any
 import pandas as pd
 
 from omop_dml.spec.study import Study
+from omop_dml.stats.effect import Status
 from omop_dml.study.summary import DIAGNOSTICS, summarise
 
 Columns = dict[str, dict[str, Any]]
+MAX_MIN_COUNT = 100  # no export masks more than this
+# These statuses say only how many events there were. The others are faults of the comparison.
+OF_EVENTS = (
+    *(Status.OK, Status.NO_EVENTS, Status.ONLY_EVENTS),
+    *(Status.NO_SOLUTION, Status.NOT_CONVERGED),
+)
 
 
 def typed(kind: Any, names: str) -> dict[str, Any]:

@@ -47,7 +47,8 @@ def review_sql(
 ) -> str:
     engine = dialect(dialect_name)
     quote = partial(quoted_schema, engine)
-    layout = Layout.standard(*(name and quote(name) for name in (cdm_schema, vocabulary_schema)))
+    schemas = (name and quote(name) for name in (cdm_schema, vocabulary_schema))
+    layout = Layout.standard(*schemas, indexed=dialect_name == "postgresql")
     parts = [_comment(f"{definition.name}, for {dialect_name}"), _comment(_PREFACE)]
     if isinstance(definition, Study):
         parts.append(_comment(_CLIENT_TABLES))

@@ -64,7 +64,7 @@ class Arms:
 
     def count(self, values: np.ndarray) -> np.ndarray:
         """Sums for the target and for the comparator."""
-        return np.array([values[self.treatment].sum(), values[~self.treatment].sum()], np.int64)
+        return np.bincount(self.treatment, values, 2)[::-1].astype(np.int64)
 
 
 class Selection:
