@@ -84,6 +84,9 @@ def by_arrays(result):
 
 def on_the_server(connect, fetch, n_rows, queries):
     with closing(connect()) as connection:
+        if isinstance(connection, psycopg.Connection) and "concept_ancestor" in queries[1]:
+            # With parallel workers, one of the roll-up's statements runs for minutes.
+            connection.execute("SET max_parallel_workers_per_gather = 0")
         for k, query in enumerate(queries):
             connection.execute(f"CREATE TEMP TABLE t{k} AS {query}")
             connection.execute(f"""SELECT covariate_id, concept_name
@@ -128,7 +131,7 @@ def compare(engine, db, schema, connect, fetches, cohort, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--persons", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=41)
+    parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--postgres", metavar="URL", help="also time this; it gains a schema")
     options = parser.parse_args()

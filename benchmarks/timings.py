@@ -40,6 +40,8 @@ FOUR_WINDOWS = od.CovariateSettings(
     }
 )
 ESTIMATORS = "OffsetDML PaperOffsetDML HDDML IPTW AIPW TMLE Interactive PartiallyLinear"
+METHODS = """crude offset_dml offset_dml_paper hd_dml iptw aipw tmle interactive partially_linear
+    hazard_dml cox_iptw"""
 
 
 def command(*arguments, **environment):
@@ -93,6 +95,16 @@ def other_commands(db, folder, other_site):
     yield "omop-dml pool", *command("pool", bundle, other_site, "--out", folder / "pooled")
 
 
+def methods_by_command(db, folder):
+    """One comparison and no controls. With crude, that is little but the covariates and report."""
+    study = od.load_study(STUDY)
+    pair = {name: study.exposures[name] for name in (study.reference, study.targets[0])}
+    for method in METHODS.split():
+        changes = {"exposures": pair, "methods": [method], "negative_controls": []}
+        od.pack_study(study.model_copy(update=changes), path := folder / f"{method}.yaml")
+        yield f"run, {method}", *command("run", path, "--db", db, "--out", folder / method)
+
+
 def functions_on(db, schema):
     with od.connect(db, schema) as cdm:
         yield "find_concepts", *call(od.find_concepts, cdm, "methotrexate")[1:]
@@ -107,9 +119,8 @@ def other_functions(db, folder, other_site):
     study = od.load_study(STUDY)
     yield "load_cdm", *call(od.load_cdm, folder / "csv", folder / "again.duckdb")[1:]
     with od.connect(db) as cdm:
-        for jobs in 1, 2:
-            results, *cost = call(od.run_study, cdm, study, n_jobs=jobs)
-            yield f"run_study, n_jobs={jobs}", *cost
+        results, *cost = call(od.run_study, cdm, study)
+        yield "run_study", *cost
         yield (
             "the same, hazards",
             *call(od.run_study, cdm, study.model_copy(update=ON_TREATMENT))[1:],
@@ -157,6 +168,7 @@ def measure(folder, options):
                 commands.append((engine, persons, commands_on(*address, own)))
                 functions.append((engine, persons, functions_on(*address)))
         commands.append(("DuckDB", persons, other_commands(db, own, other_site)))
+        commands.append(("DuckDB", persons, methods_by_command(db, own)))
         functions.append(("DuckDB", persons, other_functions(db, own, other_site)))
         functions.append(("DuckDB", persons, estimators(persons, options.seed)))
     yield from ((*key, *row) for *key, rows in commands for row in rows)
@@ -168,7 +180,7 @@ def measure(folder, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--persons", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--seed", type=int, default=71)
+    parser.add_argument("--seed", type=int, default=72)
     parser.add_argument("--postgres", metavar="URL", help="it gains a schema for each size")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as name:

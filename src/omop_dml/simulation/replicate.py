@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from omop_dml.spec.plasmode import PlasmodeSettings
@@ -14,7 +13,7 @@ from omop_dml.stats.columns import valued_columns
 from omop_dml.stats.effect import Estimand, Estimate, NotEstimable
 from omop_dml.stats.methods import View
 from omop_dml.stats.nuisances import Fitter
-from omop_dml.stats.regression import recalibrate
+from omop_dml.stats.regression import recalibrate, root
 from omop_dml.stats.sample import Comparison, Sample, require_both_arms
 from omop_dml.stats.threads import threads
 from omop_dml.stats.tidy import informative_columns
@@ -67,7 +66,7 @@ class World:
             np.sqrt(shared) * _standardised(self.treatment_log_odds)
             + np.sqrt(1 - shared) * _standardised(self.own_risk_score)
         )
-        return score + brentq(lambda shift: expit(score + shift).mean() - risk, -60, 60, xtol=1e-6)
+        return score + root(lambda shift: expit(score + shift).mean() - risk, -60, 60, xtol=1e-6)
 
 
 def replicate(
