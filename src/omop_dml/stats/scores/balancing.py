@@ -4,7 +4,7 @@ import numpy as np
 
 from omop_dml.stats.leftover import Leftover
 from omop_dml.stats.nuisances import CrossFit
-from omop_dml.stats.regression import ridge_residual
+from omop_dml.stats.ridge import ridge_residual
 from omop_dml.stats.sample import Sample
 
 # The ridge strengths were set for yes/no outcomes. A value counts as one of 28% risk would.
