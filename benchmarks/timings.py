@@ -153,6 +153,7 @@ def measure(folder, options):
         ("sql", ("sql", STUDY), {}),
     ]:
         print("{}: {:.2f} s, {:.0f} MB".format(name, *command(*arguments, **environment)))
+    command("demo", "--out", demo)  # the other commands use the usual cache
     command("export", demo, "--site", "demo", "--out", other_site)
 
     commands, functions = [], []
