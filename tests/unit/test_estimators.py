@@ -1,3 +1,4 @@
+import gc
 import math
 import tracemalloc
 
@@ -14,6 +15,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from support import claims
 
 import omop_dml as od
+from omop_dml.stats.columns import Design
 
 every_estimator = pytest.mark.parametrize("estimator", [od.OffsetDML, od.IPTW, od.AIPW, od.TMLE])
 with_the_rest = pytest.mark.parametrize(
@@ -176,3 +178,20 @@ def test_sparse_stays_sparse_and_unchanged(counts):
 def test_bad_input(settings, data, message):
     with pytest.raises(od.DataError, match=message):
         od.OffsetDML(**settings).fit(*data)
+
+
+@every_estimator
+def test_a_fit_leaves_no_copy_of_the_covariates_for_the_garbage_collector(estimator):
+    def copies():
+        return sum(type(one) is Design for one in gc.get_objects())
+
+    data = claims(600, 50, 0)
+    estimator().fit(*data)  # compiling keeps hold of the frames that it was called from
+    gc.collect()
+    gc.disable()
+    try:
+        before = copies()
+        estimator().fit(*data)
+        assert copies() == before
+    finally:
+        gc.enable()

@@ -15,6 +15,7 @@ from support import ROOT, claims
 
 import omop_dml as od
 from omop_dml.stats.columns import Design
+from omop_dml.stats.lasso import path
 from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
 from omop_dml.stats.lasso.path import fit_lasso
@@ -235,3 +236,31 @@ def test_the_path_passes_its_minimum(columns):
     model = od.LogisticLassoCV().fit(X, y)
     assert 0 < model.deviances_.argmin() < len(model.alphas_) - 1
     assert model.alphas_[-1] < model.alpha_ < model.alphas_[0]
+
+
+def many_weak_codes(seed):
+    rng = np.random.default_rng(seed)
+    X = 1.0 * (rng.random((4000, 1500)) < 0.03 * rng.gamma(3, 1 / 3, (4000, 1)))
+    score = X[:, :300] @ rng.normal(0, 0.6, 300)
+    return X, 1.0 * (rng.random(4000) < expit(score - score.mean()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_path_that_is_cut_short_picks_the_penalty_of_a_full_one(seed, monkeypatch):
+    X, y = many_weak_codes(seed)
+    quick = assert_model_optimal(X, y, container=sp.csr_array)
+    assert np.count_nonzero(quick.coef_) > 300
+    monkeypatch.setattr(path, "MANY_COLUMNS", 10_000)
+    monkeypatch.setattr(path, "MAX_PATH_TOLERANCE", 1e-6)
+    full = od.LogisticLassoCV().fit(X, y)
+    assert quick.alpha_ == pytest.approx(full.alpha_, rel=0.05)
+    assert quick.deviances_.min() == pytest.approx(full.deviances_.min(), rel=2e-3)
+
+
+def test_a_nuisance_model_predicts_as_a_tight_fit_does():
+    X, y = many_weak_codes(3)
+    design, fold = Design.of(sp.csr_array(X)), np.arange(len(y)) % 5
+    pairs, plan = find_near_duplicates(design), Plan.cross_fitting(5)
+    problem = Problem(design, pairs, y, np.ones(len(y)), fold, plan, 0.5)
+    for rough, tight in zip(fit_lasso(problem, None), fit_lasso(problem, 1e-10), strict=True):
+        assert np.std(rough.predictor - tight.predictor) < 0.03 * np.std(tight.predictor)
