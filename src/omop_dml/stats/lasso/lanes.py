@@ -191,12 +191,6 @@ def any_positive(typing: Any, x: VectorType) -> Any:
 
 
 @intrinsic
-def largest(typing: Any, x: VectorType) -> Any:
-    """The largest lane, as a scalar."""
-    return types.float32(x), lambda c, b, _, args: _llvm(b, "vector.reduce.fmax", args[0], FLOAT)
-
-
-@intrinsic
 def nearest_integer(typing: Any, x: VectorType) -> Any:
     return x(x), lambda context, builder, _, args: _llvm(builder, "rint", args[0], args[0].type)
 
