@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from omop_dml.stats.lasso.losses import Loss
 from omop_dml.stats.lasso.pack import WIDE, Pack, Screen
 from omop_dml.stats.lasso.problem import Problem
 from omop_dml.stats.threads import Map
@@ -16,6 +17,7 @@ CLEAR_RISE = 0.1
 FEW_COLUMNS = 64  # below this many, steps are cheap enough to go on until a clear rise
 MANY_COLUMNS = 500  # from this many, steps are dear enough to cut short
 PATH_TOLERANCE_PER_COLUMN, MAX_PATH_TOLERANCE = 1e-5, 2e-2
+UNBOUNDED_PATH_TOLERANCE = 5e-3  # after a rougher path, a tight Poisson-type fit runs away oftener
 MAX_SCREENS, STEPS_PER_FULL_SCREEN = 20, 4
 BEFORE_SCREENING = 1e-5  # a tolerance at which it is clear which columns are missing
 ROUNDING_MATTERS = 1e-6  # under this tolerance
@@ -39,7 +41,10 @@ def fit_lasso(problem: Problem, tolerance: float | None, apply: Map = map) -> li
     With no `tolerance` they are only as tight as prediction needs.
     """
     plan, design = problem.plan, problem.design
-    alphas, deviances, coefficients = _walk_path(problem, apply)
+    path_tolerance = _path_tolerance(problem)
+    if problem.loss is Loss.POISSON and tolerance is not None:
+        path_tolerance = min(path_tolerance, UNBOUNDED_PATH_TOLERANCE)
+    alphas, deviances, coefficients = _walk_path(problem, path_tolerance, apply)
     chosen = np.array([_best_alpha(alphas, curve) for curve in deviances])
     # Alpha was tuned on fewer rows than the model has, and noise shrinks as rows are added.
     tuned_on = [problem.sizes[used.any(axis=0)].mean() for used in plan.validation]
@@ -92,14 +97,14 @@ def _by_pack(count: int) -> list[np.ndarray]:
     return np.split(np.arange(count), range(WIDE, count, WIDE))
 
 
-def _walk_path(problem: Problem, apply: Map) -> tuple[np.ndarray, ...]:
+def _walk_path(problem: Problem, tolerance: float, apply: Map) -> tuple[np.ndarray, ...]:
     """Alphas, deviances `[model, alpha]` and rough coefficients `[alpha, column, model]`."""
     plan = problem.plan
     packs = [Pack(problem, fits) for fits in _by_pack(plan.training.shape[1])]
     top = max(*apply(lambda pack: pack.start_empty(1e-6), packs), 1e-9)
     tested_weight = np.maximum(plan.validation.sum(axis=2) @ problem.cell_weights, 1e-12)
     noise_level = _noise_level(problem)
-    n_columns, tolerance = problem.design.n_columns, _path_tolerance(problem)
+    n_columns = problem.design.n_columns
 
     def validate() -> np.ndarray:
         losses = np.hstack([pack.losses for pack in packs])
