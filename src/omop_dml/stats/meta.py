@@ -9,12 +9,12 @@ import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import CubicHermiteSpline
-from scipy.optimize import brentq
 from scipy.special import chdtrc, stdtr, stdtrit
 
 from omop_dml.errors import DataError
 from omop_dml.stats.curves import Curve
 from omop_dml.stats.effect import Z_95, NotEstimable, Status
+from omop_dml.stats.regression import root
 
 MEAN_PRIOR_SD, TAU_PRIOR_SD = 2.0, 0.5  # EvidenceSynthesis's, for log ratios
 MAX_STEPS = 300
@@ -76,10 +76,10 @@ class MetaAnalysis:
     @cached_property
     def _fixed(self) -> Pooled:
         low, high = self._low.min(), self._high.max()
-        precision = {"xtol": 1e-13 * (high - low)}
+        xtol = 1e-13 * (high - low)
         if not self._at(low, 1).sum() > 0 > self._at(high, 1).sum():
             raise NotEstimable(Status.NO_EVENTS, "an arm has no event at any site, or next to none")
-        peak = brentq(lambda x: self._at(x, 1).sum(), low, high, **precision)
+        peak = root(lambda x: self._at(x, 1).sum(), low, high, xtol)
         top = self._at(peak).sum()
 
         def excess(x: float) -> float:
@@ -88,7 +88,7 @@ class MetaAnalysis:
         ends = [2 * low - high, 2 * high - low]
         if min(map(excess, ends)) < 0:
             raise NotEstimable(Status.NO_SOLUTION, "the sites' curves are too flat for an interval")
-        lower, upper = (brentq(excess, peak, end, **precision) for end in ends)
+        lower, upper = (root(excess, peak, end, xtol) for end in ends)
         p = chdtrc(1, max(2 * (top - self._at(0.0).sum()), 0))
         found = Pooled(peak, (upper - lower) / 2 / Z_95, lower, upper, p)
         if (freedom := len(self._low) - 1) == 0:

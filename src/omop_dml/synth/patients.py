@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import brentq
 from scipy.special import expit, softmax
 
+from omop_dml.stats.regression import root
 from omop_dml.synth.vocabulary import N_CLUSTERS, NULL_OUTCOMES, Vocabulary
 
 SHARES = np.array([0.41, 0.25, 0.08, 0.26])  # in the order of DRUGS, as is the next
@@ -94,4 +94,4 @@ def _records(
 
 
 def _with_risk(score: np.ndarray, risk: float) -> np.ndarray:
-    return score + brentq(lambda shift: expit(score + shift).mean() - risk, -30, 30, xtol=1e-4)
+    return score + root(lambda shift: expit(score + shift).mean() - risk, -30, 30, xtol=1e-4)
