@@ -16,9 +16,9 @@ import scipy.io
 from worlds import make_world
 
 import omop_dml as od
-from omop_dml.stats.lasso.losses import Loss
-from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Comparison
+from omop_dml.stats.solvers.lasso.losses import Loss
 
 TEST_PERSONS = 60_000
 GLMNET_STEP = 1e-4 ** (1 / 99)

@@ -18,7 +18,7 @@ from intervals import EXAMPLE
 from joblib import cpu_count
 
 import omop_dml as od
-from omop_dml.study.summary import of_interest
+from omop_dml.results.summary import of_interest
 from omop_dml.synth.vocabulary import NULL_OUTCOMES
 
 OUTCOMES = {str(concept): {"concepts": [concept]} for concept in NULL_OUTCOMES[:24]}

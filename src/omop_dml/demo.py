@@ -9,9 +9,9 @@ import pandas as pd
 from omop_dml.backends.address import connect, write_cdm
 from omop_dml.definitions import load_study
 from omop_dml.report.files import RESULT_FILES, write_results
-from omop_dml.report.folder import staged_folder
-from omop_dml.report.tables import write_csv
-from omop_dml.study.results import Results
+from omop_dml.results.csv_files import write_csv
+from omop_dml.results.folder import staged_folder
+from omop_dml.results.tables import Results
 from omop_dml.study.run import Progress, run_study
 from omop_dml.synth.hospital import Hospital, make_hospital
 

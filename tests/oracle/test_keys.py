@@ -9,7 +9,7 @@ import support as s
 from scipy.special import logit
 
 import omop_dml as od
-from omop_dml.stats.overlap import equipoise, preference_score
+from omop_dml.stats.diagnostics.overlap import equipoise, preference_score
 from omop_dml.study.selection import Selection
 
 

@@ -10,7 +10,11 @@ from scipy.stats import nbinom, norm, t
 from statsmodels.duration.hazard_regression import PHReg
 
 import omop_dml as od
-from omop_dml.stats.curves import curve_of_bounds, curve_of_counts, curve_of_estimate
+from omop_dml.stats.synthesis.likelihood_profile import (
+    curve_of_bounds,
+    curve_of_counts,
+    curve_of_estimate,
+)
 
 
 def figures(found):

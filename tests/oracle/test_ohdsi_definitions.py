@@ -9,8 +9,8 @@ import support as s
 
 import omop_dml as od
 from omop_dml.cdm.tables import TABLES
+from omop_dml.check.sql_preview import preview_sql
 from omop_dml.extract.cohort import look_up, rows_of
-from omop_dml.study.review import review_sql
 
 
 def read(path):
@@ -75,7 +75,7 @@ def test_the_sql_for_review_gives_the_same_rows(folder):
         for name in TABLES:
             connection.read_parquet(str(folder / f"cdm/{name}.parquet")).create_view(name)
         for definition in definitions:
-            found = connection.sql(review_sql(definition, "duckdb")).df().to_numpy().tolist()
+            found = connection.sql(preview_sql(definition, "duckdb")).df().to_numpy().tolist()
             assert sorted(found) == od.build_cohort(cdm, definition).to_numpy().tolist() != []
 
 

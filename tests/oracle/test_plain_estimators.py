@@ -12,8 +12,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight
 from support import claims
 
 import omop_dml as od
-from omop_dml.stats.methods import METHODS
-from omop_dml.stats.nuisances import Fitter, Models, Nuisance
+from omop_dml.stats.methods import METHODS, Nuisance
+from omop_dml.stats.nuisance.cross_fitting import Fitter, Models
 from omop_dml.stats.sample import Comparison, Sample
 
 

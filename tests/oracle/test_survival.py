@@ -8,9 +8,9 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import CumIncidenceRight
 
 import omop_dml as od
-from omop_dml.stats.incidence import curve_days, incidence
-from omop_dml.stats.matching import match
-from omop_dml.stats.survival import RiskSets, cox
+from omop_dml.stats.estimators.matching import match
+from omop_dml.stats.follow_up.incidence import curve_days, incidence
+from omop_dml.stats.solvers.cox import RiskSets, cox
 
 UNPENALISED = LogisticRegression(C=np.inf, tol=1e-12, max_iter=1000)
 

@@ -5,7 +5,7 @@ import support as s
 from scipy.special import expit
 
 import omop_dml as od
-from omop_dml.spec.estimation import METHOD_NAMES
+from omop_dml.stats.methods import METHOD_NAMES
 from omop_dml.synth.vocabulary import NULL_OUTCOMES
 
 

@@ -15,8 +15,8 @@ import support as s
 
 import omop_dml as od
 from omop_dml.cdm.tables import VOCABULARY_TABLES
+from omop_dml.check.sql_preview import preview_sql
 from omop_dml.queries import study as queries
-from omop_dml.study.review import review_sql
 from omop_dml.study.selection import Selection
 
 ADJUSTED = s.study(methods=["offset_dml", "iptw"])
@@ -216,7 +216,7 @@ def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
 @pytest.mark.parametrize("dialect", ["duckdb", "postgresql", "spark"])
 def test_the_sql_folder_is_current(dialect):
     """To refresh: omop-dml sql src/omop_dml/synth/study.yaml --dialect NAME > sql/NAME.sql"""
-    expected = review_sql(od.load_study(s.DEMO_STUDY), dialect)
+    expected = preview_sql(od.load_study(s.DEMO_STUDY), dialect)
     assert (s.ROOT / f"sql/{dialect}.sql").read_text() == expected
 
 
@@ -241,7 +241,7 @@ def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, reques
         od.write_cdm(address[0], trial[0], "cdm")
         connection, dialect = duckdb.connect(address[0], read_only=True), "duckdb"
     with connection:
-        statements = sqlparse.split(review_sql(study, dialect, address[1]))
+        statements = sqlparse.split(preview_sql(study, dialect, address[1]))
         answers = {
             text: server.session.sql(text).collect()
             if engine == "spark"

@@ -13,7 +13,7 @@ import pytest
 import support as s
 
 import omop_dml as od
-from omop_dml.network.masking import Mask
+from omop_dml.network.export.masking import Mask
 
 METHODS = ["offset_dml", "aipw", "iptw", "crude", "cox_crude", "hazard_dml"]
 TARGET, COMPARATOR = 80, 160

@@ -4,7 +4,7 @@ import pytest
 import support as s
 
 import omop_dml as od
-from omop_dml.study.review import review_sql
+from omop_dml.check.sql_preview import preview_sql
 from omop_dml.study.selection import Selection
 
 ON_TREATMENT = {"risk_window": "on_treatment"}
@@ -88,7 +88,7 @@ def test_a_gap_needs_a_treatment():
 
 
 def test_the_statement_is_there_for_review():
-    assert "days_supply" in review_sql(s.study(follow_up=ON_TREATMENT), "postgresql")
+    assert "days_supply" in preview_sql(s.study(follow_up=ON_TREATMENT), "postgresql")
 
 
 @pytest.mark.parametrize("horizon", [365, None])

@@ -5,7 +5,7 @@ import support as s
 from support import ALPHA, BETA, GAMMA, VITAMIN
 
 import omop_dml as od
-from omop_dml.spec.estimation import METHOD_NAMES
+from omop_dml.stats.methods import METHOD_NAMES
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
 ROWS = 4 + 10 * 3 + 2 + 5  # conditional odds ratios, marginal methods, linear ones, and hazards

@@ -11,8 +11,8 @@ from scipy.stats import multivariate_normal
 from support import ALPHA, BETA, GAMMA
 
 import omop_dml as od
-from omop_dml.spec.estimation import METHOD_NAMES
-from omop_dml.stats import nuisances
+from omop_dml.stats.methods import METHOD_NAMES
+from omop_dml.stats.nuisance import cross_fitting
 from omop_dml.study.selection import Selection
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
@@ -76,14 +76,14 @@ def test_an_effect_in_smokers_alone(database):
 
 
 def test_each_model_is_fitted_once(database, monkeypatch):
-    real, fits = nuisances.fit_lasso, Counter()
+    real, fits = cross_fitting.fit_lasso, Counter()
 
     def counted(problem, tolerance):
         data = problem.y.tobytes(), problem.weight.tobytes()
         fits[*data, problem.penalty_power, problem.unpenalised, problem.loss] += 1
         return real(problem, tolerance)
 
-    monkeypatch.setattr(nuisances, "fit_lasso", counted)
+    monkeypatch.setattr(cross_fitting, "fit_lasso", counted)
     outcomes = {"bleed": {"concepts": s.BLEED}, "rash": {"concepts": s.RASH}}
     study = s.study(methods=METHOD_NAMES, outcomes=outcomes, subgroups=SMOKERS)
     od.run_study(database(s.trial()), study, n_jobs=2)

@@ -13,8 +13,9 @@ from sklearn.model_selection import GridSearchCV
 from support import claims
 
 import omop_dml as od
-from omop_dml.stats.analysis import _median
-from omop_dml.stats.effect import Estimand, Estimate
+from omop_dml.stats.effect import Estimate
+from omop_dml.stats.estimands import Estimand
+from omop_dml.stats.estimators.method_set import _median
 
 X, T, Y = claims(3000, 120, 0)
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from support import claims
 
 import omop_dml as od
-from omop_dml.stats.columns import Design
+from omop_dml.stats.design.columns import Design
 
 every_estimator = pytest.mark.parametrize("estimator", [od.OffsetDML, od.IPTW, od.AIPW, od.TMLE])
 with_the_rest = pytest.mark.parametrize(

@@ -14,12 +14,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import ROOT, claims
 
 import omop_dml as od
-from omop_dml.stats.columns import Design
-from omop_dml.stats.lasso import path
-from omop_dml.stats.lasso.losses import Loss
-from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
-from omop_dml.stats.lasso.path import fit_lasso
-from omop_dml.stats.lasso.problem import Plan, Problem
+from omop_dml.stats.design.columns import Design
+from omop_dml.stats.solvers.lasso import path
+from omop_dml.stats.solvers.lasso.losses import Loss
+from omop_dml.stats.solvers.lasso.near_duplicates import find_near_duplicates
+from omop_dml.stats.solvers.lasso.path import fit_lasso
+from omop_dml.stats.solvers.lasso.problem import Plan, Problem
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -221,7 +221,10 @@ def test_same_fit_whatever_the_threads_row_order_and_container():
 
 
 def test_a_processor_without_wide_vectors(tmp_path):
-    script = "import omop_dml, support; print(omop_dml.OffsetDML().fit(*support.claims(2000, 99, 0)).effect_.estimate)"  # noqa: E501
+    script = (
+        "import omop_dml, support; "
+        "print(omop_dml.OffsetDML().fit(*support.claims(2000, 99, 0)).effect_.estimate)"
+    )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     plain = subprocess.check_output(
         [sys.executable, "-c", script], env=environment, cwd=ROOT / "tests"

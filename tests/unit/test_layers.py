@@ -6,23 +6,23 @@ import pytest
 from support import ROOT
 
 import omop_dml as od
-from omop_dml.spec.estimation import METHOD_NAMES
-from omop_dml.stats.methods import METHODS
+from omop_dml.stats.methods import METHOD_NAMES, METHODS
 
 PACKAGE = ROOT / "src/omop_dml"
 LAYERS = [
     "errors",
-    "staging",
+    "atomic_write",
     "documents",
+    "stats",
     "spec",
     "definitions",
-    "stats",
     "cdm",
     "queries",
+    "ingest",
     "backends",
     "extract",
 ]
-LAYERS += ["study", "simulation", "report", "network", "synth", "demo", "cli"]
+LAYERS += ["results", "study", "check", "simulation", "report", "network", "synth", "demo", "cli"]
 MODULES = sorted(p.relative_to(PACKAGE) for p in PACKAGE.rglob("*.py") if p.stem[0] != "_")
 
 
@@ -39,7 +39,7 @@ def test_imports_go_one_way(module):
     layer, used = module.parts[0].removesuffix(".py"), set(imports(module))
     allowed = {"errors", "stats"} if layer == "stats" else set(LAYERS[: LAYERS.index(layer) + 1])
     assert {name.split(".")[1] for name in used if name.startswith("omop_dml.")} <= allowed
-    if layer != "backends":
+    if layer not in ("ingest", "backends"):
         assert not {name.split(".")[0] for name in used} & {"duckdb", "psycopg"}
     if module.name != "lanes.py":
         assert not used & {"llvmlite", "numba.extending", "numba.core"}

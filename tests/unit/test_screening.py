@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from omop_dml.stats.overlap import GiveAway, find_give_aways
-from omop_dml.stats.tidy import informative_columns
+from omop_dml.stats.design.tidy import informative_columns
+from omop_dml.stats.diagnostics.overlap import GiveAway, find_give_aways
 
 
 def test_rare_constant_and_duplicate_columns_go():

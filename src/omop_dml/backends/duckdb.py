@@ -12,19 +12,14 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.backends.files import create_views
-from omop_dml.backends.text import literal
-from omop_dml.cdm.dialects import dialect
+from omop_dml.cdm.dialects.duckdb import CATALOG, SESSION, DuckDB
+from omop_dml.ingest.files import create_views
+from omop_dml.ingest.text import literal
 from omop_dml.queries.vocabulary import Query
 
-_DIALECT = dialect("duckdb", "numeric_dollar")
+_DIALECT = DuckDB.make_dialect("numeric_dollar")
 _quoted = _DIALECT.identifier_preparer.quote_identifier
-_CATALOG = """
-    SELECT table_catalog, table_schema, table_name, column_name, data_type
-    FROM information_schema.columns ORDER BY ordinal_position
-"""
 MEMORY = _quoted("memory")
-_SESSION = "SET enable_progress_bar = false; SET SESSION TimeZone = 'UTC'"  # not this machine's
 _explained = partial(explained, "DuckDB", duckdb.Error)
 
 
@@ -37,13 +32,13 @@ class Workspace:
         self._folder = TemporaryDirectory(prefix="omop-dml-")
         self.scratch = Path(self._folder.name)
         self.connection = duckdb.connect(config={"temp_directory": str(self.scratch / "spill")})
-        self.connection.execute(_SESSION)
+        self.connection.execute(SESSION)
 
     def attach(self, path: Path, read_only: bool, name: str = "") -> str:
         """Gives the database's quoted name. That is its file's by default, which views may use."""
         remedy = "Check that it is a DuckDB file, and close any program that has it open."
         listed = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
-        options = f"{name and f'AS {name}'} (TYPE duckdb{', READ_ONLY' * read_only})"
+        options = f"{name and f'AS {name}'} (TYPE duckdb{', READ_ONLY' if read_only else ''})"
         with _explained(f"open {path}", remedy):
             self.connection.execute(f"ATTACH {literal(str(path.resolve()))} {options}")
             return _quoted(self.connection.execute(listed).fetchall()[0][0])
@@ -51,7 +46,7 @@ class Workspace:
     def catalog(self, database: str) -> list[CatalogRow]:
         return [
             CatalogRow(schema, f"{database}.{_quoted(schema)}", *column)
-            for owner, schema, *column in self.connection.execute(_CATALOG).fetchall()
+            for owner, schema, *column in self.connection.execute(CATALOG).fetchall()
             if _quoted(owner) == database
         ]
 
@@ -95,7 +90,7 @@ class DuckDBCdm(Cdm):
         ):
             self._running.add(own)
             try:
-                own.execute(f"{_SESSION}; USE {self._database}")
+                own.execute(f"{SESSION}; USE {self._database}")
                 return collect(own.execute(*statement(query, own)))
             finally:
                 own.interrupt()  # after Ctrl-C, its threads would go on

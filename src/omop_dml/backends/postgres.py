@@ -16,25 +16,13 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.cdm.constructs import whole
-from omop_dml.cdm.dialects import dialect
+from omop_dml.cdm.dialects.postgres import SETTINGS, WITHOUT_JIT, WITHOUT_NESTED_LOOPS, Postgres
 from omop_dml.cdm.tables import searched_columns
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
-_DIALECT = dialect("postgresql", "pyformat")
-_CATALOG = """
-    SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, NULL),
-        EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum
-            AND i.indisvalid AND i.indpred IS NULL)
-    FROM pg_class c
-    JOIN pg_namespace n ON n.oid = c.relnamespace
-    JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-    WHERE c.relkind IN ('r', 'v', 'm', 'p', 'f') AND lower(c.relname) = ANY(%s)
-        AND has_schema_privilege(n.oid, 'USAGE')
-"""
-_ROWS_PER_PACKET = 2000
-_quoted = dialect("postgresql").identifier_preparer.quote_identifier
+_DIALECT = Postgres.make_dialect("pyformat")
+_quoted = Postgres.make_dialect().identifier_preparer.quote_identifier
 CONNECT_TIMEOUT = 10  # seconds, as are the next
 RETRY_PAUSES = (0.1, 1, 3, 10)
 _PASSING = ("40001", "40P01")  # a standby's conflict with recovery is one of these
@@ -94,24 +82,23 @@ class _Session:
         # One transaction each: a snapshot held through the fitting would hold back vacuum.
         with self.connection.transaction():
             # Compiling these plans takes longer than it saves.
-            self.connection.execute("SET LOCAL jit = off")
+            self.connection.execute(WITHOUT_JIT)
             if unpredictable:  # the planner takes such a step for one row, and would loop over it
-                self.connection.execute("SET LOCAL enable_nestloop = off")
+                self.connection.execute(WITHOUT_NESTED_LOOPS)
             return self.connection.execute(statement, parameters, binary=True).fetchall()
 
 
 class PostgresCdm(Cdm):
     """It opens a second connection when it has two queries to run, if the server allows that."""
 
-    uses_indexes = True
+    uses_indexes = Postgres.uses_indexes
 
     def __init__(self, url: str, *wanted: Any) -> None:
         self._new_session, self._may_add = lambda: _Session(url), Semaphore(1)
         self._sessions, self._idle = list[_Session](), LifoQueue[_Session]()
         self._add_session()
         try:
-            settings = "SELECT current_schema(), current_setting('TimeZone')"
-            [(default_schema, self.time_zone)] = self._rows(settings, None)
+            [(default_schema, self.time_zone)] = self._rows(sa.text(SETTINGS))
             self.find_tables(default_schema, *wanted)
         except BaseException:
             self.close()
@@ -119,7 +106,7 @@ class PostgresCdm(Cdm):
 
     def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
         quoted = _DIALECT.identifier_preparer.quote_identifier
-        found = self._rows(_CATALOG, [list(tables)])
+        found = self._rows(Postgres.columns_of(list(tables)))
         return [CatalogRow(schema, quoted(schema), *column) for schema, *column in found]
 
     def fetch(self, query: Query) -> pd.DataFrame:
@@ -127,27 +114,23 @@ class PostgresCdm(Cdm):
         return pd.DataFrame(self.fetch_rows(query), columns=list(types), dtype=object).astype(types)
 
     def fetch_integers(self, query: Query) -> list[np.ndarray]:
-        """The server packs the rows into a few byte strings, which numpy reads in one go."""
-        found = query.subquery()
-        cells = [sa.func.int8send(sa.cast(column, sa.BigInteger)) for column in found.c]
-        columns = (sa.func.string_agg(cell, sa.literal_column("''::bytea")) for cell in cells)
-        packet_number = found.c[0].op("/")(whole(_ROWS_PER_PACKET))
-        packets = self.fetch_rows(sa.select(*columns).group_by(packet_number))
-        packed = (b"".join(packet[k] for packet in packets) for k in range(len(cells)))
+        packets = self._rows(Postgres.for_integers(query))
+        columns = range(len(query.selected_columns))
+        packed = (b"".join(packet[k] for packet in packets) for k in columns)
         return [np.frombuffer(column, ">i8").astype(np.int64) for column in packed]
 
     def fetch_rows(self, query: Query) -> list[Any]:
-        compiled = query.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
-        unpredictable = query.get_execution_options().get("unpredictable", False)
-        return self._rows(compiled.string, compiled.params, unpredictable)
+        return self._rows(query)
 
-    def _rows(self, statement: Any, parameters: Any, unpredictable: bool = False) -> list[Any]:
+    def _rows(self, statement: Any) -> list[Any]:
+        compiled = statement.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
+        unpredictable = statement.get_execution_options().get("unpredictable", False)
         if self._idle.empty() and self._may_add.acquire(blocking=False):
             with suppress(DatabaseError):
                 self._add_session()
         session = self._idle.get()
         try:
-            return session.rows(statement, parameters, unpredictable)
+            return session.rows(compiled.string, compiled.params, unpredictable)
         finally:
             self._idle.put(session)
 

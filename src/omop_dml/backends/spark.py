@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.cdm.dialects import dialect, quoted_schema
+from omop_dml.cdm.dialects.spark import SETTINGS, Spark
 from omop_dml.errors import DatabaseError
 from omop_dml.queries.vocabulary import Query
 
@@ -24,7 +24,7 @@ except ImportError:
     ) from None
 
 RETRIES, MAX_SCHEMAS_SEARCHED = 3, 50
-_DIALECT = dialect("spark")
+_DIALECT = Spark.make_dialect()
 # Spark's names of types, where Postgres and DuckDB have others.
 _TYPES = {"int": "integer", "tinyint": "smallint", "string": "text", "void": "text"}
 _TYPES["timestamp"] = "timestamp with time zone"
@@ -63,8 +63,7 @@ class SparkCdm(Cdm):
         self._tag = f"omop-dml-{secrets.token_hex(6)}"
         try:
             with _explained("be read", "Check that the session is running."):
-                settings = "SELECT current_schema(), current_timezone()"
-                [(self._default, self.time_zone)] = self._spark.sql(settings).collect()
+                [(self._default, self.time_zone)] = self._spark.sql(SETTINGS).collect()
             self.find_tables(self._default, *wanted)
         except BaseException:
             self.close()
@@ -81,7 +80,7 @@ class SparkCdm(Cdm):
             return rows
 
     def _columns(self, schema: str, tables: Mapping[str, list[str]]) -> Iterator[CatalogRow]:
-        quoted, listed = quoted_schema(_DIALECT, schema), []
+        quoted, listed = Spark.quoted_schema(schema), []
         with suppress(AnalysisException):  # there is no such schema
             listed = self._spark.sql(f"SHOW TABLES IN {quoted}").collect()
         for _, table, is_temporary in listed:

@@ -10,17 +10,17 @@ import duckdb
 import pandas as pd
 import sqlalchemy as sa
 
+from omop_dml.atomic_write import staged_file
 from omop_dml.backends.base import explained, stored_table
 from omop_dml.backends.duckdb import MEMORY, Workspace, statement
-from omop_dml.backends.files import create_views
-from omop_dml.backends.text import literal
-from omop_dml.cdm.dialects import dialect
+from omop_dml.cdm.dialects import Postgres
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import OTHER_TABLES, TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
-from omop_dml.staging import staged_file
+from omop_dml.ingest.files import create_views
+from omop_dml.ingest.text import literal
 
-_DIALECT = dialect("postgresql")
+_DIALECT = Postgres.make_dialect()
 _quoted = _DIALECT.identifier_preparer.quote_identifier
 _explained = partial(explained, "DuckDB", duckdb.Error)
 _MEND = "Mend that value, line or column. Nothing was written."

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, rearranged, refusal, whole
+from omop_dml.cdm.constructs import Expression, integer, rearranged, refusal
 from omop_dml.cdm.tables import (
     COHORT_COLUMNS,
     TABLES,
@@ -102,7 +102,7 @@ class Layout:
         if name != "concept_ancestor" or not self.lacks_self_rows:
             return self.stored(name, *columns)
         concept, standard = self.stored("concept", "concept_id", "standard_concept").c
-        own = (concept if c.endswith("_id") else whole(0) for c in columns)
+        own = (concept if c.endswith("_id") else integer(0) for c in columns)
         selves = sa.select(*(value.label(c) for value, c in zip(own, columns, strict=True)))
         others = sa.select(self.stored(name, *columns))
         return sa.union_all(others, selves.where(standard.in_(["S", "C"]))).subquery()
@@ -160,7 +160,7 @@ def _standardised(
         problem = f"{place} is stored as {kind}, which has lost digits of " + sa.cast(
             column, sa.Text
         )
-        is_rounded = sa.func.abs(column) >= whole(_EXACT_BELOW[kind])
+        is_rounded = sa.func.abs(column) >= integer(_EXACT_BELOW[kind])
         value = sa.case(
             (is_rounded, sa.cast(refusal(problem), wanted)), else_=sa.cast(column, wanted)
         )

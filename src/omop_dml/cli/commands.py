@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import omop_dml as od
+from omop_dml.atomic_write import require_writable, staged_file
 from omop_dml.errors import ConceptError, DefinitionError, OutputError
-from omop_dml.staging import require_writable, staged_file
 
 Arguments = argparse.Namespace
 INVENTED = "These data are invented. They say nothing about the real drugs."
@@ -30,7 +30,7 @@ def demo(arguments: Arguments) -> None:
 def run(arguments: Arguments) -> None:
     study = od.load_study(arguments.study)
     from omop_dml.report.files import RESULT_FILES
-    from omop_dml.report.folder import RESULTS, require_ours
+    from omop_dml.results.folder import RESULTS, require_ours
 
     with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
         require_ours(arguments.out, RESULT_FILES, RESULTS)
@@ -84,9 +84,9 @@ def export(arguments: Arguments) -> None:
 
 
 def pool(arguments: Arguments) -> None:
-    from omop_dml.network.report import POOLED, POOLED_FILES, left_out
-    from omop_dml.report.folder import require_ours
+    from omop_dml.network.pooling.report import POOLED, POOLED_FILES, left_out
     from omop_dml.report.terminal import summary_tables
+    from omop_dml.results.folder import require_ours
 
     require_ours(arguments.out, POOLED_FILES, POOLED)
     results = od.pool(arguments.bundles, arguments.study and od.load_study(arguments.study))
@@ -103,9 +103,9 @@ def pool(arguments: Arguments) -> None:
 
 def plasmode(arguments: Arguments) -> None:
     study = od.load_study(arguments.study)
-    from omop_dml.report.folder import require_ours
     from omop_dml.report.plasmode import PLASMODE, PLASMODE_FILES
     from omop_dml.report.terminal import plasmode_tables
+    from omop_dml.results.folder import require_ours
 
     given = vars(arguments)
     settings = {key: given[key] for key in od.PlasmodeSettings.model_fields if key in given}
@@ -158,7 +158,7 @@ def load(arguments: Arguments) -> None:
 def cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
     from omop_dml.extract.cohort import look_up, rows_of
-    from omop_dml.report.cohorts import write_cohorts, write_inclusion_counts
+    from omop_dml.results.cohort_files import write_cohorts, write_inclusion_counts
     from omop_dml.study.selection import Selection
 
     if arguments.out.suffix.lower() not in (".csv", ".parquet"):
@@ -210,11 +210,11 @@ def describe(arguments: Arguments) -> None:
 
 
 def sql(arguments: Arguments) -> None:
+    from omop_dml.check.sql_preview import preview_sql
     from omop_dml.definitions import load_definition
-    from omop_dml.study.review import review_sql
 
     schemas = arguments.cdm_schema, arguments.vocabulary_schema
-    print(review_sql(load_definition(arguments.definition), arguments.dialect, *schemas), end="")
+    print(preview_sql(load_definition(arguments.definition), arguments.dialect, *schemas), end="")
 
 
 def synth(arguments: Arguments) -> None:

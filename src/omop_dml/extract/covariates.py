@@ -27,7 +27,7 @@ class Covariates:
 
     def tidy(self) -> "Covariates":
         """Without the rare, constant and duplicate columns, as a study fits them."""
-        from omop_dml.stats.tidy import informative_columns  # brings in numba
+        from omop_dml.stats.design.tidy import informative_columns  # brings in numba
 
         keep = informative_columns(self.matrix.tocsc())
         return Covariates(self.matrix[:, keep], self.covariates.iloc[keep].reset_index(drop=True))

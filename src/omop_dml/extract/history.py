@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from omop_dml.backends.base import Cdm
-from omop_dml.extract import scores
+from omop_dml.extract import risk_scores
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import Block, block, indicators, measured
 from omop_dml.extract.demographics import Demographics
@@ -43,7 +43,7 @@ class _Table:
                 if wanted.analysis.form in (Form.RANGE, Form.VALUE_CONCEPT)
                 else None
             )
-            same = kind, wanted.start_day, queries.latest_day(wanted)
+            same = kind, wanted.start_day, queries.last_day_column(wanted)
             if same not in shared:
                 shared[same] = indicators(*self._entries(found, wanted), len(cohort))
             self.recorded[wanted] = shared[same]
@@ -62,7 +62,7 @@ class _Table:
     ) -> tuple[np.ndarray, np.ndarray]:
         rows, keys, kept = found["row_id"], found["concept"], []
         if wanted.start_day is not None:
-            kept.append(found[queries.latest_day(wanted)] >= wanted.start_day)
+            kept.append(found[queries.last_day_column(wanted)] >= wanted.start_day)
         if wanted.analysis.form is Form.RANGE:
             keys = keys * 10 + found["range_group"]
             kept.append(found["range_group"] > 0)
@@ -112,7 +112,7 @@ class History:
         self._note_silent_sources()
         self._demographics = Demographics(cdm, cohort, self._wanted)
         of_scores = (one.name for one in self._wanted if one.analysis.form is Form.SCORE)
-        self._points = {name: scores.find_points(cdm, name) for name in of_scores}
+        self._points = {name: risk_scores.find_points(cdm, name) for name in of_scores}
         ids = [c for table in self._tables.values() for c in table.named_ids()]
         named = cdm.fetch(vocabulary.concepts(cdm.layout, ids))
         named = named[["concept_id", "concept_name"]].dropna().sort_values("concept_name")
@@ -195,8 +195,8 @@ class History:
         if form is Form.SCORE:
             kept, people = ~np.isin(keys, barred), self._demographics
             recorded, points = (matrix[:, kept], keys[kept]), self._points[wanted.name]
-            total = scores.score(wanted.name, points, *recorded, people.age, people.gender)
-            return measured(total, scores.SCORE_NAMES[wanted.name], wanted.analysis.id)
+            total = risk_scores.score(wanted.name, points, *recorded, people.age, people.gender)
+            return measured(total, risk_scores.SCORE_NAMES[wanted.name], wanted.analysis.id)
 
         concepts = values = keys // 10 if form is Form.RANGE else keys
         if form is Form.VALUE_CONCEPT:

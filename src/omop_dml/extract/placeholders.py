@@ -7,7 +7,7 @@ import numpy as np
 from omop_dml.backends.base import Cdm
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.extract.population import NewUsers
-from omop_dml.queries.profile import latest_day
+from omop_dml.queries.profile import last_recorded_day
 from omop_dml.queries.records import are_placeholders
 
 MIN_SHARE_BEFORE_THE_END = 0.5  # of the index dates, or the release date is not that of these data
@@ -21,7 +21,7 @@ def with_real_ends(cdm: Cdm, users: NewUsers, horizon: int | None) -> tuple[NewU
         return users, []
 
     def latest(*places: tuple[str, str]) -> np.ndarray:
-        found = (cdm.fetch(latest_day(cdm.layout, *place)).day for place in places)
+        found = (cdm.fetch(last_recorded_day(cdm.layout, *place)).day for place in places)
         days = np.concatenate([day.to_numpy("datetime64[D]") for day in found])
         return days[~np.isnat(days)]
 

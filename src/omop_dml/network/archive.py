@@ -12,15 +12,15 @@ from typing import Any
 
 import pandas as pd
 
+from omop_dml.atomic_write import staged_file
 from omop_dml.documents import NO_FILES
 from omop_dml.errors import BundleError, OutputError
 from omop_dml.network.bundle import COLUMNS, KEY, Bundle, check_settings
-from omop_dml.network.cohort_method import cohort_ids, cohort_method_tables
-from omop_dml.network.contents import render_contents
-from omop_dml.report.folder import Kind, digest, write_manifest
-from omop_dml.report.tables import read_csv, write_csv
+from omop_dml.network.export.cohort_method import cohort_ids, cohort_method_tables
+from omop_dml.network.export.contents import render_contents
+from omop_dml.results.csv_files import read_csv, write_csv
+from omop_dml.results.folder import Kind, digest, write_manifest
 from omop_dml.spec.study import Study
-from omop_dml.staging import staged_file
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 1
 PAGE = "contents.html"

@@ -6,10 +6,10 @@ from numbers import Integral
 import pandas as pd
 
 from omop_dml.errors import DataError
+from omop_dml.results.summary import DIAGNOSTICS
+from omop_dml.results.tables import ABOUT, CALIBRATED, MAX_MIN_COUNT, typed
+from omop_dml.results.tables import COLUMNS as OF_RESULTS
 from omop_dml.spec.study import Study
-from omop_dml.study.results import ABOUT, CALIBRATED, MAX_MIN_COUNT, typed
-from omop_dml.study.results import COLUMNS as OF_RESULTS
-from omop_dml.study.summary import DIAGNOSTICS
 
 MIN_COUNT, MAX_SITE_NAME = 5, 100
 METHOD = ["target", "comparator", "outcome", "method", "learner"]

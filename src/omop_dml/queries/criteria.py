@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, add_days, days_between, having_ids, whole, year_of
+from omop_dml.cdm.constructs import Expression, add_days, days_between, having_ids, integer, year_of
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import Members, domain_records, observation_periods, persons
 from omop_dml.queries.vocabulary import Ids, Query, all_of, among
@@ -86,7 +86,7 @@ def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:
     ]
     rank = sa.func.row_number().over(partition_by=person, order_by=order).label("rank")
     ranked = sa.select(person, start, *(events.c[name] for name in others), rank).subquery()
-    return sa.select(*list(ranked.c)[:-1]).where(ranked.c.rank == whole(1)).subquery()
+    return sa.select(*list(ranked.c)[:-1]).where(ranked.c.rank == integer(1)).subquery()
 
 
 def _materialised(query: Query) -> sa.CTE:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, whole
+from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, integer
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import domain_records, persons
 from omop_dml.queries.vocabulary import Query
@@ -36,7 +36,7 @@ def scans(wanted: Iterable[Wanted], end_day: int) -> list[Scan]:
     return [Scan(source, end_day, tuple(own)) for source, own in by_source.items()]
 
 
-def latest_day(wanted: Wanted) -> str:
+def last_day_column(wanted: Wanted) -> str:
     """The column of `history` that must reach this window's first day."""
     is_era = wanted.analysis.source.endswith("Era")
     return "last_end" if is_era and not wanted.analysis.starting else "last_start"
@@ -44,7 +44,7 @@ def latest_day(wanted: Wanted) -> str:
 
 def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     """Each cohort row's concepts up to the end day and, for windows, the last day of each."""
-    days = sorted({latest_day(one) for one in scan.wanted if one.start_day is not None})
+    days = sorted({last_day_column(one) for one in scan.wanted if one.start_day is not None})
     columns = ["end_date"] * ("last_end" in days)
     columns += ["value", "range_low", "range_high"] * (Form.RANGE in scan.forms)
     columns += ["value_concept"] * (Form.VALUE_CONCEPT in scan.forms)
@@ -55,15 +55,15 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         value, low, high = found.c.value, found.c.range_low, found.c.range_high
         groups = (low.is_(None) | high.is_(None), 0), (value < low, 1), (value > high, 3)
         keys.append(
-            sa.case(*((t, whole(k)) for t, k in groups), else_=whole(2)).label("range_group")
+            sa.case(*((t, integer(k)) for t, k in groups), else_=integer(2)).label("range_group")
         )
     if Form.VALUE_CONCEPT in scan.forms:
-        keys.append(sa.func.coalesce(found.c.value_concept, whole(0)).label("value_concept"))
+        keys.append(sa.func.coalesce(found.c.value_concept, integer(0)).label("value_concept"))
     dates = {name: found.c[name.removeprefix("last_") + "_date"] for name in days}
     latest = (
-        sa.func.coalesce(sa.func.max(days_between(cohort.c.index_date, date)), whole(NEVER)).label(
-            name
-        )
+        sa.func.coalesce(
+            sa.func.max(days_between(cohort.c.index_date, date)), integer(NEVER)
+        ).label(name)
         for name, date in dates.items()
     )
     tests = [found.c.start_date <= add_days(cohort.c.index_date, scan.end_day)]

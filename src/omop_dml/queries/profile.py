@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, is_among, whole
+from omop_dml.cdm.constructs import Expression, integer, is_among
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import (
     deaths,
@@ -24,17 +24,19 @@ def concept_totals(layout: Layout, domain: str, ids: Iterable[int] | None = None
     source = SOURCES[domain]
     with_source = source.columns["source_concept"] in layout.tables[source.name].columns
     found = domain_records(layout, domain, "concept", *["source_concept"] * with_source).subquery()
-    concept = sa.func.coalesce(found.c.concept, whole(0))
-    unmapped = sa.case((concept == whole(0), found.c.source_concept)) if with_source else whole(0)
+    concept = sa.func.coalesce(found.c.concept, integer(0))
+    unmapped = (
+        sa.case((concept == integer(0), found.c.source_concept)) if with_source else integer(0)
+    )
     keys = sa.select(
-        concept.label("concept_id"), sa.func.coalesce(unmapped, whole(0)).label("source")
+        concept.label("concept_id"), sa.func.coalesce(unmapped, integer(0)).label("source")
     )
     keys = keys.select_from(found)
     rows = (keys if ids is None else keys.where(is_among(found.c.concept, ids))).subquery()
     return sa.select(rows, sa.func.count().label("records")).group_by(*rows.c)
 
 
-def latest_day(layout: Layout, table: str, column: str) -> Query:
+def last_recorded_day(layout: Layout, table: str, column: str) -> Query:
     [day] = layout.table(table, column).c
     return sa.select(sa.func.max(day).label("day")).where(~is_placeholder(day))
 
@@ -102,9 +104,9 @@ def matching_concepts(layout: Layout, text: str, domains: Sequence[str], limit: 
         code.in_([own_code, own_code.upper()]),
     )
     if text.removeprefix("-").isdecimal() and abs(int(text)) < 2**63:
-        is_exact |= concept.c.concept_id == whole(int(text))
+        is_exact |= concept.c.concept_id == integer(int(text))
     words = (sa.func.lower(name).contains(w, autoescape=True) for w in text.lower().split())
-    rank = sa.case((is_exact, whole(0)), else_=sa.func.length(name)).label("rank")
+    rank = sa.case((is_exact, integer(0)), else_=sa.func.length(name)).label("rank")
     query = sa.select(concept, sa.cast(rank, sa.Integer).label("rank")).where(
         is_exact | sa.and_(*words)
     )

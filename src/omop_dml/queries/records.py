@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import Expression, add_days, whole
+from omop_dml.cdm.constructs import Expression, add_days, integer
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES
 from omop_dml.queries.vocabulary import Ids, Query, among
@@ -58,7 +58,7 @@ def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[A
         days += [add_days(start, 1)] * (domain in DOMAINS or not source.end)
         row["end_date"] = sa.func.coalesce(*days) if len(days) > 1 else days[0]
     if domain == "Death" and "concept" in row:
-        row["concept"] = sa.func.coalesce(row["concept"], whole(0))
+        row["concept"] = sa.func.coalesce(row["concept"], integer(0))
     return sa.select(*(row[name].label(name) for name in names)).where(
         row["start_date"].is_not(None)
     )
@@ -121,7 +121,9 @@ def observation_periods(layout: Layout) -> sa.Subquery:
 def merged(spans: sa.FromClause, gap_days: int = 0) -> sa.Select[Any]:
     """Join a person's spans that share a day, or lie no more than `gap_days` apart."""
     reach = sa.func.max(spans.c.end_date).over(**_by_person(spans), rows=(None, -1))
-    opens = sa.case((add_days(spans.c.start_date, -gap_days) <= reach, whole(0)), else_=whole(1))
+    opens = sa.case(
+        (add_days(spans.c.start_date, -gap_days) <= reach, integer(0)), else_=integer(1)
+    )
     marked = sa.select(spans, opens.label("opens")).subquery()
     # This frame takes in a row's equals, so it does not matter which of them came first.
     era = sa.func.sum(marked.c.opens).over(**_by_person(marked))
@@ -145,7 +147,7 @@ def persons(
 ) -> sa.Subquery:
     """One row per person, even where PERSON repeats one."""
     person_id, born, *others = layout.table("person", "person_id", "year_of_birth", *concepts).c
-    first, last = map(whole, PLAUSIBLE_BIRTH_YEARS)
+    first, last = map(integer, PLAUSIBLE_BIRTH_YEARS)
     year = sa.case((born.between(first, last), born))
     facts = sa.func.min(year).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
     query = sa.select(person_id, *facts).group_by(person_id)

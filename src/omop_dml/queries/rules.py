@@ -17,9 +17,9 @@ from omop_dml.cdm.constructs import (
     Match,
     add_days,
     days_between,
+    integer,
     matching,
     numbered,
-    whole,
 )
 from omop_dml.queries.criteria import Criteria, counted_columns, judged_columns
 from omop_dml.spec.cohort import Count, Group, Records, Window
@@ -167,16 +167,18 @@ class Rules(Criteria):
         index = numbered(events, "event_key")
         matches = (self._matches(member, index) for member in members)
         stacked = sa.union_all(
-            *(query.add_columns(whole(k).label("member")) for k, query in enumerate(matches))
+            *(query.add_columns(integer(k).label("member")) for k, query in enumerate(matches))
         ).subquery()
         sums = (
-            sa.func.sum(sa.case((stacked.c.member == whole(k), stacked.c.n))).label(f"n_{k}")
+            sa.func.sum(sa.case((stacked.c.member == integer(k), stacked.c.n))).label(f"n_{k}")
             for k in range(len(members))
         )
         key, *totals = (
             sa.select(stacked.c.event_key, *sums).group_by(stacked.c.event_key).subquery().c
         )
-        tally = {id(m): sa.func.coalesce(n, whole(0)) for m, n in zip(members, totals, strict=True)}
+        tally = {
+            id(m): sa.func.coalesce(n, integer(0)) for m, n in zip(members, totals, strict=True)
+        }
         joined = index.outerjoin(key.table, key == index.c.event_key)
         query = sa.select(*list(index.c)[:-1]).select_from(joined)
         return query, [_holds(group, tally) for group in groups]
@@ -185,7 +187,7 @@ class Rules(Criteria):
         key = index.c.event_key
         if isinstance(member, Group):
             source, tests = self.tested(index, dict(index.c.items()), member.demographics)
-            return sa.select(key, whole(1).label("n")).select_from(source).where(*tests)
+            return sa.select(key, integer(1).label("n")).select_from(source).where(*tests)
         once = not (member.distinct or _is_yes_or_no(member))
         found = self.events(member, sorted(counted_columns(member)), once)
         n = sa.func.count()
@@ -233,7 +235,7 @@ def _holds(group: Group, tally: Mapping[int, Expression]) -> Expression:
         return sa.and_(*_bounded(tally[id(count)], *count.bounds))
 
     tests = [*map(counted, group.requires), *(~counted(count) for count in group.excludes)]
-    tests += [tally[id(group)] > whole(0)] if group.demographics else []
+    tests += [tally[id(group)] > integer(0)] if group.demographics else []
     tests += [_holds(inner, tally) for inner in group.groups]
     if tests and (group.at_least, group.at_most) != (None, None):
         tests = _bounded(reduce(add, map(as_number, tests)), group.at_least, group.at_most)
@@ -241,9 +243,9 @@ def _holds(group: Group, tally: Mapping[int, Expression]) -> Expression:
 
 
 def as_number(test: Expression) -> Expression:
-    return sa.case((test, whole(1)), else_=whole(0))
+    return sa.case((test, integer(1)), else_=integer(0))
 
 
 def _bounded(value: Expression, low: Any, high: Any) -> list[Expression]:
-    low, high = (whole(bound) if isinstance(bound, int) else bound for bound in (low, high))
+    low, high = (integer(bound) if isinstance(bound, int) else bound for bound in (low, high))
     return ([] if low is None else [value >= low]) + ([] if high is None else [value <= high])

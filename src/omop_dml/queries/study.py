@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import ClientTable, days_between, whole
+from omop_dml.cdm.constructs import ClientTable, days_between, integer
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.records import (
     Members,
@@ -41,7 +41,7 @@ def first_exposures(layout: Layout, exposures: Sequence[Dated], indication: Date
         firsts.append(
             sa.select(
                 found.c.person_id,
-                whole(number).label("exposure"),
+                integer(number).label("exposure"),
                 sa.func.min(found.c.start_date).label("index_date"),
             ).group_by(found.c.person_id)
         )
@@ -98,13 +98,13 @@ def exposure_records(
         days_between(cohort.c.index_date, finite(found.c[n]))
         for n in ("start_date", "recorded_end")
     )
-    supply = sa.func.coalesce(found.c.days_supply, whole(0)) if supplied else whole(0)
+    supply = sa.func.coalesce(found.c.days_supply, integer(0)) if supplied else integer(0)
     return (
         sa.select(
             cohort.c.row_id,
             sets.c.concept_set,
             start.label("start_day"),
-            sa.func.coalesce(end, whole(NO_END)).label("end_day"),
+            sa.func.coalesce(end, integer(NO_END)).label("end_day"),
             sa.cast(supply, sa.BigInteger).label("days_supply"),
         )
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)

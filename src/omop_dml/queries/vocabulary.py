@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import ClientTable, Expression, is_among, whole
+from omop_dml.cdm.constructs import ClientTable, Expression, integer, is_among
 from omop_dml.cdm.layout import Layout
 from omop_dml.spec.concepts import ConceptItem
 
@@ -37,7 +37,7 @@ def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     return (
         sa.select(*ends, *list(concept.c)[1:])
         .outerjoin_from(maps, concept, concept.c.concept_id == maps.c.concept_id_2)
-        .where(is_among(maps.c.concept_id_1, ids), is_standard, maps.c.concept_id_2 != whole(0))
+        .where(is_among(maps.c.concept_id_1, ids), is_standard, maps.c.concept_id_2 != integer(0))
     )
 
 
@@ -58,18 +58,18 @@ def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query)
         flagged.join_from(item, concept, concept.c.concept_id == item.c.concept),
         flagged.join_from(item, family, family.c.ancestor_concept_id == item.c.concept)
         .join(concept, concept.c.concept_id == family.c.descendant_concept_id)
-        .where(item.c.descendants == whole(1), _is_valid(concept)),
+        .where(item.c.descendants == integer(1), _is_valid(concept)),
     ).cte()
     parts = [sa.select(own.c.set_number, own.c.excluded, own.c.concept_id)]
     if any(item.mapped for items in sets for item in items):
         maps = _maps_to(layout)
         sources = sa.select(own.c.set_number, own.c.excluded, maps.c.concept_id_1)
         sources = sources.join_from(own, maps, maps.c.concept_id_2 == own.c.concept_id)
-        parts.append(sources.where(own.c.mapped == whole(1)))
-    parts += [sa.select(whole(0), whole(0), query.subquery()) for query in more]
+        parts.append(sources.where(own.c.mapped == integer(1)))
+    parts += [sa.select(integer(0), integer(0), query.subquery()) for query in more]
     found = sa.union_all(*parts).subquery()
     keys = found.c.set_number, found.c.concept_id
-    return sa.select(*keys).group_by(*keys).having(sa.func.max(found.c.excluded) == whole(0))
+    return sa.select(*keys).group_by(*keys).having(sa.func.max(found.c.excluded) == integer(0))
 
 
 def coded(layout: Layout, codes: Sequence[str], with_descendants: bool) -> list[Query]:

@@ -1,1 +1,1 @@
-"""Results as files, pages, plots and terminal tables."""
+"""Results as pages, plots and terminal tables."""

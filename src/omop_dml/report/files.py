@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from omop_dml.atomic_write import last_complete
 from omop_dml.errors import OutputError
-from omop_dml.report.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
-from omop_dml.report.tables import read_csv, write_csv
+from omop_dml.results.csv_files import read_csv, write_csv
+from omop_dml.results.folder import RESULTS, digest, read_manifest, staged_folder, write_manifest
+from omop_dml.results.summary import DIAGNOSTICS, NOT_EVALUATED
+from omop_dml.results.tables import COLUMNS, Results
 from omop_dml.spec.study import Study
-from omop_dml.staging import whole
-from omop_dml.study.results import COLUMNS, Results
-from omop_dml.study.summary import DIAGNOSTICS, NOT_EVALUATED
 
 FORMAT_VERSION = 3
 REPORT = "report.html"
@@ -78,7 +78,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
     tables = {}
     for table in (t for t in COLUMNS if _FIRST_FORMAT.get(t, 2) <= manifest["format_version"]):
-        path = whole(folder / f"{table}.csv")
+        path = last_complete(folder / f"{table}.csv")
         if not path.is_file() or digest(path) != manifest["files"][path.name]:
             raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
         tables[table] = read_csv(path, COLUMNS[table])

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from omop_dml.study import summary
+from omop_dml.results import summary
 
 
 def render(template: str, **values: Any) -> str:

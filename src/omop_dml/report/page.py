@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 from omop_dml.report import prose
-from omop_dml.report.focus import Focus
 from omop_dml.report.html import render
 from omop_dml.report.plots import effects, outcomes, population
 from omop_dml.report.table_one import table_one
-from omop_dml.study.diagnostics import thresholds
-from omop_dml.study.results import Results
+from omop_dml.results.comparison import ComparisonResults
+from omop_dml.results.diagnostics import thresholds
+from omop_dml.results.tables import Results
 
 DIAGNOSTIC_TITLES = {  # each one's title and format
     "balance": ("Largest SMD", "{:.2f}"),
@@ -41,7 +41,7 @@ def render_report(results: Results, *, unblind: bool = False) -> str:
         results=results,
         study=study,
         unblind=unblind,
-        focuses=[Focus(results, t, o) for o in study.outcomes for t in study.targets],
+        focuses=[ComparisonResults(results, t, o) for o in study.outcomes for t in study.targets],
         diagnostics={name: (*DIAGNOSTIC_TITLES[name], *limit) for name, limit in limits.items()},
         plot=plots,
         prose=prose,

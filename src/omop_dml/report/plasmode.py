@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from omop_dml import __version__
-from omop_dml.report.folder import Kind, staged_folder, write_manifest
 from omop_dml.report.plots.plasmode import plot_plasmode
-from omop_dml.report.tables import write_csv
+from omop_dml.results.csv_files import write_csv
+from omop_dml.results.folder import Kind, staged_folder, write_manifest
 from omop_dml.simulation.summary import PlasmodeResults
 
 # A manifest of its own, so that a study's results can share the folder.

@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from omop_dml.report.focus import Focus
+from omop_dml.results import summary
+from omop_dml.results.comparison import ComparisonResults
+from omop_dml.results.tables import Results
 from omop_dml.spec.study import FollowUp, Study
-from omop_dml.stats.calibration import MIN_CONTROLS
-from omop_dml.stats.effect import Estimand
-from omop_dml.study import summary
-from omop_dml.study.results import Results
+from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
+from omop_dml.stats.estimands import Estimand
 
 _FAILURES = {
     "balance": "the arms still differ in their covariates after adjustment",
@@ -20,30 +20,9 @@ _FAILURES = {
     "i_squared": "the sites disagree by more than chance",
     "tau": "the effect differs too much between the sites",
 }
-_METHODS = {
-    "offset_dml": "Offset double machine learning (Offset-DML), for a conditional odds ratio",
-    "offset_dml_paper": "Offset-DML as Du et al. (2025) have it",
-    "offset_dml_paper_no_crossfit": "Du et al.'s Offset-DML without cross-fitting",
-    "hd_dml": "the high-dimensional DML of Liu, Zhang and Zhou (2021)",
-    "iptw": "inverse probability of treatment weighting",
-    "stabilized_iptw": "stabilised inverse probability of treatment weighting",
-    "overlap_weights": "overlap weighting",
-    "aipw": "augmented inverse probability weighting",
-    "tmle": "targeted maximum likelihood",
-    "interactive": "the interactive regression model",
-    "partially_linear": "the partially linear model",
-    "partially_linear_iv_type": "the partially linear model with an IV-type score",
-    "crude": "an unadjusted comparison",
-    "cox_crude": "an unadjusted Cox model",
-    "cox_iptw": "a Cox model with inverse probability of treatment weights and a robust variance",
-    "cox_matched": "a Cox model after 1:1 matching on the propensity score, with a caliper of "
-    "{study.matching.caliper:g} standard deviations of its log odds",
-    "cox_stratified": "a Cox model in {study.stratification.strata} strata of the propensity score",
-    "hazard_dml": "double machine learning for a conditional hazard ratio",
-}
 
 
-def answer(focus: Focus, unblind: bool) -> str:
+def answer(focus: ComparisonResults, unblind: bool) -> str:
     """By the study's first adjusted method."""
     return answer_of(focus.estimate(), focus.results.study, unblind, _risks(focus, unblind))
 
@@ -94,7 +73,7 @@ def _conclusion(row: Any) -> str:
     return f"That {finding}. It is not calibrated on negative controls, so may carry unseen bias."
 
 
-def _risks(focus: Focus, unblind: bool) -> str:
+def _risks(focus: ComparisonResults, unblind: bool) -> str:
     for row in focus.estimates.itertuples():
         if summary.is_shown(row, unblind) and row.learner and not math.isnan(row.target_risk):
             among = "" if row.population == "everyone" else f", population: {row.population}"
@@ -150,9 +129,9 @@ def _design(results: Results) -> list[str]:
 def _analysis(results: Results) -> list[str]:
     study, rows = results.study, results.estimates[~results.estimates.negative_control]
     limits, splits, adjusted = study.diagnostics, study.cross_fitting, rows[rows.learner != ""]
+    configured = study.configured_methods() | study.configured_methods(for_values=True)
     methods = [
-        _METHODS[name.removesuffix("_att")].format(study=study)
-        + " for the treated" * name.endswith("_att")
+        configured[name].description.format(**dict(configured[name].options))
         for name in rows.method.unique()
     ]
     learners = _listing([name.replace("_", " ") for name in study.learners])

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from omop_dml.report.focus import Focus, name_parts
-from omop_dml.study.results import Results
+from omop_dml.results.comparison import ComparisonResults, name_parts
+from omop_dml.results.tables import Results
 
 COMMONEST = 6
 _DEMOGRAPHICS, _SCORES = range(1, 6), range(901, 905)  # analysis ids, as are the next
@@ -18,7 +18,7 @@ def table_one(
     method: str | None = None,
 ) -> pd.DataFrame:
     """Demographics, scores and the commonest records. Means are shares where `is_share`."""
-    rows = Focus(results, target, outcome).balance(method)
+    rows = ComparisonResults(results, target, outcome).balance(method)
     analysis = rows.covariate_id % 1000
     ordered = rows.assign(analysis=analysis).sort_values(["analysis", "covariate_id"])
     sections = {

@@ -9,12 +9,12 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from omop_dml.study import summary
-from omop_dml.study.results import Results
-from omop_dml.study.summary import estimand_label, main_estimands, method_label
+from omop_dml.results import summary
+from omop_dml.results.summary import estimand_label, main_estimands, method_label
+from omop_dml.results.tables import Results
 
 if TYPE_CHECKING:  # it brings in the database layers
-    from omop_dml.study.check import Check
+    from omop_dml.check.study import Check
 
 MAX_DESCENDANTS_SHOWN = 8
 

@@ -6,17 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from omop_dml.spec.plasmode import PlasmodeSettings
-from omop_dml.stats.columns import valued_columns
-from omop_dml.stats.effect import Estimand, Estimate, NotEstimable
+from omop_dml.stats.design.columns import valued_columns
+from omop_dml.stats.design.tidy import informative_columns
+from omop_dml.stats.effect import Estimate, NotEstimable
+from omop_dml.stats.estimands import Estimand
+from omop_dml.stats.estimators.contrasts import contrast
 from omop_dml.stats.methods import View
-from omop_dml.stats.nuisances import Fitter
-from omop_dml.stats.regression import recalibrate, root
+from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Comparison, Sample, require_both_arms
+from omop_dml.stats.solvers.regression import recalibrate, root
 from omop_dml.stats.threads import threads
-from omop_dml.stats.tidy import informative_columns
 from omop_dml.study.estimation import Analyses, make_fitters
 
 Row = dict[str, Any]
@@ -117,13 +119,7 @@ def _truth(estimate: Estimate, effect: float, risks: np.ndarray) -> float:
         return effect
     if estimate.share is None:
         return np.nan
-    scales = {
-        Estimand.MARGINAL_LOG_OR: logit,
-        Estimand.RISK_DIFFERENCE: np.asarray,
-        Estimand.LOG_RISK_RATIO: np.log,
-    }
-    untreated, treated = scales[Estimand(estimate.effect.estimand)](risks @ estimate.share)
-    return float(treated - untreated)
+    return contrast(estimate.effect.estimand, risks @ estimate.share)
 
 
 def _standardised(score: np.ndarray) -> np.ndarray:

@@ -19,9 +19,9 @@ from omop_dml.spec.base import suggestion
 from omop_dml.spec.estimation import Estimation
 from omop_dml.spec.plasmode import PlasmodeSettings
 from omop_dml.spec.study import Study
-from omop_dml.stats import arrays
+from omop_dml.stats.design import arrays
+from omop_dml.stats.design.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.effect import NotEstimable
-from omop_dml.stats.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
 from omop_dml.stats.threads import threads

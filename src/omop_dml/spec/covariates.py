@@ -7,7 +7,7 @@ from pydantic import ValidationInfo
 
 from omop_dml.spec.base import OneOrMore, Spec
 from omop_dml.spec.concepts import DOMAINS, ConceptId, Domain
-from omop_dml.spec.feature_extraction import ANALYSES, Analysis, FeatureExtraction, Form
+from omop_dml.spec.feature_extraction import ANALYSES, CovariateAnalysis, FeatureExtraction, Form
 from omop_dml.spec.sources import SOURCES
 
 _DEMOGRAPHICS = ("Gender", "Age", "AgeGroup", "IndexYear")
@@ -26,7 +26,7 @@ class Wanted(NamedTuple):
     """An analysis with its window."""
 
     name: str
-    analysis: Analysis
+    analysis: CovariateAnalysis
     start_day: int | None = None
 
 
@@ -49,7 +49,7 @@ class CovariateSettings(Spec):
         else:
             every = [Wanted(name, ANALYSES[f"Demographics{name}"]) for name in _DEMOGRAPHICS]
             every += [
-                Wanted("", Analysis(number, form, domain))
+                Wanted("", CovariateAnalysis(number, form, domain))
                 for domain, ids in _DEFAULT_IDS.items()
                 for number, form in zip(ids, (Form.CONCEPT, Form.ANCESTOR), strict=True)
             ]

@@ -1,20 +1,25 @@
 """How effects are estimated: what a study and a plasmode simulation have in common."""
 
+import math
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
 from omop_dml.spec.base import DISTINCT, OneOrMore, Spec, suggestion
-
-METHOD_NAMES = (
-    *("offset_dml", "offset_dml_paper", "offset_dml_paper_no_crossfit", "hd_dml"),
-    *("iptw", "stabilized_iptw", "iptw_att", "overlap_weights"),
-    *("aipw", "aipw_att", "tmle", "interactive", "interactive_att"),
-    *("partially_linear", "partially_linear_iv_type", "crude"),
-    *("cox_crude", "cox_iptw", "cox_matched", "cox_stratified", "hazard_dml"),
+from omop_dml.stats.methods import METHOD_NAMES, METHODS, Method
+from omop_dml.stats.settings import (
+    CALIPER,
+    FOLDS,
+    LASSO,
+    LEARNER_NAMES,
+    MEAN_WEIGHT,
+    REPEATS,
+    STRATA,
+    TRIM_BELOW,
+    Count,
+    Limits,
 )
-LEARNER_NAMES = ("lasso", "random_forest", "gradient_boosting")
 
 
 def _one_of(kind: str, names: tuple[str, ...]) -> Callable[[str], str]:
@@ -26,35 +31,49 @@ def _one_of(kind: str, names: tuple[str, ...]) -> Callable[[str], str]:
     return known
 
 
-Method = Annotated[str, AfterValidator(_one_of("method", METHOD_NAMES))]
-Learner = Annotated[str, AfterValidator(_one_of("learner", LEARNER_NAMES))]
+def _within(count: Count) -> Any:
+    return Field(default=count.default, ge=count.least, le=count.most)
+
+
+MethodName = Annotated[str, AfterValidator(_one_of("method", METHOD_NAMES))]
+LearnerName = Annotated[str, AfterValidator(_one_of("learner", LEARNER_NAMES))]
 
 
 class CrossFitting(Spec):
-    folds: int = Field(default=5, ge=3, le=20)
-    repeats: int = Field(default=1, ge=1, le=1000)
+    folds: int = _within(FOLDS)
+    repeats: int = _within(REPEATS)
 
 
 class Weighting(Spec):
-    trim: float = Field(default=0.0, ge=0, lt=0.5)
-    max_weight: float | None = Field(default=None, gt=1, allow_inf_nan=False)
+    trim: float = Field(default=0.0, ge=0, lt=TRIM_BELOW)
+    max_weight: float | None = Field(default=None, gt=MEAN_WEIGHT, allow_inf_nan=False)
 
 
 class Matching(Spec):
-    caliper: float = Field(default=0.2, gt=0, allow_inf_nan=False)
+    caliper: float = Field(default=CALIPER, gt=0, allow_inf_nan=False)
 
 
 class Stratification(Spec):
-    strata: int = Field(default=10, ge=2, le=100)
+    strata: int = _within(STRATA)
 
 
 class Estimation(Spec):
-    methods: Annotated[OneOrMore[Method], DISTINCT] = Field(
+    methods: Annotated[OneOrMore[MethodName], DISTINCT] = Field(
         ("offset_dml", "aipw", "iptw"), min_length=1
     )
-    learners: Annotated[OneOrMore[Learner], DISTINCT] = Field(("lasso",), min_length=1)
+    learners: Annotated[OneOrMore[LearnerName], DISTINCT] = Field((LASSO,), min_length=1)
     cross_fitting: CrossFitting = CrossFitting()
     weighting: Weighting = Weighting()
     matching: Matching = Matching()
     stratification: Stratification = Stratification()
     seed: int = Field(0, ge=0, lt=2**63)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.weighting.trim, self.weighting.max_weight or math.inf)
+
+    def configured_methods(self, *, for_values: bool = False) -> dict[str, Method]:
+        """By name, with these settings as their options."""
+        names = [(for_values and METHODS[name].for_values) or name for name in self.methods]
+        options = {"caliper": self.matching.caliper, "strata": self.stratification.strata}
+        return {name: METHODS[name].configured(limits=self.limits, **options) for name in names}

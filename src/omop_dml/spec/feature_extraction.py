@@ -20,7 +20,7 @@ class Form(Enum):
     SCORE = auto()
 
 
-class Analysis(NamedTuple):
+class CovariateAnalysis(NamedTuple):
     id: int
     form: Form
     source: str = ""
@@ -31,12 +31,14 @@ class Analysis(NamedTuple):
 _TERMS = ("AnyTimePrior", "LongTerm", "MediumTerm", "ShortTerm")
 
 
-def _windowed(stem: str, first_id: int, form: Form, source: str) -> dict[str, Analysis]:
+def _windowed(stem: str, first_id: int, form: Form, source: str) -> dict[str, CovariateAnalysis]:
     terms = _TERMS
     if source.endswith("Era"):
         terms += ("Overlapping", *(f"Start{term}" for term in _TERMS[1:]))  # type: ignore[assignment]
     return {
-        stem + term: Analysis(k, form, source, term.removeprefix("Start"), term.startswith("Start"))
+        stem + term: CovariateAnalysis(
+            k, form, source, term.removeprefix("Start"), term.startswith("Start")
+        )
         for k, term in enumerate(terms, first_id)
     }
 
@@ -45,7 +47,7 @@ _DEMOGRAPHICS = ("Gender", "Age", "AgeGroup", "Race", "Ethnicity", "IndexYear", 
 _SCORES = ("CharlsonIndex", "Dcsi", "Chads2", "Chads2Vasc")
 ANALYSES = (
     {
-        f"Demographics{name}": Analysis(k, Form.DEMOGRAPHIC)
+        f"Demographics{name}": CovariateAnalysis(k, Form.DEMOGRAPHIC)
         for k, name in enumerate(_DEMOGRAPHICS, 1)
     }
     | _windowed("ConditionOccurrence", 101, Form.CONCEPT, "Condition")
@@ -61,7 +63,10 @@ ANALYSES = (
     | _windowed("MeasurementValueAsConcept", 713, Form.VALUE_CONCEPT, "Measurement")
     | _windowed("Observation", 801, Form.CONCEPT, "Observation")
     | _windowed("ObservationValueAsConcept", 805, Form.VALUE_CONCEPT, "Observation")
-    | {name: Analysis(k, Form.SCORE, "ConditionEra") for k, name in enumerate(_SCORES, 901)}
+    | {
+        name: CovariateAnalysis(k, Form.SCORE, "ConditionEra")
+        for k, name in enumerate(_SCORES, 901)
+    }
 )
 _BUILDER = "getDbDefaultCovariateData"
 _FUNCTIONS = ("attr_fun", "fun", "attr_class")  # R's attributes
@@ -134,7 +139,7 @@ class FeatureExtraction(Spec):
                 )
         return self
 
-    def start_day(self, analysis: Analysis) -> int | None:
+    def start_day(self, analysis: CovariateAnalysis) -> int | None:
         return {
             "LongTerm": self.long_term_start_days,
             "MediumTerm": self.medium_term_start_days,

@@ -8,30 +8,9 @@ from typing import Any
 import numpy as np
 
 from omop_dml.errors import DataError
+from omop_dml.stats.estimands import Among, Estimand
 
 Z_95 = 1.959963984540054
-
-
-class Estimand(StrEnum):
-    CONDITIONAL_LOG_OR = "conditional_log_or"
-    MARGINAL_LOG_OR = "marginal_log_or"
-    RISK_DIFFERENCE = "risk_difference"
-    LOG_RISK_RATIO = "log_risk_ratio"
-    LOG_HAZARD_RATIO = "log_hazard_ratio"
-    MEAN_DIFFERENCE = "mean_difference"
-
-
-DIFFERENCES = (Estimand.RISK_DIFFERENCE, Estimand.MEAN_DIFFERENCE)  # the others are log ratios
-
-
-class Among(StrEnum):
-    """Whose effect is estimated."""
-
-    EVERYONE = "everyone"
-    TREATED = "treated"
-    OVERLAP = "overlap"
-    MATCHED = "matched"
-    COMPLIERS = "compliers"
 
 
 class Status(StrEnum):
@@ -55,6 +34,9 @@ class NotEstimable(DataError):
     def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
         self.status, self.detail = status, detail
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, self.detail)
 
     def effect(self, estimand: Estimand) -> "Effect":
         return Effect(estimand.value, status=self.status.value, detail=self.detail)
@@ -140,6 +122,10 @@ class Estimate:
     risk_factors: np.ndarray | None = None  # the outcome lasso's coefficients
     subgroup: str = ""
     term: str = ""  # of the effect as a linear function
+
+    @property
+    def is_overall(self) -> bool:
+        return not (self.subgroup or self.term)
 
     def changed(self, **fields: Any) -> "Estimate":
         return replace(self, effect=replace(self.effect, **fields))

@@ -1,20 +1,43 @@
-"""The estimators by name, with the nuisance models that each one needs."""
+"""Every method, declared once: its name, its description, its function and the models it needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import partial
+from typing import Any
 
-from omop_dml.stats.effect import Among, Estimand, Estimate
-from omop_dml.stats.nuisances import Nuisance
-from omop_dml.stats.scores import augmented, hazards, paper, weighting
-from omop_dml.stats.scores.contrasts import OF_RISKS
-from omop_dml.stats.scores.offset_dml import offset_dml
-from omop_dml.stats.scores.partially_linear import partially_linear
+from omop_dml.stats import estimators
+from omop_dml.stats.estimands import OF_RISKS, Among, Estimand
 
-_CONDITIONAL, _DIFFERENCE = (Estimand.CONDITIONAL_LOG_OR,), (Estimand.RISK_DIFFERENCE,)
+_CONDITIONAL = (Estimand.CONDITIONAL_LOG_OR,)
+_DIFFERENCE = (Estimand.RISK_DIFFERENCE,)
 _HAZARD = (Estimand.LOG_HAZARD_RATIO,)
 _DIFFERENCE_FIRST = (Estimand.RISK_DIFFERENCE, Estimand.MARGINAL_LOG_OR, Estimand.LOG_RISK_RATIO)
+
+
+class Nuisance(Enum):
+    PROPENSITY = auto()  # e(X) = P(T = 1 | X)
+    NON_CASE_PROPENSITY = auto()  # m(X) = P(T = 1 | Y = 0, X)
+    PERSON_TIME_PROPENSITY = auto()  # the target's share of the time at risk, given X
+    OUTCOME = auto()  # E(Y | T, X), in one model
+    HAZARD = auto()  # its logarithm given T and X, but for the baseline's
+    OUTCOME_BY_ARM = auto()  # the same, with a model for each arm
+    OUTCOME_MEAN = auto()  # E(Y | X)
+    UPTAKE_BY_ARM = auto()  # P(treatment taken | instrument, X)
+    PAPER_NON_CASE_PROPENSITY = auto()  # these two have glmnet's penalty scale
+    PAPER_OUTCOME = auto()
+
+    @property
+    def of_treatment(self) -> bool:
+        return self in (
+            Nuisance.PROPENSITY,
+            Nuisance.NON_CASE_PROPENSITY,
+            Nuisance.PERSON_TIME_PROPENSITY,
+            Nuisance.PAPER_NON_CASE_PROPENSITY,
+        )
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self in (Nuisance.PAPER_NON_CASE_PROPENSITY, Nuisance.PAPER_OUTCOME)
 
 
 class View(Enum):
@@ -28,12 +51,21 @@ class View(Enum):
 
 @dataclass(frozen=True)
 class Method:
-    score: Callable[..., list[Estimate]]  # of a sample and its models
+    """Two that differ only in their description are equal, and are worked out once."""
+
+    description: str = field(compare=False)  # for a methods section. It may cite its `options`
+    function: Callable[[], Callable[..., Any]]  # gives it, so that it is loaded only when used
     of_events: tuple[Estimand, ...]  # its estimands for a yes/no outcome
     needs: tuple[Nuisance, ...] = ()
     among: Among = Among.EVERYONE
-    settings: tuple[str, ...] = ()  # the score's options that a study can set
+    settings: tuple[str, ...] = ()  # the function's options that a study can set
     view: View = View.RISK
+    options: tuple[tuple[str, Any], ...] = ()  # those that have been set
+    for_values: str | None = None  # the method that takes its place for a measured value
+
+    def score(self, sample: Any, models: Any) -> list[Any]:
+        """An `Estimate` for each estimand, from a `Sample` and its `Models`."""
+        return list(self.function()(sample, models, **dict(self.options)))
 
     @property
     def takes_values(self) -> bool:
@@ -50,68 +82,145 @@ class Method:
     def estimands(self, binary: bool) -> tuple[Estimand, ...]:
         return self.of_events if binary else (Estimand.MEAN_DIFFERENCE,)
 
-    def given(self, **options: object) -> "Method":
-        return replace(self, score=partial(self.score, **options))
+    def given(self, **options: Any) -> "Method":
+        return replace(self, options=tuple((dict(self.options) | options).items()))
 
     def for_population(self, among: Among) -> "Method":
         return replace(self.given(among=among), among=among)
 
-    def configured(self, **settings: object) -> "Method":
-        own = {name: settings[name] for name in self.settings}
-        return self.given(**own) if own else self
+    def configured(self, **settings: Any) -> "Method":
+        return self.given(**{name: settings[name] for name in self.settings})
+
+
+def _for_the_treated(method: Method) -> Method:
+    description = f"{method.description} for the treated"
+    return replace(method.for_population(Among.TREATED), description=description)
 
 
 _paper = Method(
-    paper.offset_dml_paper,
+    "Offset-DML as Du et al. (2025) have it",
+    lambda: estimators.paper.offset_dml_paper,
     _CONDITIONAL,
     (Nuisance.PAPER_NON_CASE_PROPENSITY, Nuisance.PAPER_OUTCOME),
 )
-_iptw = Method(weighting.iptw, OF_RISKS, (Nuisance.PROPENSITY,), settings=("limits",))
-_aipw = Method(augmented.aipw, OF_RISKS, (Nuisance.PROPENSITY, Nuisance.OUTCOME))
+_iptw = Method(
+    "inverse probability of treatment weighting",
+    lambda: estimators.weighting.iptw,
+    OF_RISKS,
+    (Nuisance.PROPENSITY,),
+    settings=("limits",),
+)
+_aipw = Method(
+    "augmented inverse probability weighting",
+    lambda: estimators.augmented.aipw,
+    OF_RISKS,
+    (Nuisance.PROPENSITY, Nuisance.OUTCOME),
+)
 _interactive = Method(
-    augmented.interactive, _DIFFERENCE_FIRST, (Nuisance.PROPENSITY, Nuisance.OUTCOME_BY_ARM)
+    "the interactive regression model",
+    lambda: estimators.augmented.interactive,
+    _DIFFERENCE_FIRST,
+    (Nuisance.PROPENSITY, Nuisance.OUTCOME_BY_ARM),
 )
 _linear = Method(
-    partially_linear, _DIFFERENCE, (Nuisance.PROPENSITY, Nuisance.OUTCOME_MEAN), Among.OVERLAP
+    "the partially linear model",
+    lambda: estimators.partially_linear.partially_linear,
+    _DIFFERENCE,
+    (Nuisance.PROPENSITY, Nuisance.OUTCOME_MEAN),
+    Among.OVERLAP,
 )
-_cox = Method(hazards.cox_crude, _HAZARD, (Nuisance.PROPENSITY,), view=View.HAZARD)
 
 METHODS = {
     "offset_dml": Method(
-        offset_dml, _CONDITIONAL, (Nuisance.NON_CASE_PROPENSITY, Nuisance.OUTCOME)
+        "Offset double machine learning (Offset-DML), for a conditional odds ratio",
+        lambda: estimators.offset_dml.offset_dml,
+        _CONDITIONAL,
+        (Nuisance.NON_CASE_PROPENSITY, Nuisance.OUTCOME),
+        for_values="partially_linear",
     ),
     "offset_dml_paper": _paper,
-    "offset_dml_paper_no_crossfit": _paper.given(cross_fit=False),
-    "hd_dml": Method(paper.hd_dml, _CONDITIONAL, (Nuisance.PAPER_OUTCOME,)),
-    "iptw": _iptw,
-    "stabilized_iptw": _iptw,  # stabilising cannot change a mean within an arm
-    "iptw_att": _iptw.for_population(Among.TREATED),
-    "overlap_weights": replace(_iptw.for_population(Among.OVERLAP), settings=()),
-    "aipw": _aipw,
-    "aipw_att": _aipw.for_population(Among.TREATED),
-    "tmle": replace(_aipw, score=augmented.tmle),
-    "interactive": _interactive,
-    "interactive_att": _interactive.for_population(Among.TREATED),
-    "partially_linear": _linear,
-    "partially_linear_iv_type": _linear.given(iv_type=True),
-    "crude": Method(weighting.crude, OF_RISKS, view=View.CRUDE_RISK),
-    "cox_crude": replace(_cox, needs=()),
-    "cox_iptw": replace(_cox, score=hazards.cox_iptw, settings=("limits",)),
-    "cox_matched": replace(
-        _cox, score=hazards.cox_matched, among=Among.MATCHED, settings=("caliper",)
+    "offset_dml_paper_no_crossfit": replace(
+        _paper.given(cross_fit=False), description="Du et al.'s Offset-DML without cross-fitting"
     ),
-    "cox_stratified": replace(_cox, score=hazards.cox_stratified, settings=("strata",)),
+    "hd_dml": Method(
+        "the high-dimensional DML of Liu, Zhang and Zhou (2021)",
+        lambda: estimators.paper.hd_dml,
+        _CONDITIONAL,
+        (Nuisance.PAPER_OUTCOME,),
+    ),
+    "iptw": _iptw,
+    # Stabilising cannot change a mean within an arm.
+    "stabilized_iptw": replace(_iptw, description=f"stabilised {_iptw.description}"),
+    "iptw_att": _for_the_treated(_iptw),
+    "overlap_weights": replace(
+        _iptw.for_population(Among.OVERLAP), description="overlap weighting", settings=()
+    ),
+    "aipw": _aipw,
+    "aipw_att": _for_the_treated(_aipw),
+    "tmle": Method(
+        "targeted maximum likelihood", lambda: estimators.augmented.tmle, OF_RISKS, _aipw.needs
+    ),
+    "interactive": _interactive,
+    "interactive_att": _for_the_treated(_interactive),
+    "partially_linear": _linear,
+    "partially_linear_iv_type": replace(
+        _linear.given(iv_type=True), description=f"{_linear.description} with an IV-type score"
+    ),
+    "crude": Method(
+        "an unadjusted comparison",
+        lambda: estimators.weighting.crude,
+        OF_RISKS,
+        view=View.CRUDE_RISK,
+    ),
+    "cox_crude": Method(
+        "an unadjusted Cox model", lambda: estimators.hazards.cox_crude, _HAZARD, view=View.HAZARD
+    ),
+    "cox_iptw": Method(
+        "a Cox model with inverse probability of treatment weights and a robust variance",
+        lambda: estimators.hazards.cox_iptw,
+        _HAZARD,
+        (Nuisance.PROPENSITY,),
+        settings=("limits",),
+        view=View.HAZARD,
+    ),
+    "cox_matched": Method(
+        "a Cox model after 1:1 matching on the propensity score, with a caliper of {caliper:g} "
+        "standard deviations of its log odds",
+        lambda: estimators.hazards.cox_matched,
+        _HAZARD,
+        (Nuisance.PROPENSITY,),
+        Among.MATCHED,
+        settings=("caliper",),
+        view=View.HAZARD,
+    ),
+    "cox_stratified": Method(
+        "a Cox model in {strata} strata of the propensity score",
+        lambda: estimators.hazards.cox_stratified,
+        _HAZARD,
+        (Nuisance.PROPENSITY,),
+        settings=("strata",),
+        view=View.HAZARD,
+    ),
     "hazard_dml": Method(
-        hazards.hazard_dml,
+        "double machine learning for a conditional hazard ratio",
+        lambda: estimators.hazards.hazard_dml,
         _HAZARD,
         (Nuisance.PERSON_TIME_PROPENSITY, Nuisance.HAZARD),
         view=View.CONDITIONAL_HAZARD,
     ),
 }
-# A study has no way to name an instrument.
+METHOD_NAMES = tuple(METHODS)
+
+# A study has no way to name an instrument, so this one is for arrays alone.
 COMPLIER_EFFECT = Method(
-    augmented.complier_effect,
+    "the effect among compliers",
+    lambda: estimators.augmented.complier_effect,
     _DIFFERENCE,
     (Nuisance.PROPENSITY, Nuisance.UPTAKE_BY_ARM, Nuisance.OUTCOME_BY_ARM),
     Among.COMPLIERS,
 )
+
+
+def method_for_events(name: str) -> str:
+    """The method that `name` stands in for, if it does. Its negative controls are that one's."""
+    return next((own for own, method in METHODS.items() if method.for_values == name), name)

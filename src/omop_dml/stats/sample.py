@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from omop_dml.stats.columns import Design
+from omop_dml.stats.design.columns import Design
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.lasso.near_duplicates import find_near_duplicates
+from omop_dml.stats.solvers.lasso.near_duplicates import find_near_duplicates
 
 ARM_NAMES = ("comparator", "target")
 ARMS = np.array([[0], [1]])

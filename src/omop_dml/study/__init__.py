@@ -1,1 +1,1 @@
-"""Running and checking a whole study."""
+"""Running a study: its plan, its fits and its diagnostics."""

@@ -10,18 +10,18 @@ import numpy as np
 
 from omop_dml.extract.blocks import Block
 from omop_dml.extract.population import Followed
-from omop_dml.stats.balance import Scales
+from omop_dml.stats.diagnostics.balance import Scales
 from omop_dml.stats.effect import Estimate, NotEstimable
+from omop_dml.stats.estimators.simultaneous import simultaneous_intervals
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
-from omop_dml.stats.simultaneous import simultaneous_intervals
 from omop_dml.stats.threads import Map
+from omop_dml.study.diagnostic_tables import DiagnosticTables, Part
 from omop_dml.study.estimation import Analyses
-from omop_dml.study.evidence import Evidence, Part
-from omop_dml.study.few_events import few_events
 from omop_dml.study.preparation import Prepared, prepare, with_baseline
 from omop_dml.study.samples import Samples
 from omop_dml.study.selection import Arms, Selection
+from omop_dml.study.sparse_counts import few_events
 
 Row = dict[str, Any]
 Estimated = list[tuple[Row, Estimate]]
@@ -87,7 +87,7 @@ def _estimate(
         found = analyses.failed(reason)
 
     about = {"target": arms.target, "comparator": study.reference, "outcome": outcome}
-    evidence = Evidence(study.diagnostics, arms, followed.at_risk, prepared)
+    evidence = DiagnosticTables(study.diagnostics, arms, followed.at_risk, prepared)
     common = about | {
         "covariates": len(prepared.kept),
         "negative_control": is_control,

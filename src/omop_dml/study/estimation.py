@@ -1,6 +1,5 @@
 """From the settings in a study file to estimates, for each method and learner."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -9,12 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from omop_dml.spec.estimation import Estimation
-from omop_dml.stats.analysis import Analysis, Estimates
 from omop_dml.stats.effect import Estimate, NotEstimable
-from omop_dml.stats.methods import METHODS, Method, View
-from omop_dml.stats.nuisances import Fitter, Nuisance
+from omop_dml.stats.estimators.method_set import Estimates, MethodSet
+from omop_dml.stats.methods import METHODS, Nuisance, View
+from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Comparison, Sample
-from omop_dml.stats.scores.weighting import Limits
 from omop_dml.stats.threads import Map
 
 Fitters = dict[str, list[Fitter]]  # by learner, one for each repeat
@@ -37,7 +35,7 @@ def _with_learner(plain: list[Fitter], name: str, matrix: sp.sparray) -> Iterato
     if name == "lasso":
         yield from plain
         return
-    from omop_dml.stats.learners import make_learner  # brings in scikit-learn
+    from omop_dml.stats.nuisance.learners import make_learner  # brings in scikit-learn
 
     rows = matrix.tocsr()
     for fitter in plain:
@@ -55,13 +53,13 @@ class Analyses:
         subgroups: Mapping[str, np.ndarray] | None = None,
         modifiers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self.binary, self.methods = binary, _methods(settings, binary)
-        self._analyses: dict[View, dict[str, Analysis]] = {}
+        self.binary, self.methods = binary, settings.configured_methods(for_values=not binary)
+        self._analyses: dict[View, dict[str, MethodSet]] = {}
         for view in dict.fromkeys(method.view for method in self.methods.values()):
             own = {name: method for name, method in self.methods.items() if method.view is view}
             modelled = {name: method for name, method in own.items() if method.needs}
             self._analyses[view] = {
-                learner: Analysis(modelled if k else own, subgroups or {}, modifiers or {})
+                learner: MethodSet(modelled if k else own, subgroups or {}, modifiers or {})
                 for k, learner in enumerate(settings.learners)
             }
 
@@ -90,14 +88,3 @@ class Analyses:
             for learner, by_method in found.items()
             for estimate in by_method.get(name, [])
         ]
-
-
-def _methods(settings: Estimation, binary: bool) -> dict[str, Method]:
-    # For a value, Offset-DML's steps are those of the partially linear model.
-    names = [n if binary or n != "offset_dml" else "partially_linear" for n in settings.methods]
-    options = {"caliper": settings.matching.caliper, "strata": settings.stratification.strata}
-    return {name: METHODS[name].configured(limits=limits_of(settings), **options) for name in names}
-
-
-def limits_of(settings: Estimation) -> Limits:
-    return Limits(settings.weighting.trim, settings.weighting.max_weight or math.inf)

@@ -8,12 +8,12 @@ import scipy.sparse as sp
 
 from omop_dml.extract.blocks import Block
 from omop_dml.spec.study import Study
-from omop_dml.stats.balance import Scales
+from omop_dml.stats.design.tidy import informative_columns
+from omop_dml.stats.diagnostics.balance import Scales
+from omop_dml.stats.diagnostics.overlap import GiveAway, find_give_aways
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.nuisances import Fitter
-from omop_dml.stats.overlap import GiveAway, find_give_aways
+from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import require_both_arms
-from omop_dml.stats.tidy import informative_columns
 from omop_dml.study.estimation import Fitters, make_fitters
 from omop_dml.study.selection import Arms
 

@@ -12,13 +12,13 @@ from omop_dml.extract.concepts import with_descendants
 from omop_dml.extract.history import History
 from omop_dml.queries import vocabulary
 from omop_dml.queries.groups import groups
+from omop_dml.results.diagnostics import diagnose
+from omop_dml.results.tables import Results, table
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.study import Study
-from omop_dml.stats.effect import Estimand
+from omop_dml.stats.estimands import Estimand
 from omop_dml.stats.threads import threads
 from omop_dml.study.comparison import Row, estimate_outcomes
-from omop_dml.study.diagnostics import diagnose
-from omop_dml.study.results import Results, table
 from omop_dml.study.selection import Selection
 
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from omop_dml.extract.population import Followed
-from omop_dml.stats.censoring import Times
 from omop_dml.stats.effect import NotEstimable
+from omop_dml.stats.follow_up.censoring import Times
+from omop_dml.stats.follow_up.missing_values import weigh_measured
 from omop_dml.stats.methods import Method, View
-from omop_dml.stats.missing import weigh_measured
-from omop_dml.stats.nuisances import Fitter
+from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Sample
 from omop_dml.study.selection import Arms, Selection
 
@@ -34,7 +34,7 @@ class Samples:
         left = followed.censored
         if self._window.horizon_days is None:
             left = at_risk & ~event & ~followed.died
-        self.times = Times(comparison, followed.day, event, left, at_risk, fitter.seed)
+        self.times = Times(fitter, followed.day, event, left, at_risk)
 
     def of(self, view: View) -> Sample:
         if view not in self._samples:

@@ -27,12 +27,12 @@ from omop_dml.extract.population import (
 from omop_dml.extract.treatment import treated_until
 from omop_dml.extract.values import Values, follow_values, read_values
 from omop_dml.queries.study import Dated, cohort_starts
+from omop_dml.results.tables import COLUMNS
 from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
 from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
 from omop_dml.spec.phenotypes import Exposure
 from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import AGE, Study
-from omop_dml.study.results import COLUMNS
 
 log = logging.getLogger(__name__)
 REFERENCE_AGE = 50  # fixed, so that an intercept means the same at every site

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, softmax
 
-from omop_dml.stats.regression import root
+from omop_dml.stats.solvers.regression import root
 from omop_dml.synth.vocabulary import N_CLUSTERS, NULL_OUTCOMES, Vocabulary
 
 SHARES = np.array([0.41, 0.25, 0.08, 0.26])  # in the order of DRUGS, as is the next

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from omop_dml.report.focus import Focus
 from omop_dml.report.plots.canvas import (
     COMPARATOR,
     FONT,
@@ -21,10 +20,12 @@ from omop_dml.report.plots.canvas import (
     plain,
     ratio_axis,
 )
-from omop_dml.stats.effect import DIFFERENCES, Z_95
-from omop_dml.study import summary
-from omop_dml.study.controls import ANALYSIS, USED, uses
-from omop_dml.study.results import Results
+from omop_dml.results import summary
+from omop_dml.results.calibration import ANALYSIS, USED, uses
+from omop_dml.results.comparison import ComparisonResults
+from omop_dml.results.tables import Results
+from omop_dml.stats.effect import Z_95
+from omop_dml.stats.estimands import DIFFERENCES
 
 ROW_HEIGHT, AXIS_HEIGHT = 0.27, 0.6  # inches
 Line = tuple[str, Any]  # a label and its estimate, or a heading and None
@@ -32,7 +33,7 @@ Line = tuple[str, Any]  # a label and its estimate, or a heading and None
 
 def plot_forest(results: Results, outcome: str | None = None, *, unblind: bool = False) -> Plot:
     """One outcome's estimates, for every comparison and method."""
-    focus, rows = Focus(results, None, outcome), summary.of_interest(results.estimates)
+    focus, rows = ComparisonResults(results, None, outcome), summary.of_interest(results.estimates)
     scales = []
     rows = rows[rows.outcome == focus.outcome]
     for _, scale in rows.groupby(rows.estimand.isin(DIFFERENCES)):
@@ -62,7 +63,7 @@ def plot_learners(
     unblind: bool = False,
 ) -> Plot:
     """How well each learner predicts out of fold, beside the estimate that it leads to."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     first = focus.estimate()
     rows = focus.estimates[focus.estimates.method == first.method]
     if not first.learner:
@@ -88,7 +89,7 @@ def plot_calibration(
     """The negative controls, and the outcomes among them. A point in the shaded area has a
     calibrated p under 0.05, and one below the dashed lines an uncalibrated one.
     """
-    focus, everything = Focus(results, target, None), results.estimates
+    focus, everything = ComparisonResults(results, target, None), results.estimates
     rows = summary.main_estimands(everything[everything.target == focus.target], ["outcome"])
     rows = rows[~rows.estimand.isin(DIFFERENCES) & (rows.method == (method or rows.method))]
     if rows.empty or not rows.negative_control.any():

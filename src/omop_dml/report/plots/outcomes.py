@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from omop_dml.report.focus import Focus
 from omop_dml.report.plots.canvas import (
     COMPARATOR,
     FONT,
@@ -17,10 +16,11 @@ from omop_dml.report.plots.canvas import (
     message,
     plain,
 )
+from omop_dml.results.comparison import ComparisonResults
+from omop_dml.results.summary import FAIL, is_blind, method_label
+from omop_dml.results.tables import Results
 from omop_dml.stats.effect import Z_95
-from omop_dml.stats.incidence import round_step
-from omop_dml.study.results import Results
-from omop_dml.study.summary import FAIL, is_blind, method_label
+from omop_dml.stats.follow_up.incidence import round_step
 
 MAX_TICKS = 6
 _WITHHELD = "Withheld, since a diagnostic failed."
@@ -34,7 +34,7 @@ def plot_incidence(
     unblind: bool = False,
 ) -> Plot:
     """Each arm's cumulative incidence, weighted to everyone, and the numbers at risk."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     if (rows := focus["incidence"]).empty:
         return message("There are no curves: they need events, and arms that can be weighted.")
     unbalanced = (rows.balance_diagnostic == FAIL).any()
@@ -69,7 +69,7 @@ def plot_residuals(
     unblind: bool = False,
 ) -> Plot:
     """What the covariates leave of the outcome against that of the treatment, in bins."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     rows = focus["residuals"]
     if method is not None:
         rows = rows[rows.method == focus.estimate(method).method]

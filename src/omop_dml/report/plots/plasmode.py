@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from omop_dml.report.plots.canvas import Plot, message
+from omop_dml.results.summary import main_estimands, method_label
 from omop_dml.simulation.summary import SCENARIO, PlasmodeResults
 from omop_dml.stats.effect import Z_95
-from omop_dml.study.summary import main_estimands, method_label
 
 _MEASURES = {  # each one's title, and its ideal value
     "bias": ("Bias", 0.0),

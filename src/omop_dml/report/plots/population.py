@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
-from omop_dml.report.focus import Focus, short_name
 from omop_dml.report.plots.canvas import (
     COMPARATOR,
     FONT,
@@ -20,16 +19,17 @@ from omop_dml.report.plots.canvas import (
     message,
     plain,
 )
-from omop_dml.stats.overlap import EQUIPOISE
-from omop_dml.study.results import Results
-from omop_dml.study.summary import method_label
+from omop_dml.results.comparison import ComparisonResults, short_name
+from omop_dml.results.summary import method_label
+from omop_dml.results.tables import Results
+from omop_dml.stats.diagnostics.overlap import EQUIPOISE
 
 STEP_HEIGHT = 0.5  # inches
 
 
 def plot_attrition(results: Results, target: str | None = None, outcome: str | None = None) -> Plot:
     """The persons left in each arm after each rule, and those whom it removed."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     steps = focus["attrition"]
     figure = Plot((WIDE, STEP_HEIGHT * (len(steps) + 0.7)))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDE), ylim=(len(steps) - 0.5, -1.2))
@@ -54,7 +54,7 @@ def plot_preference(
     results: Results, target: str | None = None, outcome: str | None = None
 ) -> Plot:
     """Each arm's preference scores. Those in the shaded band are in equipoise."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     if (rows := focus["preference"]).empty:
         return message("No propensity score could be fitted.")
     figure, edges = Plot((HALF, 3.6)), np.linspace(0, 1, len(rows) + 1)
@@ -79,7 +79,7 @@ def plot_balance(
     method: str | None = None,
 ) -> Plot:
     """Each covariate's standardised difference, before and under the method's weights."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     rows, label = focus.balance(method).dropna(), method_label(focus.estimate(method))
     if rows.empty:
         return message(f"{label} has no weights under which to measure balance.")
@@ -103,7 +103,7 @@ def plot_predictors(
     results: Results, target: str | None = None, outcome: str | None = None
 ) -> Plot:
     """The covariates with the most weight in the lassos of the treatment and of the outcome."""
-    focus = Focus(results, target, outcome)
+    focus = ComparisonResults(results, target, outcome)
     if (rows := focus["predictors"]).empty:
         return message("No covariate entered a lasso.", WIDE)
     most = rows.model.value_counts().max()

@@ -1,0 +1,64 @@
+"""From a site's results to its bundle."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from omop_dml.network.bundle import COLUMNS, METHOD, MIN_COUNT, Bundle, check_settings
+from omop_dml.network.export.estimates import release_estimates
+from omop_dml.network.export.masking import Mask
+from omop_dml.network.export.populations import describe_populations
+from omop_dml.results.tables import Results, table
+from omop_dml.stats.estimands import Among, Estimand
+from omop_dml.stats.sample import ARM_NAMES
+
+
+def make_bundle(
+    results: Results, site: str, *, min_count: int = MIN_COUNT, exact_curves: bool = False
+) -> Bundle:
+    """The part of the results that may leave a hospital, with counts under `min_count` masked.
+
+    With `exact_curves`, those counts can be worked out from the curves.
+    """
+    site = " ".join(str(site).split())
+    check_settings(site, min_count)
+    study = results.study
+    attrition = results.attrition[results.attrition.outcome.isin(study.outcomes)]
+    masks = {name: Mask(int(min_count), _persons(results, name)) for name in study.exposures}
+    estimates, curves = release_estimates(results, masks, exact_curves)
+    shown = {
+        f"{arm}_subjects": [
+            masks[drug].persons(n).shown
+            for drug, n in zip(attrition[arm], attrition[f"{arm}_subjects"], strict=True)
+        ]
+        for arm in ARM_NAMES
+    }
+    parts = describe_populations(results, masks, estimates)
+    tables = {name: _joined(name, frames) for name, frames in parts.items()}
+    covariates = results.balance.drop_duplicates("covariate_id").sort_values("covariate_id")
+    return Bundle(
+        *(site, study, int(min_count), bool(exact_curves)),
+        *(results.package_version, results.vocabulary_version, estimates, curves),
+        attrition=_joined("attrition", [attrition.assign(**shown)]),
+        covariates=_joined(
+            "covariates", [covariates[covariates.covariate_id.isin(tables["balance"].covariate_id)]]
+        ),
+        concepts=results.concepts,
+        **tables,
+    )
+
+
+def _joined(name: str, frames: list[pd.DataFrame]) -> pd.DataFrame:
+    return table(name, pd.concat(frames, ignore_index=True) if frames else [], COLUMNS)
+
+
+def _persons(results: Results, drug: str) -> Iterator[int]:
+    """Its counts of persons, beginning with those whom the estimates are about."""
+    estimates = results.estimates[results.estimates.population != Among.MATCHED]
+    outcomes, steps = estimates[~estimates.negative_control], results.attrition
+    few = results.few_events.merge(estimates[METHOD].drop_duplicates())
+    measured = outcomes[outcomes.estimand == Estimand.MEAN_DIFFERENCE]
+    frames = outcomes, steps[steps.outcome.isin(results.study.outcomes)], few, estimates
+    for frame, kind in *((frame, "subjects") for frame in frames), (measured, "outcomes"):
+        for arm in ARM_NAMES:
+            yield from frame.loc[frame[arm] == drug, f"{arm}_{kind}"]

@@ -1,0 +1,1 @@
+"""From the sites' bundles to pooled estimates and their report."""

@@ -1,0 +1,1 @@
+"""The tables of a study's results: their columns, verdicts, blinding and storage."""

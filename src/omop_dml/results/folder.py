@@ -1,0 +1,80 @@
+"""Folders with a manifest, which are never written over someone else's files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from omop_dml.atomic_write import (
+    last_complete,
+    move_together,
+    require_writable,
+    roll_back,
+    scratch_beside,
+)
+from omop_dml.errors import OutputError
+
+
+class Kind(NamedTuple):
+    """Of output: the name of its manifest, and the format that this declares."""
+
+    manifest: str
+    format: str
+
+
+RESULTS = Kind("manifest.json", "omop-dml results")
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_manifest(stage: Path, content: dict[str, Any], kind: Kind = RESULTS) -> None:
+    """It covers whatever is in the folder already, and any `files` that `content` lists."""
+    files = content.get("files", {}) | {path.name: digest(path) for path in sorted(stage.iterdir())}
+    text = json.dumps({"format": kind.format, **content, "files": files}, indent=2)
+    (stage / kind.manifest).write_text(text + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path, kind: Kind = RESULTS) -> dict[str, Any] | None:
+    """None unless the folder holds a manifest of ours."""
+    try:
+        manifest = json.loads(last_complete(folder / kind.manifest).read_bytes())
+    except (OSError, ValueError):
+        return None
+    is_ours = isinstance(manifest, dict) and manifest.get("format") == kind.format
+    return manifest if is_ours else None
+
+
+def require_ours(folder: Path, names: Collection[str], kind: Kind) -> None:
+    """A file is ours if our manifest lists it, and nobody has changed it since."""
+    if folder.exists() and not folder.is_dir():
+        raise OutputError(f"{folder} is a file, and results need a folder. Choose another name.")
+    require_writable(folder)
+    roll_back(folder)
+    manifest = read_manifest(folder, kind)
+    digests = manifest.get("files", {}) if manifest else {}
+    for name in *names, kind.manifest:
+        path = folder / name
+        if not os.path.lexists(path) or (name == kind.manifest and manifest):
+            continue
+        if not path.is_file() or digests.get(name) != digest(path):
+            raise OutputError(
+                f"{path} was not written by omop-dml, or has been changed since. It is left as "
+                "it is: move it, or choose another folder."
+            )
+
+
+@contextmanager
+def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) -> Iterator[Path]:
+    """Where to write `names` and a manifest. They reach `folder` if the block succeeds."""
+    require_ours(folder, names, kind)
+    with scratch_beside(folder) as scratch:
+        (stage := scratch / "files").mkdir()
+        yield stage
+        require_ours(folder, names, kind)
+        move_together(stage, folder, [*names, kind.manifest])

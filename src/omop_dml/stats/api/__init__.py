@@ -1,0 +1,1 @@
+"""The estimators as scikit-learn-style classes, for data that are already arrays."""

@@ -1,0 +1,1 @@
+"""Covariate matrices and vectors: checking them, tidying them, and the solvers' copy."""

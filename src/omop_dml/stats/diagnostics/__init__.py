@@ -1,0 +1,1 @@
+"""Balance, overlap, power, calibration and sensitivity to unmeasured confounding."""

@@ -1,0 +1,1 @@
+"""Incomplete follow-up: censoring, dropout, missing values and cumulative incidence."""

@@ -1,0 +1,1 @@
+"""The models of treatment and outcome that the estimators build on."""

@@ -1,0 +1,1 @@
+"""The lasso, and the small logistic, ridge and Cox regressions."""

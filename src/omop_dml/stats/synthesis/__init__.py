@@ -1,0 +1,1 @@
+"""DiagnosticTables from several sites: likelihood profiles and their meta-analysis."""
