@@ -1,16 +1,64 @@
 -- First-line DMARDs in psoriatic arthritis, for postgresql
 
--- Every statement only reads. A run also lists the CDM's tables and columns in the catalog, and
--- asks some tables for one row. Written without a database, this differs from a run in two ways.
--- A run looks each concept set up first, mapping non-standard ids, and sends the ids where a
--- subquery stands here. And it searches the tables of the concepts' own domains; here an exposure
--- is taken for a drug and a study's other sets for conditions, and a cohort's sets are looked for
--- in six tables, unless a set names its domain.
+-- Every statement only reads. A run sends no others, and leaves out those that it does not need.
+-- It sends some several times, with other ids. Written without a database, they differ from a
+-- run's in three ways. A run sends a concept set's ids where a subquery stands here, and searches
+-- only the tables of its concepts' own domains. It casts a column that is not stored as the CDM
+-- has it, and gives CONCEPT_ANCESTOR the self rows that it may lack. And the tables named
+-- client_..., which are sent with a statement and never stored, have a run's own persons and
+-- concepts in place of the examples here.
 
--- The tables named client_... are sent with the statement that uses them, and are never stored.
--- One example row stands for each here, and the id 1 for the concepts that a run has found.
+-- These prepare a connection: BEGIN READ ONLY; SET LOCAL jit = off; SET LOCAL enable_nestloop =
+-- off; COMMIT.
 
--- The listed concepts, to check them.
+-- How the tables are stored.
+SELECT current_schema(), current_setting('TimeZone');
+
+-- How the tables are stored.
+SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid,
+                                          NULL), EXISTS
+  (SELECT
+   FROM pg_index i
+   WHERE i.indrelid = c.oid
+     AND i.indkey[0] = a.attnum
+     AND i.indisvalid
+     AND i.indpred IS NULL)
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_attribute a ON a.attrelid = c.oid
+AND a.attnum > 0
+AND NOT a.attisdropped
+WHERE c.relkind IN ('r', 'v', 'm', 'p', 'f')
+  AND lower(c.relname) IN ('person', 'observation_period', 'death', 'condition_occurrence',
+                           'drug_exposure', 'procedure_occurrence', 'measurement', 'observation',
+                           'device_exposure', 'visit_occurrence', 'visit_detail', 'specimen',
+                           'payer_plan_period', 'condition_era', 'drug_era', 'dose_era', 'provider',
+                           'care_site', 'cdm_source', 'concept', 'concept_ancestor',
+                           'concept_relationship', 'vocabulary')
+  AND has_schema_privilege(n.oid, 'USAGE');
+
+-- Whether a table has any row.
+SELECT person_1.person_id
+FROM person AS person_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT observation_period_1.person_id
+FROM observation_period AS observation_period_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT concept_1.concept_id
+FROM concept AS concept_1
+LIMIT 1;
+
+-- Whether CONCEPT_ANCESTOR lists concepts under themselves.
+SELECT concept_ancestor_1.ancestor_concept_id
+FROM concept_ancestor AS concept_ancestor_1
+WHERE concept_ancestor_1.ancestor_concept_id = concept_ancestor_1.descendant_concept_id
+LIMIT 1;
+
+-- The names and domains of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
        concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
 FROM concept AS concept_1
@@ -27,7 +75,7 @@ WHERE concept_1.concept_code IN ('1101898', '1305058', '1777087', '192671', '200
                                  '2000900006', '2000900007', '2000900008', '2000900009',
                                  '2000900010', '40319772', '81931', '964339');
 
--- What non-standard ones map to.
+-- What non-standard concepts map to.
 SELECT anon_1.concept_id_1 AS source_id, anon_1.concept_id_2 AS concept_id, concept_1.concept_name,
        concept_1.domain_id, concept_1.vocabulary_id, concept_1.concept_class_id,
        concept_1.standard_concept, concept_1.concept_code
@@ -37,234 +85,320 @@ FROM
    WHERE concept_relationship_1.relationship_id = 'Maps to'
      AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
 LEFT OUTER JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
-WHERE (anon_1.concept_id_1 IN (81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
-                               2000900001, 2000900002, 2000900003, 2000900004, 2000900005,
-                               2000900006, 2000900007, 2000900008, 2000900009, 2000900010))
+WHERE (anon_1.concept_id_1 IN (0))
   AND (concept_1.standard_concept = 'S'
        OR concept_1.concept_id IS NULL)
   AND anon_1.concept_id_2 != 0;
 
--- Each person's first record of each exposure (0 is methotrexate, 1 is sulfasalazine, 2 is
--- leflunomide, 3 is hydroxychloroquine). The client applies the population's rules to these rows,
--- and counts attrition.
-WITH anon_6 AS
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+             condition_occurrence_1.condition_concept_id AS concept, condition_occurrence_1.condition_source_concept_id AS source_concept
+      FROM condition_occurrence AS condition_occurrence_1
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+             drug_exposure_1.drug_concept_id AS concept, drug_exposure_1.drug_source_concept_id AS source_concept
+      FROM drug_exposure AS drug_exposure_1
+      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+             procedure_occurrence_1.procedure_concept_id AS concept, procedure_occurrence_1.procedure_source_concept_id AS source_concept
+      FROM procedure_occurrence AS procedure_occurrence_1
+      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+             measurement_1.measurement_concept_id AS concept, measurement_1.measurement_source_concept_id AS source_concept
+      FROM measurement AS measurement_1
+      WHERE measurement_1.measurement_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+             observation_1.observation_concept_id AS concept, observation_1.observation_source_concept_id AS source_concept
+      FROM observation AS observation_1
+      WHERE observation_1.observation_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- Whether records hold a listed concept that the vocabulary lacks.
+SELECT anon_1.concept_id, anon_1.source, count(*) AS records
+FROM
+  (SELECT coalesce(anon_2.concept, 0) AS concept_id,
+          coalesce(CASE
+                       WHEN (coalesce(anon_2.concept, 0) = 0) THEN anon_2.source_concept
+                   END, 0) AS source
+   FROM
+     (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+             device_exposure_1.device_concept_id AS concept, device_exposure_1.device_source_concept_id AS source_concept
+      FROM device_exposure AS device_exposure_1
+      WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_2
+   WHERE (anon_2.concept IN (0, 81931, 192671, 964339, 1101898, 1305058, 1777087, 40319772,
+                             2000900001, 2000900002, 2000900003, 2000900004, 2000900005, 2000900006,
+                             2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
+GROUP BY anon_1.concept_id, anon_1.source;
+
+-- The concepts of each concept set.
+WITH anon_4 AS
   (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
           client_items.excluded AS excluded, client_items.mapped AS mapped
    FROM (
-         VALUES (0, 1305058, 1, 0, 0)) AS client_items (set_number,
-                                             concept, descendants, excluded, mapped)),
-     anon_5 AS
-  (SELECT anon_6.set_number AS set_number, anon_6.excluded AS excluded, anon_6.mapped AS mapped,
-          concept_1.concept_id AS concept_id
-   FROM anon_6
-   JOIN concept AS concept_1 ON concept_1.concept_id = anon_6.concept
-   UNION ALL SELECT anon_6.set_number AS set_number, anon_6.excluded AS excluded, anon_6.mapped AS mapped,
-                    concept_1.concept_id AS concept_id
-   FROM anon_6
-   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_6.concept
-   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
-   WHERE anon_6.descendants = 1
-     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U'))),
+         VALUES (-1, 0, 0, 1, 0)) AS client_items (set_number,
+                                        concept, descendants, excluded, mapped)),
      anon_3 AS
-  (SELECT anon_4.set_number AS set_number, anon_4.concept_id AS concept_id
+  (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
+          concept_1.concept_id AS concept_id
+   FROM anon_4
+   JOIN concept AS concept_1 ON concept_1.concept_id = anon_4.concept
+   UNION ALL SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
+                    concept_1.concept_id AS concept_id
+   FROM anon_4
+   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_4.concept
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
+   WHERE anon_4.descendants = 1
+     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U')))
+SELECT string_agg(int8send(CAST(anon_1.set_number AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT anon_2.set_number AS set_number, anon_2.concept_id AS concept_id
    FROM
-     (SELECT anon_5.set_number AS set_number, anon_5.excluded AS excluded, anon_5.concept_id AS concept_id
-      FROM anon_5) AS anon_4
-   GROUP BY anon_4.set_number, anon_4.concept_id
-   HAVING max(anon_4.excluded) = 0),
-     anon_11 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
-   FROM (
-         VALUES (0, 964339, 1, 0, 0)) AS client_items (set_number,
-                                            concept, descendants, excluded, mapped)),
-     anon_10 AS
-  (SELECT anon_11.set_number AS set_number, anon_11.excluded AS excluded, anon_11.mapped AS mapped,
-          concept_2.concept_id AS concept_id
-   FROM anon_11
-   JOIN concept AS concept_2 ON concept_2.concept_id = anon_11.concept
-   UNION ALL SELECT anon_11.set_number AS set_number, anon_11.excluded AS excluded, anon_11.mapped AS mapped,
-                    concept_2.concept_id AS concept_id
-   FROM anon_11
-   JOIN concept_ancestor AS concept_ancestor_2 ON concept_ancestor_2.ancestor_concept_id = anon_11.concept
-   JOIN concept AS concept_2 ON concept_2.concept_id = concept_ancestor_2.descendant_concept_id
-   WHERE anon_11.descendants = 1
-     AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_8 AS
-  (SELECT anon_9.set_number AS set_number, anon_9.concept_id AS concept_id
-   FROM
-     (SELECT anon_10.set_number AS set_number, anon_10.excluded AS excluded, anon_10.concept_id AS concept_id
-      FROM anon_10) AS anon_9
-   GROUP BY anon_9.set_number, anon_9.concept_id
-   HAVING max(anon_9.excluded) = 0),
-     anon_16 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
-   FROM (
-         VALUES (0, 1101898, 1, 0, 0)) AS client_items (set_number,
-                                             concept, descendants, excluded, mapped)),
-     anon_15 AS
-  (SELECT anon_16.set_number AS set_number, anon_16.excluded AS excluded, anon_16.mapped AS mapped,
-          concept_3.concept_id AS concept_id
-   FROM anon_16
-   JOIN concept AS concept_3 ON concept_3.concept_id = anon_16.concept
-   UNION ALL SELECT anon_16.set_number AS set_number, anon_16.excluded AS excluded, anon_16.mapped AS mapped,
-                    concept_3.concept_id AS concept_id
-   FROM anon_16
-   JOIN concept_ancestor AS concept_ancestor_3 ON concept_ancestor_3.ancestor_concept_id = anon_16.concept
-   JOIN concept AS concept_3 ON concept_3.concept_id = concept_ancestor_3.descendant_concept_id
-   WHERE anon_16.descendants = 1
-     AND (coalesce(concept_3.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_13 AS
-  (SELECT anon_14.set_number AS set_number, anon_14.concept_id AS concept_id
-   FROM
-     (SELECT anon_15.set_number AS set_number, anon_15.excluded AS excluded, anon_15.concept_id AS concept_id
-      FROM anon_15) AS anon_14
-   GROUP BY anon_14.set_number, anon_14.concept_id
-   HAVING max(anon_14.excluded) = 0),
-     anon_21 AS
+     (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.concept_id AS concept_id
+      FROM anon_3) AS anon_2
+   GROUP BY anon_2.set_number, anon_2.concept_id
+   HAVING max(anon_2.excluded) = 0) AS anon_1
+GROUP BY anon_1.set_number / 2000;
+
+-- Whether a table has any row.
+SELECT concept_ancestor_1.ancestor_concept_id
+FROM concept_ancestor AS concept_ancestor_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT death_1.person_id
+FROM death AS death_1
+LIMIT 1;
+
+-- Each person's first record of each exposure. The client applies the population's rules.
+WITH anon_9 AS
   (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
           client_items.excluded AS excluded, client_items.mapped AS mapped
    FROM (
          VALUES (0, 1777087, 1, 0, 0)) AS client_items (set_number,
                                              concept, descendants, excluded, mapped)),
-     anon_20 AS
-  (SELECT anon_21.set_number AS set_number, anon_21.excluded AS excluded, anon_21.mapped AS mapped,
-          concept_4.concept_id AS concept_id
-   FROM anon_21
-   JOIN concept AS concept_4 ON concept_4.concept_id = anon_21.concept
-   UNION ALL SELECT anon_21.set_number AS set_number, anon_21.excluded AS excluded, anon_21.mapped AS mapped,
-                    concept_4.concept_id AS concept_id
-   FROM anon_21
-   JOIN concept_ancestor AS concept_ancestor_4 ON concept_ancestor_4.ancestor_concept_id = anon_21.concept
-   JOIN concept AS concept_4 ON concept_4.concept_id = concept_ancestor_4.descendant_concept_id
-   WHERE anon_21.descendants = 1
-     AND (coalesce(concept_4.invalid_reason, '') NOT IN ('D', 'U'))),
+     anon_8 AS
+  (SELECT anon_9.set_number AS set_number, anon_9.excluded AS excluded, anon_9.mapped AS mapped,
+          concept_1.concept_id AS concept_id
+   FROM anon_9
+   JOIN concept AS concept_1 ON concept_1.concept_id = anon_9.concept
+   UNION ALL SELECT anon_9.set_number AS set_number, anon_9.excluded AS excluded, anon_9.mapped AS mapped,
+                    concept_1.concept_id AS concept_id
+   FROM anon_9
+   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_9.concept
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
+   WHERE anon_9.descendants = 1
+     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U'))),
+     anon_6 AS
+  (SELECT anon_7.set_number AS set_number, anon_7.concept_id AS concept_id
+   FROM
+     (SELECT anon_8.set_number AS set_number, anon_8.excluded AS excluded, anon_8.concept_id AS concept_id
+      FROM anon_8) AS anon_7
+   GROUP BY anon_7.set_number, anon_7.concept_id
+   HAVING max(anon_7.excluded) = 0),
+     anon_14 AS
+  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
+          client_items.excluded AS excluded, client_items.mapped AS mapped
+   FROM (
+         VALUES (0, 1101898, 1, 0, 0)) AS client_items (set_number,
+                                             concept, descendants, excluded, mapped)),
+     anon_13 AS
+  (SELECT anon_14.set_number AS set_number, anon_14.excluded AS excluded, anon_14.mapped AS mapped,
+          concept_2.concept_id AS concept_id
+   FROM anon_14
+   JOIN concept AS concept_2 ON concept_2.concept_id = anon_14.concept
+   UNION ALL SELECT anon_14.set_number AS set_number, anon_14.excluded AS excluded, anon_14.mapped AS mapped,
+                    concept_2.concept_id AS concept_id
+   FROM anon_14
+   JOIN concept_ancestor AS concept_ancestor_2 ON concept_ancestor_2.ancestor_concept_id = anon_14.concept
+   JOIN concept AS concept_2 ON concept_2.concept_id = concept_ancestor_2.descendant_concept_id
+   WHERE anon_14.descendants = 1
+     AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U'))),
+     anon_11 AS
+  (SELECT anon_12.set_number AS set_number, anon_12.concept_id AS concept_id
+   FROM
+     (SELECT anon_13.set_number AS set_number, anon_13.excluded AS excluded, anon_13.concept_id AS concept_id
+      FROM anon_13) AS anon_12
+   GROUP BY anon_12.set_number, anon_12.concept_id
+   HAVING max(anon_12.excluded) = 0),
+     anon_19 AS
+  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
+          client_items.excluded AS excluded, client_items.mapped AS mapped
+   FROM (
+         VALUES (0, 1305058, 1, 0, 0)) AS client_items (set_number,
+                                             concept, descendants, excluded, mapped)),
      anon_18 AS
-  (SELECT anon_19.set_number AS set_number, anon_19.concept_id AS concept_id
+  (SELECT anon_19.set_number AS set_number, anon_19.excluded AS excluded, anon_19.mapped AS mapped,
+          concept_3.concept_id AS concept_id
+   FROM anon_19
+   JOIN concept AS concept_3 ON concept_3.concept_id = anon_19.concept
+   UNION ALL SELECT anon_19.set_number AS set_number, anon_19.excluded AS excluded, anon_19.mapped AS mapped,
+                    concept_3.concept_id AS concept_id
+   FROM anon_19
+   JOIN concept_ancestor AS concept_ancestor_3 ON concept_ancestor_3.ancestor_concept_id = anon_19.concept
+   JOIN concept AS concept_3 ON concept_3.concept_id = concept_ancestor_3.descendant_concept_id
+   WHERE anon_19.descendants = 1
+     AND (coalesce(concept_3.invalid_reason, '') NOT IN ('D', 'U'))),
+     anon_16 AS
+  (SELECT anon_17.set_number AS set_number, anon_17.concept_id AS concept_id
    FROM
-     (SELECT anon_20.set_number AS set_number, anon_20.excluded AS excluded, anon_20.concept_id AS concept_id
-      FROM anon_20) AS anon_19
-   GROUP BY anon_19.set_number, anon_19.concept_id
-   HAVING max(anon_19.excluded) = 0),
+     (SELECT anon_18.set_number AS set_number, anon_18.excluded AS excluded, anon_18.concept_id AS concept_id
+      FROM anon_18) AS anon_17
+   GROUP BY anon_17.set_number, anon_17.concept_id
+   HAVING max(anon_17.excluded) = 0),
+     anon_24 AS
+  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
+          client_items.excluded AS excluded, client_items.mapped AS mapped
+   FROM (
+         VALUES (0, 964339, 1, 0, 0)) AS client_items (set_number,
+                                            concept, descendants, excluded, mapped)),
+     anon_23 AS
+  (SELECT anon_24.set_number AS set_number, anon_24.excluded AS excluded, anon_24.mapped AS mapped,
+          concept_4.concept_id AS concept_id
+   FROM anon_24
+   JOIN concept AS concept_4 ON concept_4.concept_id = anon_24.concept
+   UNION ALL SELECT anon_24.set_number AS set_number, anon_24.excluded AS excluded, anon_24.mapped AS mapped,
+                    concept_4.concept_id AS concept_id
+   FROM anon_24
+   JOIN concept_ancestor AS concept_ancestor_4 ON concept_ancestor_4.ancestor_concept_id = anon_24.concept
+   JOIN concept AS concept_4 ON concept_4.concept_id = concept_ancestor_4.descendant_concept_id
+   WHERE anon_24.descendants = 1
+     AND (coalesce(concept_4.invalid_reason, '') NOT IN ('D', 'U'))),
+     anon_21 AS
+  (SELECT anon_22.set_number AS set_number, anon_22.concept_id AS concept_id
+   FROM
+     (SELECT anon_23.set_number AS set_number, anon_23.excluded AS excluded, anon_23.concept_id AS concept_id
+      FROM anon_23) AS anon_22
+   GROUP BY anon_22.set_number, anon_22.concept_id
+   HAVING max(anon_22.excluded) = 0),
      first_exposure AS
-  (SELECT anon_2.person_id AS person_id, 0 AS exposure, min(anon_2.start_date) AS index_date
+  (SELECT anon_2.person_id AS person_id, anon_2.exposure AS exposure, min(anon_2.start_date) AS index_date
    FROM
-     (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
-             drug_exposure_1.drug_concept_id AS concept
-      FROM drug_exposure AS drug_exposure_1
-      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL
-        AND drug_exposure_1.drug_concept_id IN
-          (SELECT anon_3.concept_id
-           FROM anon_3)) AS anon_2
-   GROUP BY anon_2.person_id
-   UNION ALL SELECT anon_7.person_id AS person_id, 1 AS exposure, min(anon_7.start_date) AS index_date
-   FROM
-     (SELECT drug_exposure_2.person_id AS person_id, drug_exposure_2.drug_exposure_start_date AS start_date,
-             drug_exposure_2.drug_concept_id AS concept
-      FROM drug_exposure AS drug_exposure_2
-      WHERE drug_exposure_2.drug_exposure_start_date IS NOT NULL
-        AND drug_exposure_2.drug_concept_id IN
-          (SELECT anon_8.concept_id
-           FROM anon_8)) AS anon_7
-   GROUP BY anon_7.person_id
-   UNION ALL SELECT anon_12.person_id AS person_id, 2 AS exposure, min(anon_12.start_date) AS index_date
-   FROM
-     (SELECT drug_exposure_3.person_id AS person_id, drug_exposure_3.drug_exposure_start_date AS start_date,
-             drug_exposure_3.drug_concept_id AS concept
-      FROM drug_exposure AS drug_exposure_3
-      WHERE drug_exposure_3.drug_exposure_start_date IS NOT NULL
-        AND drug_exposure_3.drug_concept_id IN
-          (SELECT anon_13.concept_id
-           FROM anon_13)) AS anon_12
-   GROUP BY anon_12.person_id
-   UNION ALL SELECT anon_17.person_id AS person_id, 3 AS exposure, min(anon_17.start_date) AS index_date
-   FROM
-     (SELECT drug_exposure_4.person_id AS person_id, drug_exposure_4.drug_exposure_start_date AS start_date,
-             drug_exposure_4.drug_concept_id AS concept
-      FROM drug_exposure AS drug_exposure_4
-      WHERE drug_exposure_4.drug_exposure_start_date IS NOT NULL
-        AND drug_exposure_4.drug_concept_id IN
-          (SELECT anon_18.concept_id
-           FROM anon_18)) AS anon_17
-   GROUP BY anon_17.person_id),
-     period AS
-  (SELECT anon_22.person_id AS person_id, min(anon_22.start_date) AS start_date, max(anon_22.end_date) AS end_date
-   FROM
-     (SELECT anon_23.person_id AS person_id, anon_23.start_date AS start_date, anon_23.end_date AS end_date,
-             anon_23.opens AS opens,
-             sum(anon_23.opens) OVER (PARTITION BY anon_23.person_id
-                                      ORDER BY anon_23.start_date,
-                                    anon_23.end_date NULLS LAST) AS era
+     (SELECT anon_3.person_id AS person_id, anon_4.concept_set AS exposure, anon_3.start_date AS start_date
       FROM
-        (SELECT anon_24.person_id AS person_id, anon_24.start_date AS start_date, anon_24.end_date AS end_date,
+        (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+                drug_exposure_1.drug_concept_id AS concept
+         FROM drug_exposure AS drug_exposure_1
+         WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_3
+      JOIN
+        (SELECT 0 AS concept_set, anon_5.concept_id AS concept_id
+         FROM
+           (SELECT anon_6.concept_id AS concept_id
+            FROM anon_6) AS anon_5
+         UNION ALL SELECT 1 AS concept_set, anon_10.concept_id AS concept_id
+         FROM
+           (SELECT anon_11.concept_id AS concept_id
+            FROM anon_11) AS anon_10
+         UNION ALL SELECT 2 AS concept_set, anon_15.concept_id AS concept_id
+         FROM
+           (SELECT anon_16.concept_id AS concept_id
+            FROM anon_16) AS anon_15
+         UNION ALL SELECT 3 AS concept_set, anon_20.concept_id AS concept_id
+         FROM
+           (SELECT anon_21.concept_id AS concept_id
+            FROM anon_21) AS anon_20) AS anon_4 ON anon_4.concept_id = anon_3.concept) AS anon_2
+   GROUP BY anon_2.person_id, anon_2.exposure),
+     period AS
+  (SELECT anon_25.person_id AS person_id, min(anon_25.start_date) AS start_date, max(anon_25.end_date) AS end_date
+   FROM
+     (SELECT anon_26.person_id AS person_id, anon_26.start_date AS start_date, anon_26.end_date AS end_date,
+             anon_26.opens AS opens,
+             sum(anon_26.opens) OVER (PARTITION BY anon_26.person_id
+                                      ORDER BY anon_26.start_date,
+                                    anon_26.end_date NULLS LAST) AS era
+      FROM
+        (SELECT anon_27.person_id AS person_id, anon_27.start_date AS start_date, anon_27.end_date AS end_date,
                 CASE
-                    WHEN (anon_24.start_date <= max(anon_24.end_date) OVER (PARTITION BY anon_24.person_id
-                                                                            ORDER BY anon_24.start_date,
+                    WHEN (anon_27.start_date <= max(anon_27.end_date) OVER (PARTITION BY anon_27.person_id
+                                                                            ORDER BY anon_27.start_date,
 
-                                                                          anon_24.end_date NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) THEN 0 ELSE 1
+                                                                          anon_27.end_date NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) THEN 0 ELSE 1
                 END AS opens
          FROM
-           (SELECT anon_25.person_id AS person_id, anon_25.start_date AS start_date, anon_25.end_date AS end_date
+           (SELECT anon_28.person_id AS person_id, anon_28.start_date AS start_date, anon_28.end_date AS end_date
             FROM
               (SELECT observation_period_1.person_id AS person_id, observation_period_1.observation_period_start_date AS start_date,
                       CASE
                           WHEN (observation_period_1.observation_period_end_date > '9999-12-31') THEN '9999-12-31' ELSE observation_period_1.observation_period_end_date
                       END AS end_date
                FROM observation_period AS observation_period_1
-               WHERE observation_period_1.observation_period_start_date <= observation_period_1.observation_period_end_date) AS anon_25
-            WHERE anon_25.person_id IN
+               WHERE observation_period_1.observation_period_start_date <= observation_period_1.observation_period_end_date) AS anon_28
+            WHERE anon_28.person_id IN
                 (SELECT first_exposure.person_id
-                 FROM first_exposure)) AS anon_24) AS anon_23) AS anon_22
-   GROUP BY anon_22.person_id, anon_22.era),
+                 FROM first_exposure)) AS anon_27) AS anon_26) AS anon_25
+   GROUP BY anon_25.person_id, anon_25.era),
      first_death AS
   (SELECT death_1.person_id AS person_id, min(death_1.death_date) AS date
    FROM death AS death_1
    WHERE death_1.death_date > '1900-01-01'
      AND NOT (death_1.death_date >= '2999-01-01'
               OR death_1.death_date = '2099-12-31')
-   GROUP BY death_1.person_id),
-     anon_30 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
-   FROM (
-         VALUES (0, 40319772, 1, 0, 0), (0, 81931, 1, 0, 0)) AS client_items (set_number,
-                                                                   concept,
-                                                                   descendants, excluded, mapped)),
-     anon_29 AS
-  (SELECT anon_30.set_number AS set_number, anon_30.excluded AS excluded, anon_30.mapped AS mapped,
-          concept_5.concept_id AS concept_id
-   FROM anon_30
-   JOIN concept AS concept_5 ON concept_5.concept_id = anon_30.concept
-   UNION ALL SELECT anon_30.set_number AS set_number, anon_30.excluded AS excluded, anon_30.mapped AS mapped,
-                    concept_5.concept_id AS concept_id
-   FROM anon_30
-   JOIN concept_ancestor AS concept_ancestor_5 ON concept_ancestor_5.ancestor_concept_id = anon_30.concept
-   JOIN concept AS concept_5 ON concept_5.concept_id = concept_ancestor_5.descendant_concept_id
-   WHERE anon_30.descendants = 1
-     AND (coalesce(concept_5.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_27 AS
-  (SELECT anon_28.set_number AS set_number, anon_28.concept_id AS concept_id
-   FROM
-     (SELECT anon_29.set_number AS set_number, anon_29.excluded AS excluded, anon_29.concept_id AS concept_id
-      FROM anon_29) AS anon_28
-   GROUP BY anon_28.set_number, anon_28.concept_id
-   HAVING max(anon_28.excluded) = 0),
-     first_indication AS
-  (SELECT anon_26.person_id AS person_id, min(anon_26.start_date) AS date
-   FROM
-     (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
-             condition_occurrence_1.condition_concept_id AS concept
-      FROM condition_occurrence AS condition_occurrence_1
-      WHERE condition_occurrence_1.condition_start_date IS NOT NULL
-        AND condition_occurrence_1.condition_concept_id IN
-          (SELECT anon_27.concept_id
-           FROM anon_27)) AS anon_26
-   GROUP BY anon_26.person_id)
+   GROUP BY death_1.person_id)
 SELECT first_exposure.person_id, first_exposure.exposure, first_exposure.index_date, anon_1.year_of_birth,
        anon_1.gender_concept_id, (first_exposure.index_date - period.start_date) AS days_before,
-       (period.end_date - first_exposure.index_date) AS days_after, (first_death.date - first_exposure.index_date) AS death_day,
-       (first_indication.date - first_exposure.index_date) AS indication_day
+       (period.end_date - first_exposure.index_date) AS days_after, (first_death.date - first_exposure.index_date) AS death_day
 FROM first_exposure
 JOIN
   (SELECT person_1.person_id AS person_id,
@@ -275,298 +409,418 @@ JOIN
    GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = first_exposure.person_id
 LEFT OUTER JOIN period ON period.person_id = first_exposure.person_id
 AND first_exposure.index_date BETWEEN period.start_date AND period.end_date
-LEFT OUTER JOIN first_death ON first_death.person_id = first_exposure.person_id
-LEFT OUTER JOIN first_indication ON first_indication.person_id = first_exposure.person_id;
+LEFT OUTER JOIN first_death ON first_death.person_id = first_exposure.person_id;
 
--- The exposures' descendants, which are kept out of the covariates.
-SELECT concept_ancestor_1.descendant_concept_id
-FROM concept_ancestor AS concept_ancestor_1
-WHERE (concept_ancestor_1.ancestor_concept_id IN (964339, 1101898, 1305058, 1777087));
-
--- The concepts of the outcome gi_bleed.
-WITH anon_4 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
    FROM (
-         VALUES (0, 192671, 1, 0, 0)) AS client_items (set_number,
-                                            concept, descendants, excluded, mapped)),
-     anon_3 AS
-  (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-          concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept AS concept_1 ON concept_1.concept_id = anon_4.concept
-   UNION ALL SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-                    concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_4.concept
-   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
-   WHERE anon_4.descendants = 1
-     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_1 AS
-  (SELECT anon_2.set_number AS set_number, anon_2.concept_id AS concept_id
-   FROM
-     (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.concept_id AS concept_id
-      FROM anon_3) AS anon_2
-   GROUP BY anon_2.set_number, anon_2.concept_id
-   HAVING max(anon_2.excluded) = 0)
-SELECT anon_1.concept_id
-FROM anon_1;
-
--- The concepts of the negative controls.
-WITH anon_4 AS
-  (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
-          client_items.excluded AS excluded, client_items.mapped AS mapped
-   FROM (
-         VALUES (0, 2000900001, 1, 0, 0), (0, 2000900002, 1, 0, 0), (0, 2000900003, 1,
-                                                                     0, 0), (0,
-                                                                             2000900004, 1, 0,
-                                                                             0), (0,
-                                                                                  2000900005,
-                                                                                  1,
-                                                                                  0,
-                                                                                  0), (0,
-                                                                                       2000900006,
-                                                                                       1,
-                                                                                       0,
-                                                                                       0), (0,
-                                                                                            2000900007,
-                                                                                            1,
-                                                                                            0,
-                                                                                            0), (0,
-                                                                                                 2000900008,
-                                                                                                 1,
-                                                                                                 0,
-                                                                                                 0), (0,
-                                                                                                      2000900009,
-                                                                                                      1,
-                                                                                                      0,
-                                                                                                      0), (0,
-                                                                                                           2000900010,
-                                                                                                           1,
-                                                                                                           0,
-                                                                                                           0)) AS client_items (set_number,
-
-                                                                                                                     concept,
-                                                                                                                     descendants,
-                                                                                                                     excluded,
-                                                                                                                     mapped)),
-     anon_3 AS
-  (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-          concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept AS concept_1 ON concept_1.concept_id = anon_4.concept
-   UNION ALL SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
-                    concept_1.concept_id AS concept_id
-   FROM anon_4
-   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_4.concept
-   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
-   WHERE anon_4.descendants = 1
-     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U'))),
-     anon_1 AS
-  (SELECT anon_2.set_number AS set_number, anon_2.concept_id AS concept_id
-   FROM
-     (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.concept_id AS concept_id
-      FROM anon_3) AS anon_2
-   GROUP BY anon_2.set_number, anon_2.concept_id
-   HAVING max(anon_2.excluded) = 0)
-SELECT anon_1.concept_id
-FROM anon_1;
-
--- The first record of each outcome in the Condition domain.
-SELECT client_cohort.row_id, client_sets.concept_set,
-       min((anon_1.start_date - client_cohort.index_date)) AS day
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN
-  (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
-          condition_occurrence_1.condition_concept_id AS concept
-   FROM condition_occurrence AS condition_occurrence_1
-   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
-JOIN (
-      VALUES (1, 1)) AS client_sets (concept_set,
-                           concept_id) ON client_sets.concept_id = anon_1.concept
-GROUP BY client_cohort.row_id, client_sets.concept_set;
-
--- Condition covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
+         VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
      (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
              condition_occurrence_1.condition_concept_id AS concept
       FROM condition_occurrence AS condition_occurrence_1
-      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                                 concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
 
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Condition'
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Condition';
-
--- Drug covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
-     (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
-             drug_exposure_1.drug_concept_id AS concept
-      FROM drug_exposure AS drug_exposure_1
-      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
-
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Drug'
-  AND ((concept_1.vocabulary_id NOT IN ('RxNorm', 'RxNorm Extension'))
-       OR concept_1.concept_class_id = 'Ingredient')
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Drug'
-  AND ((concept_1.vocabulary_id NOT IN ('RxNorm', 'RxNorm Extension'))
-       OR concept_1.concept_class_id = 'Ingredient');
-
--- Procedure covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
+   FROM (
+         VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
      (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
              procedure_occurrence_1.procedure_concept_id AS concept
       FROM procedure_occurrence AS procedure_occurrence_1
-      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
+      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                                 concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
 
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Procedure'
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Procedure';
-
--- Device covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
-     (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
-             device_exposure_1.device_concept_id AS concept
-      FROM device_exposure AS device_exposure_1
-      WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
-
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Device'
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Device';
-
--- Measurement covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
-     (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
-             measurement_1.measurement_concept_id AS concept
-      FROM measurement AS measurement_1
-      WHERE measurement_1.measurement_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
-
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Measurement'
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Measurement';
-
--- Observation covariates.
-SELECT client_cohort.row_id, anon_1.concept
-FROM (
-      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
-                                              person_id, index_date)
-JOIN LATERAL
-  (SELECT anon_2.concept AS concept
-   FROM
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
+   FROM (
+         VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
      (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
              observation_1.observation_concept_id AS concept
       FROM observation AS observation_1
-      WHERE observation_1.observation_date IS NOT NULL) AS anon_2
-   WHERE anon_2.person_id = client_cohort.person_id
-     AND anon_2.start_date <= client_cohort.index_date
-     AND anon_2.concept != 0
-   GROUP BY anon_2.concept) AS anon_1 ON true;
+      WHERE observation_1.observation_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                                 concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
 
--- The groups of the concepts found.
-SELECT concept_1.concept_id, concept_1.concept_id AS group_id
-FROM concept AS concept_1
-WHERE (concept_1.concept_id IN (1))
-  AND concept_1.domain_id = 'Observation'
-UNION
-SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
-FROM concept_ancestor AS concept_ancestor_1
-JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
-WHERE (concept_ancestor_1.descendant_concept_id IN (1))
-  AND concept_1.domain_id = 'Observation';
+-- When the data end, if an observation period ends on a placeholder such as 9999-12-31.
+SELECT max(cdm_source_1.source_release_date) AS day
+FROM cdm_source AS cdm_source_1
+WHERE NOT (cdm_source_1.source_release_date >= '2999-01-01'
+           OR cdm_source_1.source_release_date = '2099-12-31');
 
--- Age and sex.
+-- When the data end, if an observation period ends on a placeholder such as 9999-12-31.
+SELECT max(observation_period_1.observation_period_end_date) AS day
+FROM observation_period AS observation_period_1
+WHERE NOT (observation_period_1.observation_period_end_date >= '2999-01-01'
+           OR observation_period_1.observation_period_end_date = '2099-12-31');
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+             condition_occurrence_1.condition_concept_id AS concept
+      FROM condition_occurrence AS condition_occurrence_1
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                                 2000900004), (5,
+                                                                                               2000900005), (6,
+                                                                                                             2000900006), (7,
+                                                                                                                           2000900007), (8,
+                                                                                                                                         2000900008), (9,
+                                                                                                                                                       2000900009), (10,
+                                                                                                                                                                     2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                        concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+             procedure_occurrence_1.procedure_concept_id AS concept
+      FROM procedure_occurrence AS procedure_occurrence_1
+      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                                 2000900004), (5,
+                                                                                               2000900005), (6,
+                                                                                                             2000900006), (7,
+                                                                                                                           2000900007), (8,
+                                                                                                                                         2000900008), (9,
+                                                                                                                                                       2000900009), (10,
+                                                                                                                                                                     2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                        concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept_set AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.first_day AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_day AS BIGINT)), ''::bytea) AS string_agg_4
+FROM
+  (SELECT client_cohort.row_id AS row_id, client_sets.concept_set AS concept_set,
+          min((anon_2.start_date - client_cohort.index_date)) AS first_day, max((anon_2.start_date - client_cohort.index_date)) AS last_day
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+             observation_1.observation_concept_id AS concept
+      FROM observation AS observation_1
+      WHERE observation_1.observation_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   JOIN (
+         VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                                 2000900004), (5,
+                                                                                               2000900005), (6,
+                                                                                                             2000900006), (7,
+                                                                                                                           2000900007), (8,
+                                                                                                                                         2000900008), (9,
+                                                                                                                                                       2000900009), (10,
+                                                                                                                                                                     2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                        concept_id) ON client_sets.concept_id = anon_2.concept
+   GROUP BY client_cohort.row_id, client_sets.concept_set,
+            CASE WHEN ((anon_2.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+            END) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The descendants of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.ancestor_concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.descendant_concept_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_ancestor_1.ancestor_concept_id AS ancestor_concept_id, concept_ancestor_1.descendant_concept_id AS descendant_concept_id
+   FROM concept_ancestor AS concept_ancestor_1
+   WHERE (concept_ancestor_1.ancestor_concept_id IN (964339, 1101898, 1305058, 1777087))) AS anon_1
+GROUP BY anon_1.ancestor_concept_id / 2000;
+
+-- The covariates from CONDITION_OCCURRENCE.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+                condition_occurrence_1.condition_concept_id AS concept
+         FROM condition_occurrence AS condition_occurrence_1
+         WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Condition'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Condition') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- The covariates from DRUG_EXPOSURE.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+                drug_exposure_1.drug_concept_id AS concept
+         FROM drug_exposure AS drug_exposure_1
+         WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Drug'
+     AND ((concept_1.vocabulary_id NOT IN ('RxNorm', 'RxNorm Extension'))
+          OR concept_1.concept_class_id = 'Ingredient')
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Drug'
+     AND ((concept_1.vocabulary_id NOT IN ('RxNorm', 'RxNorm Extension'))
+          OR concept_1.concept_class_id = 'Ingredient')) AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- The covariates from PROCEDURE_OCCURRENCE.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+                procedure_occurrence_1.procedure_concept_id AS concept
+         FROM procedure_occurrence AS procedure_occurrence_1
+         WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Procedure'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Procedure') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- The covariates from DEVICE_EXPOSURE.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+                device_exposure_1.device_concept_id AS concept
+         FROM device_exposure AS device_exposure_1
+         WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Device'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Device') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- The covariates from MEASUREMENT.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+                measurement_1.measurement_concept_id AS concept
+         FROM measurement AS measurement_1
+         WHERE measurement_1.measurement_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Measurement'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Measurement') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- The covariates from OBSERVATION.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept
+      FROM
+        (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+                observation_1.observation_concept_id AS concept
+         FROM observation AS observation_1
+         WHERE observation_1.observation_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Observation'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Observation') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- Age and sex, and race and ethnicity if they are covariates.
 SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
@@ -579,7 +833,7 @@ JOIN
    FROM person AS person_1
    GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id;
 
--- The names of the concepts found.
+-- The names and domains of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
        concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
 FROM concept AS concept_1
@@ -589,3 +843,111 @@ WHERE (concept_1.concept_id IN (1));
 SELECT max(vocabulary_1.vocabulary_version) AS version
 FROM vocabulary AS vocabulary_1
 WHERE vocabulary_1.vocabulary_id = 'None';
+
+-- The covariates from CONDITION_OCCURRENCE. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+             condition_occurrence_1.condition_concept_id AS concept
+      FROM condition_occurrence AS condition_occurrence_1
+      WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from DRUG_EXPOSURE. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+             drug_exposure_1.drug_concept_id AS concept
+      FROM drug_exposure AS drug_exposure_1
+      WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from PROCEDURE_OCCURRENCE. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+             procedure_occurrence_1.procedure_concept_id AS concept
+      FROM procedure_occurrence AS procedure_occurrence_1
+      WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from DEVICE_EXPOSURE. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+             device_exposure_1.device_concept_id AS concept
+      FROM device_exposure AS device_exposure_1
+      WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from MEASUREMENT. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+             measurement_1.measurement_concept_id AS concept
+      FROM measurement AS measurement_1
+      WHERE measurement_1.measurement_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from OBSERVATION. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+             observation_1.observation_concept_id AS concept
+      FROM observation AS observation_1
+      WHERE observation_1.observation_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+GROUP BY anon_1.row_id / 2000;

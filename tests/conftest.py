@@ -18,7 +18,7 @@ def shared():
     """Public databases and answer keys, which are not part of this repository."""
     folder = Path(os.environ.get("OMOP_DML_SHARED", ROOT.parent / "shared"))
     if not (folder / "keys").is_dir():
-        unavailable("the answer keys are absent; OMOP_DML_SHARED names their folder")
+        pytest.skip("the answer keys are absent; OMOP_DML_SHARED names their folder")
     return folder
 
 

@@ -12,6 +12,8 @@ from scipy.special import expit
 
 import omop_dml as od
 from omop_dml.cdm.tables import EVENT_TABLES
+from omop_dml.extract.study import CohortReader
+from omop_dml.extract.study_population import populations
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
@@ -140,6 +142,18 @@ def trial(n=600, seed=0, drugs=(ALPHA, BETA), also=lambda drug, rng: ()):
                 records.append((outcome, int(rng.integers(1, 366))))
         people.add(person, *records, born=int(rng.integers(1940, 1990)))
     return people
+
+
+def population_of(cdm, wanted):
+    """That of a study which has only one. With it come its persons' ids, and the notes."""
+    reader = CohortReader(cdm, wanted)
+    [(_, population)] = populations(reader.cohorts)
+    return population, reader.rows.person_id[population.starts], reader.notes
+
+
+def arms_of(cdm, wanted):
+    """Each arm's cohort rows, by its name."""
+    return dict(CohortReader(cdm, wanted).cohort_rows())
 
 
 def results_of(people, wanted):

@@ -8,11 +8,12 @@ import pandas as pd
 
 from omop_dml.backends.address import connect, write_cdm
 from omop_dml.definitions import load_study
+from omop_dml.extract.study import Progress
 from omop_dml.report.files import RESULT_FILES, write_results
 from omop_dml.results.csv_files import write_csv
 from omop_dml.results.folder import staged_folder
 from omop_dml.results.tables import Results
-from omop_dml.study.run import Progress, run_study
+from omop_dml.study.run import run_study
 from omop_dml.synth.hospital import Hospital, make_hospital
 
 DATABASE, STUDY, TRUTH = "hospital.duckdb", "study.yaml", "truth.csv"

@@ -2,8 +2,7 @@
 
 import copy
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, Self, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError, ValidationInfo
 
-from omop_dml.errors import DefinitionError
+from omop_dml.errors import DefinitionError, Place, Problem
 
 MAX_YAML_BYTES, MAX_JSON_BYTES = 5_000_000, 25_000_000
 MAX_DEPTH = 50
@@ -20,7 +19,15 @@ MAX_ERRORS_SHOWN = 10
 NO_FILES = object()  # as a validation's context, for content that came from someone else
 
 Model = TypeVar("Model", bound=BaseModel)
-Place = tuple[str | int, ...]
+Keys = tuple[str | int, ...]  # the way to a value
+
+
+class SettingError(ValueError):
+    """For a validator whose model is at fault in one particular place."""
+
+    def __init__(self, place: Place, text: str) -> None:
+        self.problem = Problem(place, text)
+        super().__init__(str(self.problem))
 
 
 class Document:
@@ -28,7 +35,7 @@ class Document:
 
     def __init__(self, path: Path) -> None:
         self.path, self.n_values = path, 0
-        self.lines: dict[Place, int] = {}
+        self.lines: dict[Keys, int] = {}
         self._json = b""
         is_json = path.suffix.lower() == ".json"
         limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
@@ -104,7 +111,7 @@ class Document:
         if key in mapping:
             raise self.error(f"{key!r} is given twice. Remove or rename one.", line)
 
-    def _plain(self, node: yaml.Node | None, place: Place) -> Any:
+    def _plain(self, node: yaml.Node | None, place: Keys) -> Any:
         self.n_values += 1
         if len(place) > MAX_DEPTH:
             raise self._too_deep()
@@ -129,7 +136,7 @@ class Document:
         unquoted = isinstance(node, yaml.ScalarNode) and not node.style
         if unquoted and not node.value and place:
             raise self.error(
-                f"{_dotted(place)} has no value. Give one, or remove the key.", self.lines[place]
+                f"{Place.at(*place)} has no value. Give one, or remove the key.", self.lines[place]
             )
         return None if unquoted and node.value in ("~", "null", "Null", "NULL") else node.value
 
@@ -140,33 +147,27 @@ class Document:
             errors = failure.errors()
         # A list whose only item is wrong is also reported as too short.
         errors = [e for e in errors if e["type"] != "too_short"] or errors
-        problems = []
-        for error in errors[:MAX_ERRORS_SHOWN]:
-            place = error["loc"]
-            at = (*place, error["ctx"]["key"]) if error["type"] == "unknown_key" else place
-            where = f"{_dotted(place)}: " if place else ""
-            problem = where + reason(error)
-            problems.append(str(self.error(problem, self._line(at) or self._line_of(problem))))
-        raise DefinitionError("\n".join(problems))
+        raise DefinitionError("\n".join(map(self._explained, errors[:MAX_ERRORS_SHOWN])))
 
-    def located(self, problems: str) -> str:
-        """Each of them begins with its place in this file, and is given the line."""
-        return "\n".join(str(self.error(one, self._line_of(one))) for one in problems.splitlines())
+    def _explained(self, error: Any) -> str:
+        problem = problem_of(error)
+        path = problem.place.path
+        if error["type"] == "unknown_key":
+            path = (*path, error["ctx"]["key"])
+        return str(self.error(str(problem), self._line(path)))
 
-    def _line(self, place: Place) -> int | None:
+    def located(self, problems: Iterable[Problem]) -> str:
+        """Each with its line in this file."""
+        found = (self.error(str(one), self._line(one.place.path)) for one in problems)
+        return "\n".join(map(str, found))
+
+    def _line(self, place: Keys) -> int | None:
         if self._json:  # which only now need be read for its lines. It is YAML too, but for tabs
             text, self._json = self._json.replace(b"\t", b" "), b""
             with suppress(yaml.YAMLError, DefinitionError, RecursionError):
                 self._plain(yaml.compose(text[:MAX_YAML_BYTES], yaml.BaseLoader), ())
         lines = (self.lines.get(place[:k]) for k in range(len(place), 0, -1))
         return next(filter(None, lines), None)
-
-    def _line_of(self, problem: str) -> int | None:
-        self._line(())
-        named = [
-            p for p in self.lines if p and re.match(rf"{re.escape(_dotted(p))}[:., ]", problem)
-        ]
-        return self.lines[max(named, key=lambda place: len(_dotted(place)))] if named else None
 
     def error(self, problem: str, line: int | None = None) -> DefinitionError:
         return DefinitionError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
@@ -181,12 +182,16 @@ def from_keywords(model: type[Model], given: dict[str, Any]) -> Model:
         return model.model_validate(given)
     except ValidationError as failure:
         error = failure.errors()[0]
-    where = f"{_dotted(error['loc'])}: " if error["loc"] else ""
-    raise DefinitionError(where + reason(error))
+    raise DefinitionError(str(problem_of(error)))
 
 
-def _dotted(place: Sequence[str | int]) -> str:
-    return ".".join(part for part in place if isinstance(part, str))
+def problem_of(error: Any) -> Problem:
+    """One of the errors of a pydantic validation."""
+    cause = error.get("ctx", {}).get("error")
+    if not isinstance(cause, SettingError):
+        return Problem(Place.at(*error["loc"]), reason(error))
+    place, text = cause.problem
+    return Problem(Place.at(*error["loc"], *place.path) if error["loc"] else place, text)
 
 
 def reason(error: Any) -> str:

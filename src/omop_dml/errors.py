@@ -1,6 +1,9 @@
 """Errors that the user can mend. Each message says what happened and what to do."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 _URL_PASSWORD = re.compile(r"(:)(?!//|\s).*@")
 _KEYWORD_PASSWORD = re.compile(r"((?:password|token)\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
@@ -9,6 +12,33 @@ _KEYWORD_PASSWORD = re.compile(r"((?:password|token)\s*=\s*)('[^']*'|\S+)", re.I
 def without_passwords(text: str) -> str:
     """Blank the password of any connection string that found its way into `text`."""
     return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something stands in a user's file, and what messages and tables call it."""
+
+    path: tuple[str | int, ...]  # keys, and positions in lists
+    label: str
+
+    @classmethod
+    def at(cls, *path: str | int) -> Self:
+        return cls(path, ".".join(part for part in path if isinstance(part, str)))
+
+    @property
+    def section(self) -> str | int | None:
+        return self.path[0] if self.path else None
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class Problem(NamedTuple):
+    place: Place
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text}" if self.place.label else self.text
 
 
 class OmopDmlError(Exception):
@@ -25,9 +55,21 @@ class DefinitionError(OmopDmlError, ValueError):
 class ConceptError(OmopDmlError):
     """A concept id or code does not fit this database's vocabulary."""
 
+    problems: tuple[Problem, ...] = ()  # if they have places in a user's file
+
+    @classmethod
+    def of(cls, problems: Sequence[Problem]) -> Self:
+        error = cls("\n".join(map(str, problems)))
+        error.problems = tuple(problems)
+        return error
+
 
 class DatabaseError(OmopDmlError):
     """The database cannot be reached, or lacks something that the job needs."""
+
+
+class ClusterError(OmopDmlError):
+    """The Dask cluster cannot be reached, or cannot do the work."""
 
 
 class OutputError(OmopDmlError):

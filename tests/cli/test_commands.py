@@ -14,6 +14,7 @@ from support import assert_refused
 
 import omop_dml as od
 from omop_dml.report import files
+from omop_dml.results import storage, tables
 
 HOSTILE = "=cmd|' /C calc'!A0 [bold]\"; --"
 
@@ -52,7 +53,7 @@ def test_run(cli, db, monkeypatch):
     )
     assert (done[14], failed[14], failed[5:10]) == ("ok", "no_events", [""] * 5)
     manifest = json.loads(Path("new/results/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["seed"]) == (3, 0)
+    assert (manifest["format_version"], manifest["seed"]) == (4, 0)
     assert manifest["study_fingerprint"] == study.fingerprint
     assert manifest["package_version"] == od.__version__
     assert od.Study(**manifest["study"]) == study
@@ -68,13 +69,13 @@ def test_users_text_stays_text(cli, db):
         assert not any(row["outcome"].lstrip()[0] in "=+-@" for row in csv.DictReader(file))
     with od.connect(db) as cdm:
         results, loaded = od.run_study(cdm, study), od.load_results("results")
-    for table in files.COLUMNS:
+    for table in tables.COLUMNS:
         pd.testing.assert_frame_equal(
             getattr(loaded, table), getattr(results, table), check_exact=True
         )
 
 
-@pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, storage.VERSIONS.current + 1))
 def test_stored_results_open_whole(version, tmp_path):
     folder = s.FIXTURES / f"results-format-{version}"
     results = od.load_results(folder)
@@ -126,14 +127,14 @@ def test_files_that_are_not_ours(cli, db, name):
 
 def test_a_failed_write_leaves_earlier_results_whole(cli, db, monkeypatch):
     assert cli("run", write(s.study()), "--db", db, "--out", "results")[0] == 0
-    before, real = contents("results"), files.write_csv
+    before, real = contents("results"), storage.write_csv
 
     def fill_the_disk(frame, path):
         if path.name == "concepts.csv":
             raise OSError(28, "No space left on device")
         real(frame, path)
 
-    monkeypatch.setattr(files, "write_csv", fill_the_disk)
+    monkeypatch.setattr(storage, "write_csv", fill_the_disk)
     write(s.study(methods=["iptw"]))
     for out in "results", "fresh":
         assert_refused(cli("run", "study.json", "--db", db, "--out", out), "No space left")

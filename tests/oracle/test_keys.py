@@ -10,7 +10,6 @@ from scipy.special import logit
 
 import omop_dml as od
 from omop_dml.stats.diagnostics.overlap import equipoise, preference_score
-from omop_dml.study.selection import Selection
 
 
 def key(shared, name):
@@ -95,8 +94,16 @@ def test_calibration(shared):
             assert_interval(model.calibrate(*outcome), expected["calibrated_ci_from_error_model"])
 
 
-def test_cohort_rules(shared, database):
-    """CohortMethod's default keeps the same people; it differs only in their end dates."""
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("keep_first", "keep first, truncate to second"),
+        ("remove_all", "remove all"),
+        ("keep_all", "keep all"),
+    ],
+)
+def test_cohort_rules(shared, database, ours, theirs):
+    """CohortMethod keeps the same people; it differs only in their end dates."""
     rules, people = key(shared, "cohort_rules.json"), s.People()
     for p in rules["people"]:
         records = [
@@ -104,13 +111,13 @@ def test_cohort_rules(shared, database):
         ]
         period = s.day_of(p["observation_start"]), s.day_of(p["observation_end"])
         people.add(p["person"], *records, observed=[period])
-    selection = Selection(database(people), s.study(population={"prior_observation_days": 365}))
-    [arms], rows = selection.comparisons(), selection.users.rows
-    found = zip(rows.person_id[arms.rows], arms.treatment, rows.index_date[arms.rows], strict=True)
-    expected = rules["cohortmethod_output"]["keep first, truncate to second"]
-    assert [(p, "CT"[int(t)], str(d)) for p, t, d in found] == [
-        (row["person"], row["arm"], row["start"]) for row in expected
-    ]
+    study = s.study(population={"prior_observation_days": 365, "in_both_arms": ours})
+    population, person_id, _ = s.population_of(database(people), study)
+    [arms] = population.comparisons()
+    found = zip(person_id[arms.rows], arms.treatment, population.index_date[arms.rows], strict=True)
+    assert sorted((p, "CT"[int(t)], str(d)) for p, t, d in found) == sorted(
+        (row["person"], row["arm"], row["start"]) for row in rules["cohortmethod_output"][theirs]
+    )
 
 
 ON_TREATMENT = {"risk_window": "on_treatment", "horizon_days": None}
@@ -137,16 +144,13 @@ def test_risk_windows(shared, database, case, window):
             *bleeds,
             observed=[(-1000, p["daysToObsEnd"])],
         )
-    study, start = s.study(follow_up=window), window["start_day"]
-    selection = Selection(database(people), study)
-    [arms] = selection.comparisons()
-    followed = selection.followed(arms, "bleed")
-    table = np.column_stack(
-        [selection.users.rows.person_id, followed.event, followed.day - start + 1]
-    )
+    lookback = windows["expected"][case]["settings"]["priorOutcomeLookback"]
+    prior = {"lookback_days": lookback} if "lookback" in case else {}
+    study = s.study(follow_up=window, population={"common_period": False, "prior_outcome": prior})
+    ours, person_id, _ = s.population_of(database(people), study)
+    followed = ours.followed(*ours.comparisons(), "bleed")
+    table = np.column_stack([person_id, followed.event, followed.day - window["start_day"] + 1])
     found = {row: rest for row, *rest in table[followed.at_risk].tolist()}
     population = windows["expected"][case]["population"]
     expected = {p["rowId"]: [p["outcomeCount"] > 0, p["survivalTime"]] for p in population}
-    if "lookback_365" in case:  # we look for an earlier outcome in all history
-        del expected[10]
     assert found == expected

@@ -7,7 +7,6 @@ import pytest
 import support as s
 
 import omop_dml as od
-from omop_dml.study.selection import Selection
 
 ARMS = {
     "alpha": {s.ALPHA, s.ALPHA_TABLET, s.ALPHA_BETA_TABLET, s.ALPHA_VITAMIN_TABLET},
@@ -156,25 +155,26 @@ def test_population_and_history(stored_untidily, seed):
     )
     users = {key: user for key, person in people.items() if (user := new_user(person))}
 
-    selection = Selection(cdm, study)
-    for arms in selection.comparisons():
+    population, person_id, _ = s.population_of(cdm, study)
+    for arms in population.comparisons():
         days = [
-            [u["index"] for u in users.values() if u["arm"] == a] for a in (arms.target, "beta")
+            [u["index"] for u in users.values() if u["arm"] == a]
+            for a in (arms.pair.target, "beta")
         ]
         expected = {
             key: (user["arm"] != "beta", fate(people[key], user, seed % 3))
             for key, user in users.items()
-            if user["arm"] in (arms.target, "beta")
+            if user["arm"] in (arms.pair.target, "beta")
             and max(map(min, days)) <= user["index"] <= min(map(max, days))
         }
-        followed = selection.followed(arms, "bleed")
+        followed = population.followed(arms, "bleed")
         fates = np.select([~followed.at_risk, followed.event, followed.censored], [0, 1, 2], 3)
         codes = {None: 0, "event": 1, "censored": 2, "died": 3, "free": 3}
-        found = zip(selection.users.rows.person_id[arms.rows], arms.treatment, fates, strict=True)
+        found = zip(person_id[arms.rows], arms.treatment, fates, strict=True)
         assert set(found) == {(key, t, codes[end]) for key, (t, end) in expected.items()}
         assert len(expected) > 20
 
-    cohort = selection.cohorts()["alpha"]
+    cohort = s.arms_of(cdm, study)["alpha"]
     matrix, covariates = vars(od.build_covariates(cdm, cohort)).values()
     plain = covariates.analysis_id.isin([101, 301, 501]).to_numpy()
     for row, key in zip(matrix.toarray(), cohort.subject_id, strict=True):

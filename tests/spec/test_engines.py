@@ -16,8 +16,6 @@ import support as s
 import omop_dml as od
 from omop_dml.cdm.tables import VOCABULARY_TABLES
 from omop_dml.check.sql_preview import preview_sql
-from omop_dml.queries import study as queries
-from omop_dml.study.selection import Selection
 
 ADJUSTED = s.study(methods=["offset_dml", "iptw"])
 
@@ -53,7 +51,7 @@ def test_the_hospital_is_the_same_on_both_engines_in_any_order(postgres, tmp_pat
     found = []
     for address in [tmp_path / "cdm.duckdb"], [postgres.reader, schema]:
         with od.connect(*address) as cdm:
-            cohort = pd.concat(Selection(cdm, study).cohorts())
+            cohort = pd.concat(s.arms_of(cdm, study))
             covariates, results = od.build_covariates(cdm, cohort), od.run_study(cdm, study)
         found.append(
             [covariates.matrix, cohort, covariates.covariates, results.attrition, results.estimates]
@@ -130,7 +128,7 @@ def test_dates_and_ids_stored_as_text(database, column, text, last_day):
         nullcontext() if last_day else refusal,
         database(people, change) as cdm,
     ):
-        [end] = Selection(cdm, s.study()).cohorts()["alpha"].cohort_end_date
+        [end] = s.arms_of(cdm, s.study())["alpha"].cohort_end_date
         assert s.day_of(end) == last_day
 
 
@@ -248,14 +246,11 @@ def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, reques
             else connection.execute(text).fetchall()
             for text in statements
         }
-    [reviewed] = [rows for statement, rows in answers.items() if "first_exposure AS" in statement]
+    [reviewed] = [
+        rows for text, rows in answers.items() if "index_date" in text and len(rows) == 300
+    ]
     with od.connect(*address) as cdm:
-        sets = [
-            found.members
-            for found in Selection(cdm, s.study(indication=study.indication)).sets.values()
-        ]
-        ran = cdm.fetch(queries.first_exposures(cdm.layout, sets[:2], sets[2]))
-    assert sorted(row[:2] for row in reviewed) == sorted(
-        zip(ran.person_id, ran.exposure, strict=True)
-    )
+        arms = s.arms_of(cdm, s.study(population={"common_period": False}))
+    ran = [(person, k) for k, rows in enumerate(arms.values()) for person in rows.subject_id]
+    assert sorted(row[:2] for row in reviewed) == sorted(ran)
     assert len(reviewed) == 300

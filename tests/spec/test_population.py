@@ -3,7 +3,6 @@ import support as s
 from support import ALPHA, ARTHRITIS, BETA, BLEED, GAMMA, People
 
 import omop_dml as od
-from omop_dml.study.selection import Selection
 
 
 def test_each_rule_is_an_attrition_row(database):
@@ -72,8 +71,8 @@ def test_how_follow_up_ends(database):
         people.add(
             person, (ALPHA, 0), *((BLEED, day) for day in bleeds), observed=periods, died=died
         )
-    selection = Selection(database(people), s.study())
-    followed = selection.followed(next(selection.comparisons()), "bleed")
+    population, *_ = s.population_of(database(people), s.study())
+    followed = population.followed(*population.comparisons(), "bleed")
     found = zip(followed.event, followed.censored, followed.day, strict=True)
     assert dict(zip(cases, found, strict=True)) == {name: case[-1] for name, case in cases.items()}
 
@@ -90,5 +89,5 @@ def test_how_follow_up_ends(database):
 )
 def test_observation_periods(database, periods, last_day):
     cdm = database(People().add(1, (ALPHA, 0), observed=periods))
-    ends = Selection(cdm, s.study()).cohorts()["alpha"].cohort_end_date
+    ends = s.arms_of(cdm, s.study())["alpha"].cohort_end_date
     assert list(map(s.day_of, ends)) == ([last_day] if last_day else [])

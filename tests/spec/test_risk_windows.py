@@ -5,14 +5,14 @@ import support as s
 
 import omop_dml as od
 from omop_dml.check.sql_preview import preview_sql
-from omop_dml.study.selection import Selection
 
 ON_TREATMENT = {"risk_window": "on_treatment"}
 
 
 def last_days(cdm, window, **changes):
-    selection = Selection(cdm, s.study(follow_up=window, **changes))
-    return selection.users.last_day(None).tolist(), selection.notes
+    study = s.study(follow_up=window, **changes)
+    population, _, notes = s.population_of(cdm, study)
+    return population.last_day(study.follow_up, None).tolist(), notes
 
 
 def prescribe(people, person, drug, start, end=None, supply=None):

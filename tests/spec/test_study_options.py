@@ -13,7 +13,6 @@ from support import ALPHA, BETA, GAMMA
 import omop_dml as od
 from omop_dml.stats.methods import METHOD_NAMES
 from omop_dml.stats.nuisance import cross_fitting
-from omop_dml.study.selection import Selection
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
 SMOKERS = {"smokers": {"history": {"concepts": s.SMOKER}}}
@@ -29,10 +28,10 @@ def test_who_is_in_a_subgroup(database):
         "arthritis": {"history": {"concepts": s.ARTHRITIS}},
         "older women": {"sex": "Female", "min_age": 65},
     }
-    selection = Selection(database(people), s.study(subgroups=subgroups))
-    [arms] = selection.comparisons()
+    population, *_ = s.population_of(database(people), s.study(subgroups=subgroups))
+    [arms] = population.comparisons()
     assert {
-        name: np.flatnonzero(rows).tolist() for name, rows in selection.subgroups(arms).items()
+        name: np.flatnonzero(rows).tolist() for name, rows in population.subgroups(arms).items()
     } == {
         "arthritis": [0, 3],
         "not arthritis": [1, 2],

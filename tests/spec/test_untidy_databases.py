@@ -6,7 +6,6 @@ import pytest
 import support as s
 
 import omop_dml as od
-from omop_dml.study.selection import Selection
 
 NEVER = s.day_of("9999-12-31")
 
@@ -16,7 +15,7 @@ def notes_of(cdm, study=None):
 
 
 def last_days(cdm, study):
-    return [s.day_of(day) for day in Selection(cdm, study).cohorts()["alpha"].cohort_end_date]
+    return [s.day_of(day) for day in s.arms_of(cdm, study)["alpha"].cohort_end_date]
 
 
 @pytest.mark.parametrize("never", ["9999-12-31", "2099-12-31", "infinity"])
@@ -68,7 +67,7 @@ def test_ids_that_a_float_has_rounded(database, kind, person):
             od.DatabaseError, match=r"^DRUG_EXPOSURE.person_id is stored as .* lost digits"
         ),
     ):
-        Selection(cdm, s.study())
+        od.extract_study(cdm, s.study())
 
 
 def test_the_hour_of_the_index_does_not_matter(database):

@@ -8,7 +8,6 @@ from scipy.special import expit
 from support import ALPHA, BETA, BLOOD_TEST
 
 import omop_dml as od
-from omop_dml.study.selection import Selection
 
 MG_DL, G_L = 71, 72
 
@@ -56,12 +55,12 @@ def test_which_value_counts(database):
         for record in own:
             measure(people, person, *record)
     wanted = study(from_day=30, to_day=200, max=500, other_units={G_L: 100, 0: None})
-    selection = Selection(database(people), wanted)
-    values = selection.values["level"]
+    population, _, notes = s.population_of(database(people), wanted)
+    values = population.values("level")
     np.testing.assert_array_equal(values.outcome, [4, np.nan, 2.5, 50, 1, 1, 1, 1])
     np.testing.assert_array_equal(values.baseline, [2, *[np.nan] * 7])
     assert values.unit == "mg/dL"
-    assert any("1 persons had a value out of range" in note for note in selection.notes)
+    assert any("1 persons had a value out of range" in note for note in notes)
 
 
 def test_a_few_stray_units_are_left_out_and_many_stop_the_run(database):

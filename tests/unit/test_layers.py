@@ -13,6 +13,7 @@ LAYERS = [
     "errors",
     "atomic_write",
     "documents",
+    "array_archive",
     "stats",
     "spec",
     "definitions",

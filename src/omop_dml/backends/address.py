@@ -25,7 +25,10 @@ def connect(
     return open_with(REQUIRED_TABLES, db, cdm_schema, vocabulary_schema)
 
 
-def open_with(required: Sequence[str], db: Any, *schemas: str | None) -> Cdm:
+def open_with(
+    required: Sequence[str], db: Any, *schemas: str | None, threads: int | None = None
+) -> Cdm:
+    """With `threads`, DuckDB keeps to so many from the start."""
     address = db if _is_spark(db) and not isinstance(db, str) else _parsed(db)
     if _is_spark(address):
         from omop_dml.backends.spark import SparkCdm
@@ -37,7 +40,7 @@ def open_with(required: Sequence[str], db: Any, *schemas: str | None) -> Cdm:
         return PostgresCdm(address, *schemas, required)
     from omop_dml.backends.duckdb import DuckDBCdm
 
-    return DuckDBCdm(_existing(address, _FORMS), *schemas, required)
+    return DuckDBCdm(_existing(address, _FORMS), *schemas, required, threads=threads)
 
 
 def write_cdm(db: Address, tables: Mapping[str, pd.DataFrame], schema: str | None = None) -> None:

@@ -19,6 +19,7 @@ from omop_dml.errors import DatabaseError, OmopDmlError
 from omop_dml.queries.records import any_row, any_self_row
 from omop_dml.queries.vocabulary import Query
 
+QUERIES_AT_ONCE = 2
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 # A value that fails a check of ours is turned into a message, which the engine's own then quotes.
@@ -55,6 +56,8 @@ class Cdm(ABC):
     time_zone = "UTC"  # in which a time with a zone is given its day
     uses_indexes = False  # to find a person's records
     thread_safe = True  # whether two queries may run at once
+    is_dry_run = False  # it has no data, and is only there to collect a job's statements
+    threads: int | None = None  # the most that reading may use on this machine; None is no limit
 
     @abstractmethod
     def fetch(self, query: Query) -> pd.DataFrame:
@@ -80,12 +83,25 @@ class Cdm(ABC):
     def interrupt(self) -> None:  # noqa: B027
         """Cancel the queries that other threads are running."""
 
+    def limit_threads(self, threads: int | None) -> None:
+        self.threads = threads
+
+    @contextmanager
+    def limited_to(self, threads: int) -> Iterator[None]:
+        """For a while, and never beyond a limit that holds already."""
+        before = self.threads
+        self.limit_threads(min(threads, before or threads))
+        try:
+            yield
+        finally:
+            self.limit_threads(before)
+
     def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """As `map`, but two at a time where the engine allows that."""
-        if not (self.thread_safe and len(items) > 1):
+        if not (self.thread_safe and len(items) > 1 and self.threads != 1):
             yield from map(work, items)
             return
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
             waiting = deque(pool.submit(work, item) for item in items)
             try:
                 while waiting:
@@ -156,7 +172,11 @@ class Cdm(ABC):
                 row for row in catalog if (row.schema, row.table.lower()) == (schema, name)
             ]:
                 tables[name] = stored_table(rows)
-        self.layout, self._cdm_schema = Layout(tables), cdm_schema
+        self._cdm_schema = cdm_schema
+        self.open_layout(Layout(tables), required)
+
+    def open_layout(self, layout: Layout, required: Sequence[str]) -> None:
+        self.layout = layout
         self._has_rows: dict[str, bool] = {}
         for name in required:
             if not self.fetch_rows(any_row(self.layout, name)):

@@ -28,10 +28,11 @@ class Workspace:
     records of persons, so only this user may read it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int | None = None) -> None:
         self._folder = TemporaryDirectory(prefix="omop-dml-")
         self.scratch = Path(self._folder.name)
-        self.connection = duckdb.connect(config={"temp_directory": str(self.scratch / "spill")})
+        config: dict[str, Any] = {"temp_directory": str(self.scratch / "spill")}
+        self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
         self.connection.execute(SESSION)
 
     def attach(self, path: Path, read_only: bool, name: str = "") -> str:
@@ -56,9 +57,10 @@ class Workspace:
 
 
 class DuckDBCdm(Cdm):
-    def __init__(self, path: Path, *wanted: Any) -> None:
+    def __init__(self, path: Path, *wanted: Any, threads: int | None = None) -> None:
         self._path, self._files = path, path.is_dir() or path.suffix.lower() == ".zip"
-        self._workspace, self._running = Workspace(), set[duckdb.DuckDBPyConnection]()
+        self._workspace, self.threads = Workspace(threads), threads
+        self._running = set[duckdb.DuckDBPyConnection]()
         try:
             self._database = MEMORY if self._files else self._workspace.attach(path, True)
             self.find_tables("main", *wanted)
@@ -95,6 +97,12 @@ class DuckDBCdm(Cdm):
             finally:
                 own.interrupt()  # after Ctrl-C, its threads would go on
                 self._running.discard(own)
+
+    def limit_threads(self, threads: int | None) -> None:
+        super().limit_threads(threads)
+        setting = f"SET threads = {int(threads)}" if threads else "RESET threads"
+        with _explained("set its threads", "Check that the database is still open."):
+            self._workspace.connection.execute(setting)
 
     def interrupt(self) -> None:
         for connection in list(self._running):

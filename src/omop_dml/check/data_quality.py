@@ -20,7 +20,8 @@ def data_quality_notes(
     cdm: Cdm, study: Study, totals: pd.DataFrame, known: Mapping[int, Any]
 ) -> Iterator[str]:
     """`totals` is from `count_records`, and `known` describes its concepts."""
-    sources = dict.fromkeys(wanted.analysis.source for wanted in study.covariates.wanted())
+    settings = (analysis.covariates for analysis in study.every_analysis.values())
+    sources = dict.fromkeys(wanted.analysis.source for own in settings for wanted in own.wanted())
     tables = [SOURCES[source].name for source in sources if source]
     for table in (table for table in tables if not cdm.has_rows(table)):
         instead = "its occurrences stand in" if table.endswith("era") else "it gives no covariates"
@@ -69,9 +70,8 @@ def _unusable_concepts(cdm: Cdm, totals: pd.DataFrame, known: Mapping[int, Any])
             if count := rows.records[applies].sum():
                 commonest = concept[rows.records[applies].idxmax()]
                 name = f" ({known[commonest].concept_name})" if commonest in known else ""
+                example = f" The commonest is {commonest}{name}." if commonest else ""
                 yield (
                     f"{count:,} of the {rows.records.sum():,} records of "
-                    f"{EVENT_TABLES[domain].name.upper()} {text}."
-                    + f" The commonest is {commonest}{name}."
-                    * bool(commonest)
+                    f"{EVENT_TABLES[domain].name.upper()} {text}.{example}"
                 )

@@ -9,12 +9,16 @@ from omop_dml.cdm.tables import TABLES
 from omop_dml.check.data_quality import data_quality_notes
 from omop_dml.check.related_concepts import COLUMNS as NEARBY_COLUMNS
 from omop_dml.check.related_concepts import RelatedConcepts
+from omop_dml.errors import Place
 from omop_dml.extract.cohort import INCLUSION_COLUMNS
 from omop_dml.extract.concepts import Resolved, describe
 from omop_dml.extract.search import count_records
+from omop_dml.extract.study import CohortReader, log_notes
+from omop_dml.extract.study_concepts import StudyConcepts
+from omop_dml.extract.study_population import populations
 from omop_dml.queries.records import record_counts
 from omop_dml.spec.study import Study
-from omop_dml.study.selection import Selection
+from omop_dml.study.assembly import attrition_table
 
 
 @dataclass(frozen=True)
@@ -27,49 +31,57 @@ class Check:
     cohorts: dict[str, str]  # each in plain English, with its size
     inclusion: pd.DataFrame  # cohort, and the columns of `count_inclusion`
     nearby: pd.DataFrame  # concepts outside a set that have records, and their relation to it
+    shared_steps: frozenset[str] = frozenset()  # of the attrition: those that no outcome changes
 
 
 def check_study(cdm: Cdm, study: Study) -> Check:
     """Concept names, records per concept, attrition, and problems of the database."""
-    selection = Selection(cdm, study)
-    sets = {place: found for place, found in selection.sets.items() if found.domains}
-    concepts = [_concepts(cdm, selection, place, found) for place, found in sets.items()]
+    reader = CohortReader(cdm, study)
+    looked_up, notes = reader.concepts, list(reader.notes)
+    sets = {place: found for place, found in looked_up.sets.items() if found.domains}
+    concepts = [_concepts(looked_up, place, found, notes) for place, found in sets.items()]
     totals = count_records(cdm)
     known = describe(cdm, {*totals.concept_id.tolist(), *totals.source.tolist()} - {0})
-    for problem in data_quality_notes(cdm, study, totals, known):
-        selection.note(problem)
+    notes += data_quality_notes(cdm, study, totals, known)
     around, near = RelatedConcepts(cdm, totals, known), list[tuple[object, ...]]()
-    exposures = {concept for found in selection.exposures.values() for concept in found.ids}
+    exposures = {concept for found in looked_up.exposures.values() for concept in found.ids}
     for (place, found), counted in zip(sets.items(), concepts, strict=True):
-        is_minor = place.startswith("negative_controls.") and counted.records.any()
-        if not (is_minor or place.startswith("covariates.")):
-            near += around.of(place, found, exposures)
+        is_minor = place.section == "negative_controls" and counted.records.any()
+        if not (is_minor or place in looked_up.excluded):
+            near += around.of(place.label, found, exposures)
 
     wanted, cohorts, inclusion = study.phenotypes, {}, []
-    for place, built in selection.built.items():
+    for place, built in looked_up.built.items():
         size = f"It has {len(built.rows):,} rows of {built.rows.subject_id.nunique():,} persons."
-        cohorts[place] = f"{wanted[place]}\n\n{size}"
+        cohorts[place.label] = f"{wanted[place]}\n\n{size}"
         counts = built.cohort.inclusion_counts().to_dict("records") if built.cohort else []
-        inclusion += [{"cohort": place} | row for row in counts]
+        inclusion += [{"cohort": place.label} | row for row in counts]
+    every_pair = (arms for _, one in populations(reader.cohorts) for arms in one.comparisons())
+    log_notes(notes)
     return Check(
         pd.concat(concepts, ignore_index=True),
-        selection.attrition(),
-        tuple(selection.notes),
+        attrition_table(reader.cohorts),
+        tuple(notes),
         cohorts,
         pd.DataFrame(inclusion, columns=["cohort", *INCLUSION_COLUMNS]),
         pd.DataFrame(near, columns=NEARBY_COLUMNS),
+        frozenset(step.description for arms in every_pair for step in arms.attrition),
     )
 
 
-def _concepts(cdm: Cdm, selection: Selection, place: str, found: Resolved) -> pd.DataFrame:
+def _concepts(
+    looked_up: StudyConcepts, place: Place, found: Resolved, notes: list[str]
+) -> pd.DataFrame:
+    """It adds to the notes."""
+    cdm = looked_up.cdm
     layout = replace(cdm.layout, read_as_empty=frozenset(TABLES))
     counts = cdm.fetch(record_counts(layout, found.members))
     if counts.empty:
-        selection.note(f"{place}: no record in the database has any of its concepts.")
+        notes.append(f"{place}: no record in the database has any of its concepts.")
     known = describe(cdm, found.ids)
     elsewhere = sorted({c.domain_id for c in known.values()} - set(found.domains))
-    if elsewhere and place not in selection.built:
-        selection.note(
+    if elsewhere and place not in looked_up.built:
+        notes.append(
             f"{place}: it is looked for in {', '.join(found.domains)}, but some of its concepts "
             f"are in {', '.join(elsewhere)}. To look there too, list the domains under domain."
         )
@@ -81,12 +93,12 @@ def _concepts(cdm: Cdm, selection: Selection, place: str, found: Resolved) -> pd
     ids = list(dict.fromkeys([*roles, *counts.concept_id.tolist()]))
     frame = pd.DataFrame(
         {
-            "concept_set": place,
+            "concept_set": place.label,
             "concept_id": ids,
             "concept_name": [names.get(c, "") for c in ids],
             "role": [roles.get(c, "descendant") for c in ids],
         }
     )
     counts = counts.set_index("concept_id").reindex(ids, fill_value=0).astype("int64")
-    kept_out = place.startswith(("exposures.", "covariates."))
+    kept_out = place.section == "exposures" or place in looked_up.excluded
     return frame.join(counts, on="concept_id").assign(kept_out=kept_out)

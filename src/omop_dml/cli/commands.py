@@ -4,7 +4,7 @@ import argparse
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from omop_dml.atomic_write import require_writable, staged_file
 from omop_dml.errors import ConceptError, DefinitionError, OutputError
 
 Arguments = argparse.Namespace
+Progress = Callable[[str, int, int], None]
+KEEP_INSIDE = "has a row for each new user. Keep it inside the hospital."
 INVENTED = "These data are invented. They say nothing about the real drugs."
 
 
@@ -31,12 +33,49 @@ def run(arguments: Arguments) -> None:
     study = od.load_study(arguments.study)
     from omop_dml.report.files import RESULT_FILES
     from omop_dml.results.folder import RESULTS, require_ours
+    from omop_dml.study.executor import open_executor
+    from omop_dml.study.run import fit_on
 
-    with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
-        require_ours(arguments.out, RESULT_FILES, RESULTS)
-        results = od.run_study(cdm, study, n_jobs=arguments.jobs, progress=progress)
+    with _progress_bars() as progress, open_executor(arguments.jobs, arguments.scheduler) as fits:
+        # The database is closed before the fitting, and opened before any folder is made.
+        with _source(arguments) as source:
+            require_ours(arguments.out, RESULT_FILES, RESULTS)
+            data = _study_data(source, study, arguments.save_data, arguments.jobs, progress)
+        results = fit_on(fits, data, arguments.out, progress)
     od.save_results(results, arguments.out, unblind=arguments.unblind)
     _show_results(results, arguments.out, arguments.unblind)
+    if arguments.save_data:
+        print(f"{arguments.save_data} {KEEP_INSIDE}")
+
+
+def extract(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study)
+    with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
+        _study_data(cdm, study, arguments.out, arguments.jobs, progress)
+    fit = shlex.join(["omop-dml", "run", str(arguments.study), "--data", str(arguments.out)])
+    print(f"{arguments.out} {KEEP_INSIDE}\nTo fit the study without the database: {fit} --out DIR")
+
+
+def _study_data(
+    source: "od.Cdm | od.StudyData",
+    study: "od.Study",
+    save_as: Path | None,
+    jobs: int,
+    progress: Progress,
+) -> "od.StudyData":
+    from omop_dml.extract.study import log_notes
+    from omop_dml.results.saved_study_data import require_replaceable
+
+    if save_as:
+        require_replaceable(save_as)
+    if isinstance(source, od.StudyData):
+        data = source.for_study(study)
+        log_notes(data.notes)
+    else:
+        data = od.extract_study(source, study, n_jobs=jobs, progress=progress)
+    if save_as:
+        od.save_study_data(data, save_as)
+    return data
 
 
 def report(arguments: Arguments) -> None:
@@ -68,7 +107,7 @@ def pack(arguments: Arguments) -> None:
 
 
 def export(arguments: Arguments) -> None:
-    from omop_dml.network.archive import page_of
+    from omop_dml.network.export.writing import page_of
 
     options = {"min_count": arguments.min_count, "exact_curves": arguments.exact_curves}
     bundle = od.make_bundle(od.load_results(arguments.results), arguments.site, **options)
@@ -78,25 +117,28 @@ def export(arguments: Arguments) -> None:
         f"{arguments.out} has {(rows.status == 'ok').sum():,} of the {len(rows):,} estimates, and "
         f"{(rows.curve != '').sum():,} curves. Counts under {bundle.min_count} are masked."
     )
+    if len(subgroups := bundle.heterogeneity):
+        given = (subgroups.status == "ok").sum()
+        print(f"It also has {given:,} of the {len(subgroups):,} in subgroups, with rounded counts.")
     if (rows.curve == "counts").any():
         print("Masked counts of events can be worked out from its exact curves.")
     print(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")
 
 
 def pool(arguments: Arguments) -> None:
-    from omop_dml.network.pooling.report import POOLED, POOLED_FILES, left_out
-    from omop_dml.report.terminal import summary_tables
+    from omop_dml.network.pooling.report import pooled_tables
+    from omop_dml.network.pooling.storage import POOLED, POOLED_FILES
     from omop_dml.results.folder import require_ours
 
     require_ours(arguments.out, POOLED_FILES, POOLED)
     results = od.pool(arguments.bundles, arguments.study and od.load_study(arguments.study))
     od.save_pooled(results, arguments.out, unblind=arguments.unblind)
+    _show(pooled_tables(results, arguments.unblind))
     summary = results.summary(unblind=arguments.unblind)
-    for (outcome, target), rows in summary.groupby(["outcome", "target"], sort=False):
-        _show(summary_tables(rows))
-        print("".join(f" {line}\n" for line in left_out(results, target, outcome)))
     print(f"The pooled results are in {arguments.out}")
     print(f"Open {arguments.out / 'report.html'} in a browser, for the plots by site.")
+    if len(results.heterogeneity):
+        print("It also has the subgroups, as does heterogeneity.csv.")
     if (summary["estimate (95% CI)"] == "withheld").any():
         print("Estimates that failed a diagnostic are withheld. To see them, add --unblind.")
 
@@ -116,9 +158,17 @@ def plasmode(arguments: Arguments) -> None:
         if common := [value for name, _, value in effects if not name]:
             settings["effect"] = common
     require_ours(arguments.out, PLASMODE_FILES, PLASMODE)
-    with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
-        running = {"n_jobs": arguments.jobs, "checkpoint": arguments.out, "progress": progress}
-        results = od.run_plasmode(cdm, study, **running, **settings)
+    with _source(arguments) as source, _progress_bars() as progress:
+        results = od.run_plasmode(
+            source,
+            study,
+            analysis=arguments.analysis,
+            n_jobs=arguments.jobs,
+            checkpoint=arguments.out,
+            scheduler=arguments.scheduler,
+            progress=progress,
+            **settings,
+        )
     od.save_plasmode(results, arguments.out)
     _show(plasmode_tables(results.summary))
     print(f"The tables, with every estimand, and their plot are in {arguments.out}")
@@ -157,9 +207,9 @@ def load(arguments: Arguments) -> None:
 
 def cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
-    from omop_dml.extract.cohort import look_up, rows_of
+    from omop_dml.extract.cohort import look_up_aloud, rows_of
+    from omop_dml.extract.study import CohortReader, log_notes
     from omop_dml.results.cohort_files import write_cohorts, write_inclusion_counts
-    from omop_dml.study.selection import Selection
 
     if arguments.out.suffix.lower() not in (".csv", ".parquet"):
         raise OutputError(f"{arguments.out} names no format. End it in .csv or .parquet.")
@@ -175,11 +225,13 @@ def cohort(arguments: Arguments) -> None:
     with _connect(arguments) as cdm:
         for out in outputs:
             require_writable(out, arguments.overwrite)
-        defined = look_up(cdm, [d for d in definitions if not isinstance(d, od.Study)])
+        defined = look_up_aloud(cdm, [d for d in definitions if not isinstance(d, od.Study)])
         found = zip(defined, rows_of(defined), strict=True)
         for definition in definitions:
             if isinstance(definition, od.Study):
-                cohorts += Selection(cdm, definition).cohorts().items()
+                reader = CohortReader(cdm, definition)
+                log_notes(reader.notes)
+                cohorts += reader.cohort_rows()
                 continue
             cohort, rows = next(found)
             cohorts.append((definition.name, rows))
@@ -207,6 +259,10 @@ def describe(arguments: Arguments) -> None:
         return
     for place, wanted in definition.phenotypes.items():
         print(f"{place}: {wanted}\n")
+    if definition.comparisons:
+        print(f"Its comparisons are {'; '.join(map(str, definition.comparisons))}.")
+    if definition.names_analyses:
+        print(f"Its analyses are {'; '.join(definition.analysis_names)}.")
 
 
 def sql(arguments: Arguments) -> None:
@@ -235,7 +291,18 @@ def synth(arguments: Arguments) -> None:
 
 
 def _connect(arguments: Arguments) -> "od.Cdm":
-    return od.connect(arguments.db, arguments.cdm_schema, arguments.vocabulary_schema)
+    from omop_dml.backends.address import open_with
+    from omop_dml.cdm.tables import REQUIRED_TABLES
+    from omop_dml.stats.threads import thread_count
+
+    schemas = arguments.cdm_schema, arguments.vocabulary_schema
+    return open_with(REQUIRED_TABLES, arguments.db, *schemas, threads=thread_count(arguments.jobs))
+
+
+def _source(arguments: Arguments) -> "AbstractContextManager[od.Cdm | od.StudyData]":
+    if arguments.data:
+        return nullcontext(od.load_study_data(arguments.data))
+    return _connect_for_study(arguments)
 
 
 @contextmanager
@@ -246,7 +313,9 @@ def _connect_for_study(arguments: Arguments) -> Iterator["od.Cdm"]:
         with _connect(arguments) as cdm:
             yield cdm
     except ConceptError as error:
-        raise ConceptError(Document(arguments.study).located(str(error))) from None
+        if not error.problems:
+            raise
+        raise ConceptError(Document(arguments.study).located(error.problems)) from None
 
 
 def _show(tables: Iterable[Any]) -> None:
@@ -258,7 +327,7 @@ def _show(tables: Iterable[Any]) -> None:
 
 
 @contextmanager
-def _progress_bars(always: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+def _progress_bars(always: bool = False) -> Iterator[Progress]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 

@@ -76,6 +76,9 @@ def make_parser() -> argparse.ArgumentParser:
         commands.demo, "invent a hospital, run a study on it, and compare with the truth"
     )
     run = command(commands.run, "run a study and write its results")
+    extract = command(
+        commands.extract, "save a study's data, so that it can be fitted without the database"
+    )
     report = command(commands.report, "show stored results again, and rewrite their report.html")
     check = command(
         commands.check, "show a study's concepts, records and attrition, without estimates"
@@ -101,7 +104,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     pool = command(commands.pool, "pool the sites' bundles, and calibrate on their pooled controls")
 
-    for made in run, check, plasmode, pack:
+    for made in run, extract, check, plasmode, pack:
         made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
     definition = "a cohort from ATLAS, one of our own, or a study"
     cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
@@ -113,9 +116,13 @@ def make_parser() -> argparse.ArgumentParser:
         choices=["duckdb", "postgresql", "spark"],
         default="postgresql",
     )
-    for made in run, check, plasmode, cohort, concepts:
+    for made in run, extract, check, plasmode, cohort, concepts:
+        source = made.add_mutually_exclusive_group()
         forms = "a DuckDB file, a folder or zip of CSV or Parquet, or a postgresql:// or sc:// URL"
-        made.add_argument("--db", help=f"{forms} (default: $OMOP_DML_DB)")
+        source.add_argument("--db", help=f"{forms} (default: $OMOP_DML_DB)")
+        if made in (run, plasmode):
+            saved = "the study's saved data, in place of the database"
+            source.add_argument("--data", type=Path, metavar="FILE", help=saved)
     for made in synth, load:
         made.add_argument("--db", help="a new DuckDB file or a postgresql:// URL (or $OMOP_DML_DB)")
     load.add_argument("folders", type=Path, nargs="+", metavar="FOLDER", help="or a zip of tables")
@@ -124,9 +131,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     concepts.add_argument("--domain", action="append", metavar="NAME", help="such as Drug")
     concepts.add_argument("--limit", type=int, default=25, metavar="N", help="default 25")
-    for made in run, check, plasmode, cohort, sql, synth, load, concepts:
+    for made in run, extract, check, plasmode, cohort, sql, synth, load, concepts:
         made.add_argument("--cdm-schema", metavar="NAME", help="the schema of the clinical tables")
-    for made in run, check, plasmode, cohort, sql, load, concepts:
+    for made in run, extract, check, plasmode, cohort, sql, load, concepts:
         made.add_argument("--vocabulary-schema", metavar="NAME", help="if it is another schema")
     for made in demo, synth:
         made.add_argument("--persons", type=int, default=20_000, metavar="N", help="default 20000")
@@ -137,8 +144,19 @@ def make_parser() -> argparse.ArgumentParser:
             "--out", type=Path, required=True, metavar="DIR", help="the results folder"
         )
         made.add_argument(
-            "--jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
+            "--scheduler",
+            metavar="ADDRESS",
+            help="fit on this Dask cluster, which is sent the data",
         )
+    for made in run, extract, check, plasmode, cohort:
+        made.add_argument(
+            "--jobs", type=int, default=-1, metavar="N", help="threads at most (default: all cores)"
+        )
+    run.add_argument(
+        "--save-data", type=Path, metavar="FILE", help="also save the study's data, as extract does"
+    )
+    extract.add_argument("--out", type=Path, required=True, metavar="FILE", help="such as data.zip")
+    plasmode.add_argument("--analysis", metavar="NAME", help="default: the study's first")
     for made in report, export:
         made.add_argument("results", type=Path, metavar="DIR", help="a results folder")
     _add_network_options(pack, export, pool)

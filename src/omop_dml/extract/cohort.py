@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.errors import DatabaseError
+from omop_dml.errors import DatabaseError, Place
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.queries import cohort as queries
 from omop_dml.queries.criteria import LINKED, domains_of
+from omop_dml.queries.purposes import described
 from omop_dml.queries.records import stored_cohort
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
@@ -28,45 +28,42 @@ INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
 )
 
 
-class _Place(NamedTuple):
-    """Of a concept set. The numbers tell apart definitions that have one name."""
-
-    definition: int
-    key: int
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def look_up(
-    cdm: Cdm, definitions: Sequence[CohortDefinition], places: Sequence[str] = ()
+    cdm: Cdm, definitions: Sequence[CohortDefinition], places: Sequence[Place] = ()
 ) -> list["Cohort"]:
     """The vocabulary is searched once for them all. Messages name each by its place, if given."""
-    names = places or [definition.name for definition in definitions]
-    keys, requests = [definition.concept_keys() for definition in definitions], {}
-    for d, definition in enumerate(definitions):
-        for k, key in enumerate(keys[d], 1):
+    places = places or [Place((), definition.name) for definition in definitions]
+    requests: dict[tuple[int, ConceptKey], Request] = {}
+    for number, (definition, place) in enumerate(zip(definitions, places, strict=True)):
+        for k, key in enumerate(definition.concept_keys(), 1):
             if isinstance(key, str):
-                requests[_Place(d, k, f"{names[d]}, '{key}'")] = Request(
-                    definition.concept_sets[key], None
-                )
+                within = replace(place, label=f"{place}, '{key}'")
+                requests[number, key] = Request(within, definition.concept_sets[key], None)
             else:
-                requests[_Place(d, k, f"{names[d]}, concept set {k}")] = Request(key)
-    found = iter(resolve(cdm, requests).values())
-    return [
-        Cohort(cdm, definition, name, {key: next(found) for key in own})
-        for definition, name, own in zip(definitions, names, keys, strict=True)
-    ]
+                requests[number, key] = Request(
+                    replace(place, label=f"{place}, concept set {k}"), key
+                )
+    sets: list[dict[ConceptKey, Resolved]] = [{} for _ in definitions]
+    for (number, key), found in resolve(cdm, requests).items():
+        sets[number][key] = found
+    return [Cohort(cdm, *parts) for parts in zip(definitions, places, sets, strict=True)]
+
+
+def look_up_aloud(cdm: Cdm, definitions: Sequence[CohortDefinition]) -> list["Cohort"]:
+    """As `look_up`, for cohorts that belong to no study, which would keep their notes."""
+    cohorts = look_up(cdm, definitions)
+    for note in (note for cohort in cohorts for note in cohort.notes):
+        log.warning(note)
+    return cohorts
 
 
 class Cohort:
     """A definition with its concept sets looked up in one database."""
 
     def __init__(
-        self, cdm: Cdm, definition: CohortDefinition, place: str, sets: dict[ConceptKey, Resolved]
+        self, cdm: Cdm, definition: CohortDefinition, place: Place, sets: dict[ConceptKey, Resolved]
     ) -> None:
-        self.cdm, self.definition, self.sets = cdm, definition, sets
+        self.cdm, self.definition, self.place, self.sets = cdm, definition, place, sets
         self._members = {key: one.members for key, one in self.sets.items()}
 
         parts = [part for part in definition.parts() if isinstance(part, Records)]
@@ -80,8 +77,6 @@ class Cohort:
             f"{place}: {name.upper()} is empty or missing, so nothing matches there."
             for name in empty
         ]
-        for note in notes:
-            log.warning(note)
         self.notes = [*(note for one in self.sets.values() for note in one.notes), *notes]
         # Exports leave out empty tables. Without any for its entry, though, nobody could be found.
         entries = self._tables(list(definition.entry))
@@ -108,7 +103,8 @@ class Cohort:
         return {SOURCES[domain].name for part in parts for domain in self.domains(part)}
 
     def query(self) -> Query:
-        return queries.cohort(self._layout, self.definition, self._members)
+        query = queries.cohort(self._layout, self.definition, self._members)
+        return described(query, f"The cohort of {self.place}.")
 
     def inclusion_counts(self) -> pd.DataFrame:
         rules, rows = self.definition.inclusion, []
@@ -146,12 +142,12 @@ def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.Dat
 
 def build_cohorts(cdm: Cdm, definitions: Iterable[CohortDefinition]) -> list[pd.DataFrame]:
     """As `build_cohort` for each, but sooner."""
-    return list(rows_of(look_up(cdm, list(definitions))))
+    return list(rows_of(look_up_aloud(cdm, list(definitions))))
 
 
 def count_inclusion(cdm: Cdm, definition: CohortDefinition) -> pd.DataFrame:
     """For each inclusion rule, how many events meet it, and how many fail that one alone."""
-    return look_up(cdm, [definition])[0].inclusion_counts()
+    return look_up_aloud(cdm, [definition])[0].inclusion_counts()
 
 
 def _sorted(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,16 +1,17 @@
 """Checking the concepts that a user listed, and resolving each set to ids."""
 
-import logging
 from collections import defaultdict, namedtuple
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from omop_dml.backends.base import Cdm
+from omop_dml.cdm.dialects.base import EXAMPLE_ID
+from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import EVENT_TABLES
-from omop_dml.errors import ConceptError
+from omop_dml.errors import ConceptError, Place, Problem
 from omop_dml.extract.search import count_records
 from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
@@ -20,7 +21,6 @@ from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
 from omop_dml.spec.outcomes import Outcome
 from omop_dml.spec.sources import SOURCES
 
-log = logging.getLogger(__name__)
 MAX_NAMED = 5
 Key = TypeVar("Key")
 Concept = Any  # one of these two
@@ -29,6 +29,7 @@ _Mapped = namedtuple("_Mapped", ["source_id", *vocabulary.DESCRIPTION])  # type:
 
 
 class Request(NamedTuple):
+    place: Place
     concept_set: ConceptSet
     # What it may hold, unless it names its own. None takes anything, and names no table.
     domains: tuple[str, ...] | None = DOMAINS
@@ -54,36 +55,54 @@ class Resolved:
     roots: tuple[int, ...]  # the ids that were included by name, before descendants
     listed: tuple[Listed, ...]
     notes: tuple[str, ...]
+    query: vocabulary.Query | None = None  # in a dry run, what would find the ids
 
     @property
     def members(self) -> Members:
-        return Members(self.domains, self.ids)
+        return Members(self.domains, self.ids if self.query is None else self.query)
 
 
 def resolve(cdm: Cdm, requests: Mapping[Key, Request]) -> dict[Key, Resolved]:
-    """A key's text says where its set stands in the user's file. All problems come at once."""
+    """All problems come at once. The caller shows each set's notes."""
     if not requests:
         return {}
     known = _Vocabulary(cdm, [request.concept_set for request in requests.values()])
-    checked = {place: _Check(known, str(place), request) for place, request in requests.items()}
-    if problems := [problem for check in checked.values() for problem in check.problems]:
-        raise ConceptError("\n".join(problems))
+    checked = {key: _Check(known, request) for key, request in requests.items()}
+    problems = [problem for check in checked.values() for problem in check.problems]
+    if problems and not cdm.is_dry_run:
+        raise ConceptError.of(problems)
     items = [check.items for check in checked.values()]
     numbers, ids = cdm.fetch_integers(vocabulary.members(cdm.layout, items))
+    if cdm.is_dry_run:
+        return {key: assumed(cdm.layout, request) for key, request in requests.items()}
     ends = np.bincount(numbers, minlength=len(items)).cumsum()
     members = np.split(ids[np.lexsort([ids, numbers])], ends[:-1])
-    resolved = {
+    return {
         key: check.resolved(cdm, known.with_unlisted(own.tolist(), check.items))
         for (key, check), own in zip(checked.items(), members, strict=True)
     }
-    for note in (note for found in resolved.values() for note in found.notes):
-        log.warning(note)
-    return resolved
+
+
+def assumed(layout: Layout, request: Request) -> Resolved:
+    """Without a vocabulary, a set is looked for in every domain that it may be of."""
+    wanted = request.concept_set
+    listed = (*wanted.concepts, *(item.concept for item in wanted.items if not item.excluded))
+    ids, domains = listed or (EXAMPLE_ID,), wanted.domain or request.domains or DOMAINS
+    return Resolved(domains, ids, ids, (), (), vocabulary.standalone(layout, wanted))
+
+
+def descendants(cdm: Cdm, lists: Mapping[Key, Collection[int]]) -> dict[Key, np.ndarray]:
+    """What CONCEPT_ANCESTOR has under each list of ids, from one statement."""
+    if not lists:
+        return {}
+    every_id = {concept for ids in lists.values() for concept in ids}
+    above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, every_id))
+    return {key: np.unique(below[np.isin(above, list(ids))]) for key, ids in lists.items()}
 
 
 def with_descendants(cdm: Cdm, ids: Iterable[int]) -> set[int]:
     ids = set(ids)
-    return ids | set(cdm.fetch(vocabulary.descendants(cdm.layout, ids)).iloc[:, 0].tolist())
+    return ids.union(descendants(cdm, {None: ids})[None].tolist())
 
 
 def describe(cdm: Cdm, ids: Iterable[int]) -> dict[int, Concept]:
@@ -96,11 +115,12 @@ def _rows(cdm: Cdm, query: vocabulary.Query) -> list[Concept]:
 
 
 def _named(concept: Concept) -> str:
-    return str(concept.concept_id) + f" ({concept.concept_name})" * bool(concept.concept_name)
+    name = f" ({concept.concept_name})" if concept.concept_name else ""
+    return f"{concept.concept_id}{name}"
 
 
 def _some(ids: list[int]) -> str:
-    more = f" and {len(ids) - MAX_NAMED:,} more" * (len(ids) > MAX_NAMED)
+    more = f" and {len(ids) - MAX_NAMED:,} more" if len(ids) > MAX_NAMED else ""
     return ", ".join(map(str, ids[:MAX_NAMED])) + more
 
 
@@ -155,13 +175,13 @@ def _is_usable(concept: Concept) -> bool:
 
 
 class _Check:
-    def __init__(self, known: _Vocabulary, place: str, request: Request) -> None:
-        self.known, self.place, self.wanted = known, place, request.concept_set
+    def __init__(self, known: _Vocabulary, request: Request) -> None:
+        self.known, self.place, self.wanted = known, request.place, request.concept_set
         self.takes_any, self.lenient = request.domains is None, request.lenient
         searched = self.wanted.domain or request.domains or ()
         self.allowed = [SOURCES[domain].holds for domain in searched]
         self.bare_ids = request.bare_ids
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
         self.notes: list[str] = []
         self.listed: list[Listed] = []
         self.items = list(self.wanted.items)
@@ -174,8 +194,8 @@ class _Check:
         self._add_items()
         if unlisted := sorted({item.concept for item in self.items} & known.unlisted.keys()):
             self.notes.append(
-                f"{place}: this vocabulary lacks {_some(unlisted)}. Records that hold such an id "
-                "are found, but not those of its descendants."
+                f"{self.place}: this vocabulary lacks {_some(unlisted)}. Records that hold such an "
+                "id are found, but not those of its descendants."
             )
 
     def resolved(self, cdm: Cdm, ids: list[int]) -> Resolved:
@@ -184,7 +204,8 @@ class _Check:
         if self.lenient:
             domains = tuple(d for d in DOMAINS if EVENT_TABLES[d].name in cdm.layout)
         elif not ids and self.items and not self.wanted.items:
-            raise ConceptError(f"{self.place}: exclude leaves nothing in the set. Exclude less.")
+            problem = Problem(self.place, "exclude leaves nothing in the set. Exclude less.")
+            raise ConceptError.of([problem])
         roots = tuple(item.concept for item in self.items if not item.excluded)
         return Resolved(domains, tuple(ids), roots, tuple(self.listed), tuple(self.notes))
 
@@ -214,7 +235,7 @@ class _Check:
             self._fail(self._wrong_domain(given, concept))
 
     def _fail(self, problem: str) -> None:
-        self.problems.append(f"{self.place}: {problem}")
+        self.problems.append(Problem(self.place, problem))
 
     def _add_id(self, number: int, excluded: bool) -> None:
         concept = self.known.by_id.get(number)

@@ -1,6 +1,8 @@
 """The covariate matrix of any cohort."""
 
 import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +10,17 @@ import pandas as pd
 import scipy.sparse as sp
 
 from omop_dml.backends.base import Cdm
-from omop_dml.errors import DataError
+from omop_dml.errors import DataError, Place
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Request, resolve, with_descendants
-from omop_dml.extract.history import History
+from omop_dml.extract.covariate_matrix import covariate_matrix
+from omop_dml.extract.history import read_history
 from omop_dml.spec.concepts import ConceptSet
 from omop_dml.spec.covariates import CovariateSettings
 
 log = logging.getLogger(__name__)
+COLUMNS = {"covariate_id": "int64", "name": "str", "concept_id": "int64", "analysis_id": "int64"}
+MATRIX_THREADS = 2  # SciPy lets go of the interpreter while it works
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Covariates:
     """`matrix` has a row for each cohort row, and a column for each row of `covariates`."""
 
     matrix: sp.csr_array
-    covariates: pd.DataFrame  # covariate_id, name, concept_id, analysis_id
+    covariates: pd.DataFrame
 
     def tidy(self) -> "Covariates":
         """Without the rare, constant and duplicate columns, as a study fits them."""
@@ -33,11 +38,8 @@ class Covariates:
         return Covariates(self.matrix[:, keep], self.covariates.iloc[keep].reset_index(drop=True))
 
 
-def exclusion_request(settings: CovariateSettings) -> dict[str, Request]:
-    if not settings.exclude:
-        return {}
-    excluded = ConceptSet(concepts=settings.exclude)
-    return {"covariates.exclude": Request(excluded, bare_ids=True, lenient=True)}
+def exclusion_request(place: Place, ids: Sequence[int]) -> Request:
+    return Request(place, ConceptSet(concepts=tuple(ids)), bare_ids=True, lenient=True)
 
 
 def build_covariates(
@@ -49,12 +51,19 @@ def build_covariates(
     """
     settings = settings or CovariateSettings()
     rows = _cohort_rows(cohort)
-    roots = [c for found in resolve(cdm, exclusion_request(settings)).values() for c in found.roots]
-    history = History(cdm, rows, settings)
-    for note in history.notes:
+    requests = {}
+    if settings.exclude:
+        requests["excluded"] = exclusion_request(
+            Place.at("covariates", "exclude"), settings.exclude
+        )
+    excluded = resolve(cdm, requests).values()
+    history, notes = read_history(cdm, rows, [settings])
+    for note in *(note for found in excluded for note in found.notes), *notes:
         log.warning(note)
-    matrix, covariates = history.covariates(with_descendants(cdm, roots))
-    return Covariates(matrix.tocsr(), covariates)
+    without = with_descendants(cdm, [concept for found in excluded for concept in found.roots])
+    with ThreadPoolExecutor(MATRIX_THREADS) as pool:
+        matrix, covariates = covariate_matrix(history, settings, without, pool.map)
+    return Covariates(matrix.tocsr(), covariates[list(COLUMNS)])
 
 
 def _cohort_rows(cohort: pd.DataFrame) -> CohortRows:

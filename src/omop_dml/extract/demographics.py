@@ -1,9 +1,12 @@
 """Covariates of the person and of the index date."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from omop_dml.array_archive import Array
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import Block, block, indicators, measured
@@ -12,23 +15,39 @@ from omop_dml.queries.history import demographics
 from omop_dml.spec.concepts import SEXES
 from omop_dml.spec.covariates import Wanted
 
+AGE_BAND, EPOCH_YEAR = 5, 1970
 # Small vocabularies leave them out.
 _GENDERS = {concept: sex.upper() for sex, concept in SEXES.items()}
 
 
+@dataclass(frozen=True)
 class Demographics:
-    def __init__(self, cdm: Cdm, cohort: CohortRows, wanted: Sequence[Wanted]) -> None:
+    index_month: Array  # counted from January 1970
+    age: Array  # NaN where unknown
+    concepts: dict[str, Array]  # of gender and, if they were asked for, of race and ethnicity
+    names: dict[int, str]  # of those concepts, as are the next
+    classes: dict[int, str]
+
+    @classmethod
+    def read(cls, cdm: Cdm, cohort: CohortRows, wanted: Sequence[Wanted]) -> Self:
         persons = cdm.fetch(demographics(cdm.layout, cohort.table, wanted))
         persons = persons.set_index("row_id").reindex(range(len(cohort)))
-        self._months = cohort.index_date.astype("datetime64[M]").astype(np.int64)
-        self._year = self._months // 12 + 1970
-        self.age = self._year - persons.pop("year_of_birth").to_numpy(float, na_value=np.nan)
-        self._concepts = {
+        month = cohort.index_date.astype("datetime64[M]").astype(np.int64)
+        born = persons.pop("year_of_birth").to_numpy(float, na_value=np.nan)
+        concepts = {
             str(name).removesuffix("_concept_id"): ids.to_numpy(np.int64, na_value=0)
             for name, ids in persons.items()
         }
-        self.gender = self._concepts["gender"]
-        self._known = describe(cdm, np.unique(list(self._concepts.values())))
+        known = describe(cdm, np.unique(list(concepts.values())))
+        names = {concept: one.concept_name for concept, one in known.items()}
+        classes = {concept: one.concept_class_id for concept, one in known.items()}
+        return cls(month, _year(month) - born, concepts, names, classes)
+
+    def of_rows(self, rows: np.ndarray) -> Self:
+        concepts = {kind: ids[rows] for kind, ids in self.concepts.items()}
+        return replace(
+            self, index_month=self.index_month[rows], age=self.age[rows], concepts=concepts
+        )
 
     def block(self, wanted: Wanted) -> Block:
         number, everyone = wanted.analysis.id, np.arange(len(self.age))
@@ -37,23 +56,27 @@ class Demographics:
                 return measured(self.age, "age in years", number)
             case "AgeGroup":
                 born = np.flatnonzero(np.isfinite(self.age))
-                matrix, keys = indicators(born, self.age[born].astype(np.int64) // 5, len(everyone))
-                names = [f"age group: {5 * band:3} - {5 * band + 4:3}" for band in keys]
-            case "IndexYear" | "IndexMonth":
-                values = self._year if kind == "IndexYear" else self._months % 12 + 1
-                matrix, keys = indicators(everyone, values, len(everyone))
-                names = [f"index {kind.removeprefix('Index').lower()}: {key}" for key in keys]
+                bands = self.age[born].astype(np.int64) // AGE_BAND
+                matrix, keys = indicators(born, bands, len(everyone))
+                labels = [f"age group: {low:3} - {low + AGE_BAND - 1:3}" for low in keys * AGE_BAND]
+            case "IndexYear":
+                matrix, keys = indicators(everyone, _year(self.index_month), len(everyone))
+                labels = [f"index year: {year}" for year in keys]
+            case "IndexMonth":
+                matrix, keys = indicators(everyone, self.index_month % 12 + 1, len(everyone))
+                labels = [f"index month: {month}" for month in keys]
             case _:
                 return self._of_concepts(kind, number)
-        return block(matrix, keys, names, 0, number)
+        return block(matrix, keys, labels, 0, number)
 
     def _of_concepts(self, kind: str, number: int) -> Block:
-        ids, names = (
-            self._concepts[kind.lower()],
-            {c: k.concept_name for c, k in self._known.items()},
-        )
-        fits = [c for c, known in self._known.items() if known.concept_class_id == kind]
+        ids, names = self.concepts[kind.lower()], _GENDERS | self.names
+        fits = [concept for concept, own_class in self.classes.items() if own_class == kind]
         rows = np.flatnonzero(ids if kind == "Gender" else np.isin(ids, fits))
         matrix, keys = indicators(rows, ids[rows], len(ids))
-        labels = [(_GENDERS | names).get(key, f"Unknown concept {key}") for key in keys.tolist()]
+        labels = [names.get(key, f"Unknown concept {key}") for key in keys.tolist()]
         return block(matrix, keys, [f"{kind.lower()} = {label}" for label in labels], keys, number)
+
+
+def _year(month: np.ndarray) -> np.ndarray:
+    return month // 12 + EPOCH_YEAR

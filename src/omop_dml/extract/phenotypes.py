@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
+from omop_dml.errors import Place
 from omop_dml.extract.cohort import Cohort, build_cohort, look_up, rows_of
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import vocabulary
@@ -21,17 +22,24 @@ class Built:
     cohort: Cohort | None  # None for a stored one
 
 
-def build_phenotypes(cdm: Cdm, wanted: Mapping[str, Phenotype]) -> dict[str, Built]:
-    """Those that are cohorts, by their place in the study."""
-    defined = {place: one.cohort for place, one in wanted.items() if one.cohort}
+def build_phenotypes(cdm: Cdm, wanted: Mapping[Place, Phenotype]) -> dict[Place, Built]:
+    """Those that are cohorts. One that stands in several places is built once."""
+    first_places: dict[str, Place] = {}
+    first_of = {
+        place: first_places.setdefault(one.model_dump_json(), place)
+        for place, one in wanted.items()
+        if one.is_cohort
+    }
+    distinct = {place: wanted[place] for place in first_places.values()}
+    defined = {place: one.cohort for place, one in distinct.items() if one.cohort}
     cohorts = dict(zip(defined, look_up(cdm, [*defined.values()], [*defined]), strict=True))
     built = {}
-    for place, one in wanted.items():
+    for place, one in distinct.items():
         if one.cohort_table:
             built[place] = Built(build_cohort(cdm, one.cohort_table), _NO_CONCEPTS, None)
-        elif one.cohort:
+        else:
             built[place] = _built(cdm, one, cohorts[place])
-    return built
+    return {place: built[first] for place, first in first_of.items()}
 
 
 def _built(cdm: Cdm, wanted: Phenotype, cohort: Cohort) -> Built:

@@ -86,7 +86,7 @@ SCORE_NAMES = {
     "Chads2": "CHADS2",
     "Chads2Vasc": "CHADS2VASc",
 }
-Points = list[tuple[int, set[int]]]  # so many points for having any of these concepts
+Points = list[tuple[int, list[int]]]  # so many points for having any of these concepts
 
 
 def find_points(cdm: Cdm, name: str) -> Points:
@@ -99,7 +99,9 @@ def find_points(cdm: Cdm, name: str) -> Points:
     def under(ancestors: Sequence[int]) -> set[int]:
         return set(below[np.isin(above, ancestors)].tolist())
 
-    return [(c.points, under(c.ancestors).union(c.alone) - under(c.without)) for c in categories]
+    return [
+        (c.points, sorted(under(c.ancestors).union(c.alone) - under(c.without))) for c in categories
+    ]
 
 
 def _dcsi_points(cdm: Cdm) -> Points:
@@ -111,7 +113,7 @@ def _dcsi_points(cdm: Cdm) -> Points:
         for codes in f"{mild} {severe}".split(), severe.split():
             beginnings = tuple(code.rstrip("*") for code in codes if code.endswith("*"))
             found = mapped.concept_code.isin(codes) | mapped.concept_code.str.startswith(beginnings)
-            points.append((1, set(mapped.concept_id[found].tolist())))
+            points.append((1, sorted(set(mapped.concept_id[found].tolist()))))
     return points
 
 
@@ -125,7 +127,7 @@ def score(
 ) -> np.ndarray:
     total = np.zeros(len(age))
     for worth, ids in points:
-        total += worth * (recorded[:, np.isin(concepts, list(ids))].sum(axis=1) > 0)
+        total += worth * (recorded[:, np.isin(concepts, ids)].sum(axis=1) > 0)
     if name.startswith("Chads2"):
         total += age >= 75
     if name == "Chads2Vasc":

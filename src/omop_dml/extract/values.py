@@ -1,18 +1,22 @@
 """A measured outcome: each new user's value at baseline and in follow-up, in one unit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from omop_dml.array_archive import Table
 from omop_dml.backends.base import Cdm
-from omop_dml.errors import ConceptError, DataError
+from omop_dml.errors import ConceptError, DataError, Place, Problem
+from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved, describe
-from omop_dml.extract.population import Followed, NewUsers
-from omop_dml.queries.values import followed_table, last_values
+from omop_dml.queries.records import Members
+from omop_dml.queries.values import last_values
+from omop_dml.spec.follow_up import FollowUp
 from omop_dml.spec.outcomes import Value
-from omop_dml.spec.study import FollowUp
 
+NO_LAST_DAY = 2**30
 MAX_SHARE_IN_STRAY_UNITS = 0.05
 MAX_SPREADS_FROM_MEDIAN = 25  # in interquartile ranges; 999 and the like lie further out
 
@@ -27,43 +31,67 @@ class Values:
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class ValueRecords:
+    """All that any analysis needs of one measured outcome."""
+
+    records: Table  # row_id, day, unit, and value, which is NaN if it is out of range or unit
+    unit_names: dict[int, str]
+
+    def of(
+        self, rows: np.ndarray, first_day: int, last_day: np.ndarray, place: str, wanted: Value
+    ) -> Values:
+        """For those rows, each with its own last day."""
+        position = pd.Index(rows).get_indexer(self.records.row_id)
+        records = self.records.assign(row_id=position)[position >= 0]
+        in_window = records.day.between(first_day, last_day[records.row_id])
+        records = records[(records.day <= 0) | in_window]
+        kinds = [records.row_id, records.day > 0, records.unit, records.value.isna()]
+        records = records[records.day == records.groupby(kinds).day.transform("max")]
+
+        notes = _check_units(records, place, wanted, self.unit_names)
+        converted = [wanted.unit, *(unit for unit, factor in wanted.other_units.items() if factor)]
+        if outside := records.row_id[records.unit.isin(converted) & records.value.isna()].nunique():
+            notes.append(
+                f"{place}: {outside:,} persons had a value out of range, which was not used."
+            )
+        usable = records.dropna(subset="value")
+        _refuse_placeholders(usable.value, place, wanted)
+
+        def last(period: pd.DataFrame) -> np.ndarray:
+            latest = period[period.day == period.groupby("row_id").day.transform("max")]
+            return latest.groupby("row_id").value.mean().reindex(range(len(rows))).to_numpy()
+
+        unit = self.unit_names.get(wanted.unit, f"unit {wanted.unit}") if wanted.unit else ""
+        return Values(last(usable[usable.day <= 0]), last(usable[usable.day > 0]), unit, (*notes,))
+
+
 def read_values(
-    cdm: Cdm, users: NewUsers, place: str, found: Resolved, wanted: Value, follow_up: FollowUp
-) -> Values:
-    first_day, last_day = follow_up.window(wanted)
-    cohort = followed_table(users.rows.person_id, users.rows.index_date, users.last_day(last_day))
-    records = cdm.fetch(last_values(cdm.layout, cohort, found.members, wanted, first_day))
-    records = records.sort_values(list(records))  # so that sums do not depend on the engine
+    cdm: Cdm,
+    rows: CohortRows,
+    place: Place,
+    found: Resolved,
+    wanted: Value,
+    windows: Sequence[FollowUp],
+) -> ValueRecords:
+    first_days, last_days = zip(*map(wanted.window, windows), strict=True)
+    days = min(first_days), max(NO_LAST_DAY if day is None else day for day in last_days)
+    members = Members(found.domains, found.ids)
+    records = cdm.fetch(last_values(cdm.layout, rows.table, members, wanted, days))
+    records = records.astype(dict.fromkeys(["row_id", "day", "unit"], np.int64))
+    # Sorted, so that sums do not depend on the engine.
+    records = records.sort_values(list(records), ignore_index=True)
 
     known = describe(cdm, {wanted.unit, *wanted.other_units, *records.unit.unique()} - {0})
     for unit in known.keys() & {wanted.unit, *wanted.other_units}:
         if known[unit].domain_id != "Unit":
-            raise ConceptError(
-                f"{place}: {unit} ({known[unit].concept_name}) is in the {known[unit].domain_id} "
-                "domain, and is not a unit. Use a UCUM concept's id, such as 8876 for mm[Hg]."
+            problem = (
+                f"{unit} ({known[unit].concept_name}) is in the {known[unit].domain_id} domain, "
+                "and is not a unit. Use a UCUM concept's id, such as 8876 for mm[Hg]."
             )
+            raise ConceptError.of([Problem(place, problem)])
     names = {0: "no unit"} | {unit: concept.concept_code for unit, concept in known.items()}
-    notes = _check_units(records, place, wanted, names)
-    converted = records.unit.isin([wanted.unit, *(u for u, f in wanted.other_units.items() if f)])
-    if outside := records.row_id[converted & records.value.isna()].nunique():
-        notes.append(f"{place}: {outside:,} persons had a value out of range, which was not used.")
-    usable = records.dropna(subset="value")
-    _refuse_placeholders(usable.value, place, wanted)
-
-    def last(period: pd.DataFrame) -> np.ndarray:
-        latest = period[period.day == period.groupby("row_id").day.transform("max")]
-        return latest.groupby("row_id").value.mean().reindex(range(len(users.rows))).to_numpy()
-
-    label = names.get(wanted.unit, f"unit {wanted.unit}") if wanted.unit else ""
-    return Values(last(usable[usable.day <= 0]), last(usable[usable.day > 0]), label, tuple(notes))
-
-
-def follow_values(users: NewUsers, rows: np.ndarray, values: Values, window: FollowUp) -> Followed:
-    last_day = users.last_day(window.horizon_days)[rows]
-    at_risk = last_day >= window.start_day
-    measured = at_risk & np.isfinite(values.outcome[rows])
-    everyone = np.ones(len(rows), bool)
-    return Followed(everyone, at_risk, measured, at_risk & ~measured, last_day, ~everyone, last_day)
+    return ValueRecords(records, names)
 
 
 def _check_units(

@@ -1,4 +1,4 @@
-"""A bundle as a zip file. One is read in memory, and never unpacked."""
+"""Reading a bundle's zip file. That is done in memory, and nothing is unpacked."""
 
 import hashlib
 import json
@@ -7,78 +7,33 @@ import os
 import re
 import zipfile
 import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 
-from omop_dml.atomic_write import staged_file
 from omop_dml.documents import NO_FILES
-from omop_dml.errors import BundleError, OutputError
-from omop_dml.network.bundle import COLUMNS, KEY, Bundle, check_settings
-from omop_dml.network.export.cohort_method import cohort_ids, cohort_method_tables
-from omop_dml.network.export.contents import render_contents
-from omop_dml.results.csv_files import read_csv, write_csv
-from omop_dml.results.folder import Kind, digest, write_manifest
+from omop_dml.errors import BundleError
+from omop_dml.network.bundle import COLUMNS, COUNTS, Bundle, check_settings
+from omop_dml.results import migration
+from omop_dml.results.csv_files import read_csv
+from omop_dml.results.folder import Kind
+from omop_dml.results.rows import ESTIMATE, TASK, every_task
+from omop_dml.results.tables import table
+from omop_dml.spec import fingerprint
+from omop_dml.spec.analysis import MAIN
 from omop_dml.spec.study import Study
+from omop_dml.stats.estimands import POPULATIONS
 
-BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 1
-PAGE = "contents.html"
+BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 2
+FIRST_WITH_ANALYSES = 2
 MAX_BYTES, MAX_MANIFEST_BYTES, MAX_FILES = 2_000_000_000, 100_000_000, 200  # unpacked
-_SETTINGS: dict[str, Any] = {"site": str, "min_count": int, "exact_curves": bool}
-_SETTINGS |= {"package_version": str, "vocabulary_version": str | None}
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
-_DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
+SETTINGS: dict[str, Any] = {"site": str, "min_count": int, "exact_curves": bool}
+SETTINGS |= {"package_version": str, "vocabulary_version": str | None}
+DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
+DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
+LARGEST_FIGURE = 1e100
 _RESEND = "Ask the site to export it again."
-
-
-def page_of(path: Path) -> Path:
-    return path.with_suffix(".html")
-
-
-def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
-    """Write the zip and, beside it, a copy of its page. Only the site's own bundle is replaced."""
-    path = Path(path)
-    if path.suffix.lower() != ".zip":
-        raise OutputError(f"{path} is not the name of a zip. End it in .zip.")
-    _require_ours(path, bundle.site)
-    with staged_file(page_of(path), True) as page, staged_file(path, True) as stage:
-        folder = stage.parent / "files"
-        folder.mkdir()
-        tables = {name: getattr(bundle, name) for name in COLUMNS}
-        tables |= {"cohort_ids": cohort_ids(bundle)} | cohort_method_tables(bundle)
-        for name, frame in tables.items():
-            write_csv(frame, folder / f"{name}.csv", "NA" * name.startswith("cm_"))
-        digests = {name: digest(folder / f"{name}.csv") for name in tables}
-        for copy in page, folder / PAGE:
-            copy.write_text(render_contents(bundle, tables, digests), encoding="utf-8")
-        about = {"format_version": FORMAT_VERSION} | {
-            key: getattr(bundle, key) for key in _SETTINGS
-        }
-        about["study_fingerprint"] = bundle.study.fingerprint
-        write_manifest(folder, about | {"study": bundle.study.model_dump(mode="json")}, BUNDLE)
-        with zipfile.ZipFile(stage, "w") as archive:
-            for file in sorted(folder.iterdir()):
-                entry = zipfile.ZipInfo(file.name)  # without the time, or the file's owner
-                entry.external_attr = 0o644 << 16
-                archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, 3)
-
-
-def _require_ours(path: Path, site: str) -> None:
-    foreign, page = [path, page_of(path)], page_of(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _, manifest = _manifest(archive)
-        if manifest["site"] == site:
-            is_its_page = page.is_file() and digest(page) == manifest["files"][PAGE]
-            foreign = [] if is_its_page else [page]
-    except (OSError, BundleError, *_DAMAGE):
-        pass
-    for other in filter(os.path.lexists, foreign):
-        raise OutputError(
-            f"{other} exists, and is not of an export for this site. It is left as it is: move it, "
-            "or choose another name."
-        )
 
 
 def load_bundle(path: str | os.PathLike[str]) -> Bundle:
@@ -92,11 +47,11 @@ def load_bundle(path: str | os.PathLike[str]) -> Bundle:
         raise BundleError(
             f"{path} cannot be read: {error.strerror or error}. Name the zip that export wrote."
         ) from None
-    except _DAMAGE:
+    except DAMAGE:
         raise BundleError(f"{path} is damaged, or is not a zip from export. {_RESEND}") from None
 
 
-def _manifest(archive: zipfile.ZipFile) -> tuple[str, dict[str, Any]]:
+def manifest_of(archive: zipfile.ZipFile) -> tuple[str, dict[str, Any]]:
     """And the folder that it is in, as a zip that was unpacked and packed again has one."""
     entries = archive.infolist()
     if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:
@@ -119,7 +74,7 @@ def _manifest(archive: zipfile.ZipFile) -> tuple[str, dict[str, Any]]:
 
 
 def _read(archive: zipfile.ZipFile) -> Bundle:
-    folder, manifest = _manifest(archive)
+    folder, manifest = manifest_of(archive)
     if (version := manifest["format_version"]) > FORMAT_VERSION:
         raise BundleError(
             f"has format {version}, which is newer than this omop-dml's {FORMAT_VERSION}. "
@@ -131,38 +86,71 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         with archive.open(folder + name) as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != wanted:  # type: ignore[call-overload]
                 raise BundleError(f"is damaged: {name} was changed after the export. {_RESEND}")
-    tables = {}
-    for table, columns in COLUMNS.items():
-        with archive.open(folder + f"{table}.csv") as file:
-            tables[table] = read_csv(file, columns)[list(columns)]
+    is_current = version >= FIRST_WITH_ANALYSES
+    stored = [name for name in COLUMNS if is_current or name != "heterogeneity"]
+    tables = {"heterogeneity": table("heterogeneity", [], COLUMNS)}
+    for name in stored:
+        with archive.open(folder + f"{name}.csv") as file:
+            rows = read_csv(file, COLUMNS[name])
+        rows = rows if is_current else rows.assign(analysis=MAIN).astype({"analysis": "str"})
+        tables[name] = rows[list(COLUMNS[name])]
     check_settings(manifest["site"], manifest["min_count"])
     try:
-        study = Study.model_validate(manifest["study"], context=NO_FILES)
+        study, own_fingerprint = _study(manifest["study"], is_current)
     except ValueError:
         raise BundleError(
             f"holds a study that this release cannot read. It is from omop-dml "
             f"{manifest['package_version']!s:.20}: upgrade to that."
         ) from None
     if not (
-        all(isinstance(manifest[key], kind) for key, kind in _SETTINGS.items())
+        all(isinstance(manifest[key], kind) for key, kind in SETTINGS.items())
         and version >= 1
-        and all(f"{table}.csv" in manifest["files"] for table in COLUMNS)
-        and study.fingerprint == manifest["study_fingerprint"]
-        and _agree(study, tables["estimates"], tables["curves"])
+        and all(f"{name}.csv" in manifest["files"] for name in stored)
+        and own_fingerprint == manifest["study_fingerprint"]
+        and _has_every_task(study, tables["estimates"])
+        and _has_sound_curves(tables["estimates"], tables["curves"])
+        and _has_sound_subgroups(study, tables["estimates"], tables["heterogeneity"])
     ):
         raise BundleError(f"is damaged: its manifest does not fit its study or tables. {_RESEND}")
-    return Bundle(study=study, **{key: manifest[key] for key in _SETTINGS}, **tables)
+    return Bundle(study=study, **{key: manifest[key] for key in SETTINGS}, **tables)
 
 
-def _agree(study: Study, estimates: pd.DataFrame, curves: pd.DataFrame) -> bool:
-    promised = set(estimates.loc[estimates.curve != "", KEY].itertuples(index=False))
-    points = curves.groupby(KEY).effect
+def _study(stored: dict[str, Any], is_current: bool) -> tuple[Study, str]:
+    """And the fingerprint that its own release would give it."""
+    if is_current:
+        return Study.model_validate(stored, context=NO_FILES), fingerprint.of(stored)
+    return migration.study_of_0_4(stored), migration.fingerprint_of_0_4(stored)
+
+
+def _keys(rows: pd.DataFrame, columns: list[str]) -> set[tuple[str, ...]]:
+    return set(rows[columns].itertuples(index=False, name=None))
+
+
+def _has_every_task(study: Study, estimates: pd.DataFrame) -> bool:
     return bool(
-        promised == set(curves[KEY].itertuples(index=False))
-        and not estimates.duplicated(KEY).any()
-        and set(estimates.target) == set(study.targets)
-        and set(estimates.outcome) == set(study.all_outcomes)
-        and (curves.select_dtypes(float).abs() < 1e100).all(axis=None)
+        _keys(estimates, TASK) == set(every_task(study))
+        and not estimates.duplicated(ESTIMATE).any()
+        and estimates.population.isin(POPULATIONS).all()
+    )
+
+
+def _has_sound_curves(estimates: pd.DataFrame, curves: pd.DataFrame) -> bool:
+    points = curves.groupby(ESTIMATE).effect
+    return bool(
+        _keys(estimates[estimates.curve != ""], ESTIMATE) == _keys(curves, ESTIMATE)
+        and (curves.select_dtypes(float).abs() < LARGEST_FIGURE).all(axis=None)
         and (points.size() > 1).all()
         and not (points.diff() <= 0).any()
+    )
+
+
+def _has_sound_subgroups(study: Study, estimates: pd.DataFrame, rows: pd.DataFrame) -> bool:
+    given = rows[rows.curve != ""]
+    return bool(
+        _keys(rows, ESTIMATE) <= _keys(estimates, ESTIMATE)
+        and rows.subgroup.isin(study.other_sides).all()
+        and rows.population.isin(POPULATIONS).all()
+        and not rows.duplicated([*ESTIMATE, "subgroup"]).any()
+        and (given[[*COUNTS, "se"]].fillna(0) > 0).all(axis=None)
+        and (given[["estimate", "se"]].abs() < LARGEST_FIGURE).all(axis=None)
     )

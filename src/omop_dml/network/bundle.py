@@ -1,42 +1,102 @@
 """What a site sends back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from omop_dml.errors import DataError
-from omop_dml.results.summary import DIAGNOSTICS
-from omop_dml.results.tables import ABOUT, CALIBRATED, MAX_MIN_COUNT, typed
-from omop_dml.results.tables import COLUMNS as OF_RESULTS
+from omop_dml.results import rows
+from omop_dml.results.rows import NONE, EffectRow, TaskRow, columns_of
+from omop_dml.results.tables import CALIBRATED, MAX_MIN_COUNT
+from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.study import Study
+from omop_dml.stats.sample import ARM_NAMES
 
 MIN_COUNT, MAX_SITE_NAME = 5, 100
-METHOD = ["target", "comparator", "outcome", "method", "learner"]
-KEY = [*METHOD, "estimand"]  # of an estimate
 MASKED, FAILED = "masked", "failed_diagnostics"  # statuses that only a bundle has
 OF_ESTIMATE, OF_BOUNDS, OF_COUNTS = "estimate", "bounds", "counts"  # what a curve was made from
+COUNTS = ["target_subjects", "comparator_subjects", "target_outcomes", "comparator_outcomes"]
 
-FIRST_COLUMNS = dict(list(OF_RESULTS["estimates"].items())[:10])
-COUNTS = typed("Int64", "target_subjects comparator_subjects target_outcomes comparator_outcomes")
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasedRow(EffectRow):
+    """What leaves a site of one estimate. A negative count means "fewer than"."""
+
+    target_subjects: int | None = None
+    comparator_subjects: int | None = None
+    target_outcomes: int | None = None
+    comparator_outcomes: int | None = None
+    status: str
+    curve: str = ""
+    learner: str
+    population: str
+    unit: str
+    negative_control: bool
+    target_days: int | None = None
+    comparator_days: int | None = None
+    calibrated_estimate: float = NONE
+    calibrated_se: float = NONE
+    calibrated_ci_lower: float = NONE
+    calibrated_ci_upper: float = NONE
+    calibrated_p: float = NONE
+    equipoise: float = NONE
+    mdrr: float = NONE
+    ease: float = NONE
+    effective_sample_size: float = NONE
+    balance_diagnostic: str = NOT_EVALUATED
+    equipoise_diagnostic: str = NOT_EVALUATED
+    mdrr_diagnostic: str = NOT_EVALUATED
+    ease_diagnostic: str = NOT_EVALUATED
+    effective_sample_size_diagnostic: str = NOT_EVALUATED
+    model_fit_diagnostic: str = NOT_EVALUATED
+    unblind: bool = False
+    subgroup: str = ""  # only in the table `heterogeneity`
+
+    @classmethod
+    def without_figures(cls, source: Any) -> Self:
+        """All that says which of a site's estimates it is."""
+        named = (*rows.ESTIMATE, "population", "unit", "negative_control", "status")
+        return cls(**{name: getattr(source, name) for name in named})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurvePoint(TaskRow):
+    method: str
+    learner: str
+    estimand: str
+    effect: float
+    log_likelihood: float
+    gradient: float
+
+
+_NOT_OF_SUBGROUPS = ("target_days", "comparator_days", "equipoise", "ease", "effective_sample_size")
 COLUMNS = {
-    "estimates": FIRST_COLUMNS
-    | COUNTS
-    | typed(str, "status curve learner population unit")
-    | typed(bool, "negative_control")
-    | typed("Int64", "target_days comparator_days")
-    | dict.fromkeys(CALIBRATED, float)
-    | typed(float, "equipoise mdrr ease effective_sample_size")
-    | {f"{name}_diagnostic": str for name in DIAGNOSTICS}
-    | typed(bool, "unblind"),
-    "curves": dict.fromkeys(KEY, str) | typed(float, "effect log_likelihood gradient"),
-    "attrition": OF_RESULTS["attrition"],
-    "balance": {name: kind for name, kind in OF_RESULTS["balance"].items() if name != "name"},
-    "covariates": typed(int, "covariate_id") | typed(str, "name"),
-    "preference": OF_RESULTS["preference"],
-    "incidence": ABOUT | typed(str, "arm") | typed(int, "day at_risk") | typed(float, "risk"),
-    "concepts": OF_RESULTS["concepts"],
+    "estimates": columns_of(ReleasedRow, without=("subgroup",)),
+    "curves": columns_of(CurvePoint),
+    "attrition": columns_of(rows.AttritionRow),
+    "balance": columns_of(rows.BalanceRow, without=("name",)),
+    "covariates": {"covariate_id": int, "name": str, "analysis": str},
+    "preference": columns_of(rows.PreferenceRow),
+    "incidence": columns_of(
+        rows.IncidenceRow, without=("ci_lower", "ci_upper", "balance_diagnostic")
+    ),
+    "concepts": columns_of(rows.ConceptRow),
+    "heterogeneity": {"subgroup": str}
+    | columns_of(ReleasedRow, without=(*_NOT_OF_SUBGROUPS, *CALIBRATED)),
 }
+
+
+def by_arm(row: Any, name: str) -> np.ndarray:
+    """A row's two columns of that name, as `[arm]`."""
+    return np.array([getattr(row, f"{arm}_{name}") for arm in ARM_NAMES])
+
+
+def arm_columns(name: str, values: Iterable[Any]) -> dict[str, Any]:
+    return {f"{arm}_{name}": value for arm, value in zip(ARM_NAMES, values, strict=True)}
 
 
 def check_settings(site: str, min_count: int) -> None:
@@ -67,6 +127,7 @@ class Bundle:
     preference: pd.DataFrame
     incidence: pd.DataFrame
     concepts: pd.DataFrame
+    heterogeneity: pd.DataFrame
 
     def __repr__(self) -> str:
         return f"Bundle of {self.study.name!r} from {self.site!r}"

@@ -16,9 +16,8 @@ log = logging.getLogger(__name__)
 
 
 def pack_study(study: Study, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write it as YAML or JSON, by the file's ending."""
-    path, content = Path(path), study.model_dump(mode="json", exclude_defaults=True)
-    content = {"name": study.name} | content
+    """Write it as YAML or JSON, by the file's ending, with every setting written out."""
+    path, content = Path(path), study.written_out()
     if path.suffix.lower() == ".json":
         text = json.dumps(content, indent=1) + "\n"
     elif path.suffix.lower() in (".yaml", ".yml"):

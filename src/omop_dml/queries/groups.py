@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, is_among
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries.purposes import purpose
 from omop_dml.queries.vocabulary import DESCRIPTION, Query
 from omop_dml.spec.feature_extraction import Form
 
@@ -22,6 +23,7 @@ _VAGUE_NAMES = (
 )
 
 
+@purpose("The groups, or the ingredients, of some concepts.")
 def groups(layout: Layout, form: Form, domain: str, ids: Iterable[int]) -> Query:
     """Ours are the ancestors in the domain, and the concept itself. FeatureExtraction's are fewer,
     and a plain drug era's are the ingredients.

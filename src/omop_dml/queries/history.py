@@ -1,12 +1,13 @@
 """What a cohort's rows have on record, for their covariates."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, integer
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries.purposes import described, purpose
 from omop_dml.queries.records import domain_records, persons
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.covariates import Wanted
@@ -14,26 +15,22 @@ from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
 
 NEVER = -(2**30)
+_DATES = {"last_start": "start_date", "last_end": "end_date"}
 
 
 class Scan(NamedTuple):
-    """One pass over a table, which serves all its analyses and all their windows."""
+    """One pass over a table, which serves all its covariate analyses and all their windows."""
 
-    source: str
-    end_day: int
+    source: str  # that is read, which may stand in for the ones that they name
     wanted: tuple[Wanted, ...]
 
     @property
     def forms(self) -> set[Form]:
         return {one.analysis.form for one in self.wanted}
 
-
-def scans(wanted: Iterable[Wanted], end_day: int) -> list[Scan]:
-    by_source: dict[str, list[Wanted]] = {}
-    for one in wanted:
-        if one.analysis.source:
-            by_source.setdefault(one.analysis.source, []).append(one)
-    return [Scan(source, end_day, tuple(own)) for source, own in by_source.items()]
+    @property
+    def end_days(self) -> list[int]:
+        return sorted({one.end_day for one in self.wanted})
 
 
 def last_day_column(wanted: Wanted) -> str:
@@ -43,11 +40,16 @@ def last_day_column(wanted: Wanted) -> str:
 
 
 def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
-    """Each cohort row's concepts up to the end day and, for windows, the last day of each."""
+    """Each cohort row's concepts up to the last end day and, for windows, the last day of each.
+
+    With several end days, records are grouped by the first that they start by, as `end_day`.
+    """
     days = sorted({last_day_column(one) for one in scan.wanted if one.start_day is not None})
-    columns = ["end_date"] * ("last_end" in days)
-    columns += ["value", "range_low", "range_high"] * (Form.RANGE in scan.forms)
-    columns += ["value_concept"] * (Form.VALUE_CONCEPT in scan.forms)
+    columns = ["end_date"] if "last_end" in days else []
+    if Form.RANGE in scan.forms:
+        columns += ["value", "range_low", "range_high"]
+    if Form.VALUE_CONCEPT in scan.forms:
+        columns.append("value_concept")
     found = domain_records(layout, scan.source, "concept", *columns).subquery()
 
     keys: list[Expression] = [found.c.concept]
@@ -59,30 +61,36 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         )
     if Form.VALUE_CONCEPT in scan.forms:
         keys.append(sa.func.coalesce(found.c.value_concept, integer(0)).label("value_concept"))
-    dates = {name: found.c[name.removeprefix("last_") + "_date"] for name in days}
+    started = {
+        day: found.c.start_date <= add_days(cohort.c.index_date, day) for day in scan.end_days
+    }
+    if len(started) > 1:
+        keys.append(sa.case(*((t, integer(day)) for day, t in started.items())).label("end_day"))
+    dates = {name: found.c[_DATES[name]] for name in days}
     latest = (
         sa.func.coalesce(
             sa.func.max(days_between(cohort.c.index_date, date)), integer(NEVER)
         ).label(name)
         for name, date in dates.items()
     )
-    tests = [found.c.start_date <= add_days(cohort.c.index_date, scan.end_day)]
-    tests.append(found.c.concept != 0)
+    tests = [started[scan.end_days[-1]], found.c.concept != 0]
     starts = [one.start_day for one in scan.wanted if one.start_day is not None]
     if len(starts) == len(scan.wanted):  # no analysis looks further back
         earliest = add_days(cohort.c.index_date, min(starts))
         tests.append(sa.or_(*(date >= earliest for date in dates.values())))
 
+    text = f"The covariates from {SOURCES[scan.source].name.upper()}."
     row, is_own = cohort.c.row_id, found.c.person_id == cohort.c.person_id
     if not layout.finds_by_person(SOURCES[scan.source].name):
         joined = sa.select(row, *keys, *latest).join_from(cohort, found, is_own)
-        return joined.where(*tests).group_by(row, *keys)
+        return described(joined.where(*tests).group_by(row, *keys), text)
     # Each person's few records are grouped on their own, which keeps the work in the cache.
     own = sa.select(*keys, *latest).where(is_own, *tests).group_by(*keys)
     each = own.correlate(cohort).lateral()
-    return sa.select(row, *each.c).join_from(cohort, each, sa.true())
+    return described(sa.select(row, *each.c).join_from(cohort, each, sa.true()), text)
 
 
+@purpose("Age and sex, and race and ethnicity if they are covariates.")
 def demographics(layout: Layout, cohort: ClientTable, wanted: Sequence[Wanted]) -> Query:
     names = {one.name.removeprefix("Demographics").lower() for one in wanted}
     kinds = ["gender", *(kind for kind in ("race", "ethnicity") if kind in names)]

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, integer, is_among
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries.purposes import purpose
 from omop_dml.queries.records import (
     deaths,
     domain_records,
@@ -19,11 +20,13 @@ from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
 
 
+@purpose("Whether records hold a listed concept that the vocabulary lacks.")
 def concept_totals(layout: Layout, domain: str, ids: Iterable[int] | None = None) -> Query:
     """Records by concept. Those with concept 0 are also told apart by their source concept."""
     source = SOURCES[domain]
     with_source = source.columns["source_concept"] in layout.tables[source.name].columns
-    found = domain_records(layout, domain, "concept", *["source_concept"] * with_source).subquery()
+    columns = ["concept", "source_concept"] if with_source else ["concept"]
+    found = domain_records(layout, domain, *columns).subquery()
     concept = sa.func.coalesce(found.c.concept, integer(0))
     unmapped = (
         sa.case((concept == integer(0), found.c.source_concept)) if with_source else integer(0)
@@ -36,6 +39,7 @@ def concept_totals(layout: Layout, domain: str, ids: Iterable[int] | None = None
     return sa.select(rows, sa.func.count().label("records")).group_by(*rows.c)
 
 
+@purpose("When the data end, if an observation period ends on a placeholder such as 9999-12-31.")
 def last_recorded_day(layout: Layout, table: str, column: str) -> Query:
     [day] = layout.table(table, column).c
     return sa.select(sa.func.max(day).label("day")).where(~is_placeholder(day))

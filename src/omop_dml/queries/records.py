@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from omop_dml.cdm.constructs import Expression, add_days, integer
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES
+from omop_dml.queries.purposes import purpose
 from omop_dml.queries.vocabulary import Ids, Query, among
 from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
@@ -55,7 +56,8 @@ def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[A
             *(add_days(start, table.c[n]) for n in ends[1:]),
         ]
         # Visits, eras and periods must have an end. All else lasts a day unless it says otherwise.
-        days += [add_days(start, 1)] * (domain in DOMAINS or not source.end)
+        if domain in DOMAINS or not source.end:
+            days.append(add_days(start, 1))
         row["end_date"] = sa.func.coalesce(*days) if len(days) > 1 else days[0]
     if domain == "Death" and "concept" in row:
         row["concept"] = sa.func.coalesce(row["concept"], integer(0))
@@ -154,16 +156,19 @@ def persons(
     return (query if only is None else query.where(person_id.in_(only))).subquery()
 
 
+@purpose("A cohort that the site has stored.")
 def stored_cohort(layout: Layout, table: str, cohort_id: int) -> Query:
     number, *columns = layout.table(table, *COHORT_COLUMNS).c
     return sa.select(*columns).where(number == cohort_id)
 
 
+@purpose("Whether a table has any row.")
 def any_row(layout: Layout, table: str) -> Query:
     column = "person_id" if "person_id" in TABLES[table] else TABLES[table][0]
     return sa.select(layout.stored(table, column)).limit(1)
 
 
+@purpose("Whether CONCEPT_ANCESTOR lists concepts under themselves.")
 def any_self_row(layout: Layout) -> Query:
     above, below = layout.stored("concept_ancestor", *TABLES["concept_ancestor"][:2]).c
     return sa.select(above).where(above == below).limit(1)

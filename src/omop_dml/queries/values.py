@@ -2,11 +2,11 @@
 
 import sys
 
-import numpy as np
 import sqlalchemy as sa
 
-from omop_dml.cdm.constructs import ClientTable, days_between
+from omop_dml.cdm.constructs import ClientTable, days_between, integer
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries.purposes import purpose
 from omop_dml.queries.records import Members, domain_records
 from omop_dml.queries.vocabulary import Query, among
 from omop_dml.spec.outcomes import Value
@@ -14,17 +14,11 @@ from omop_dml.spec.outcomes import Value
 LARGEST = sys.float_info.max  # as a bound, it keeps out infinity and NaN
 
 
-def followed_table(
-    person_id: np.ndarray, index_date: np.ndarray, last_day: np.ndarray
-) -> ClientTable:
-    columns = {"person_id": person_id, "index_date": index_date, "last_day": last_day}
-    return ClientTable("client_cohort", row_id=np.arange(len(person_id)), **columns)
-
-
+@purpose("A measured outcome's last values by the index day, and its values in follow-up.")
 def last_values(
-    layout: Layout, cohort: ClientTable, members: Members, wanted: Value, first_day: int
+    layout: Layout, cohort: ClientTable, members: Members, wanted: Value, days: tuple[int, int]
 ) -> Query:
-    """For each cohort row, period and unit, the values of its last day.
+    """For each cohort row and unit: the values of the last day by the index, and of all `days`.
 
     `value` is in the wanted unit. It is NULL where the unit has no factor, or the value is out of
     range. Those records have a last day of their own, so that they hide no usable value.
@@ -47,10 +41,11 @@ def last_values(
             )
             .join_from(cohort, stored, person_id == cohort.c.person_id)
             .where(among(concept, members.ids), recorded.is_not(None))
-            .where((day <= 0) | day.between(first_day, cohort.c.last_day))
+            .where((day <= 0) | day.between(integer(days[0]), integer(days[1])))
         )
     found = sa.union_all(*parts).subquery()
-    kinds = [found.c.row_id, found.c.day > 0, found.c.unit, found.c.value.is_(None)]
+    period = sa.case((found.c.day > integer(0), found.c.day), else_=integer(0))
+    kinds = [found.c.row_id, period, found.c.unit, found.c.value.is_(None)]
     last_day = sa.func.max(found.c.day).over(partition_by=kinds)
     marked = sa.select(found, last_day.label("last_day")).subquery()
     kept = marked.c.row_id, marked.c.day, marked.c.unit, marked.c.value

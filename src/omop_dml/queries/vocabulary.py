@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, Expression, integer, is_among
 from omop_dml.cdm.layout import Layout
-from omop_dml.spec.concepts import ConceptItem
+from omop_dml.queries.purposes import purpose
+from omop_dml.spec.concepts import ConceptItem, ConceptSet
 
 Query = sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]
 Ids = Collection[int] | Query
@@ -19,16 +20,19 @@ DESCRIPTION = (
 )
 
 
+@purpose("The names and domains of some concepts.")
 def concepts(layout: Layout, ids: Iterable[int]) -> Query:
     concept = layout.table("concept", *DESCRIPTION)
     return sa.select(concept).where(is_among(concept.c.concept_id, ids))
 
 
+@purpose("The listed codes, and ids that may be codes.")
 def concepts_with_codes(layout: Layout, codes: Sequence[str]) -> Query:
     concept = layout.table("concept", *DESCRIPTION)
     return sa.select(concept).where(concept.c.concept_code.in_(codes))
 
 
+@purpose("What non-standard concepts map to.")
 def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     """What each concept maps to. Of one that CONCEPT lacks, there is only the id."""
     maps, concept = _maps_to(layout), layout.table("concept", *DESCRIPTION)
@@ -41,6 +45,7 @@ def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     )
 
 
+@purpose("The concepts of each concept set.")
 def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query) -> Query:
     """set_number and concept_id, for all these sets at once. Exclusion wins over inclusion.
 
@@ -72,14 +77,25 @@ def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query)
     return sa.select(*keys).group_by(*keys).having(sa.func.max(found.c.excluded) == integer(0))
 
 
-def coded(layout: Layout, codes: Sequence[str], with_descendants: bool) -> list[Query]:
-    """The standard concepts of `VOCABULARY:code` pairs, for SQL that must stand on its own."""
+def _coded(layout: Layout, codes: Sequence[str], with_descendants: bool) -> list[Query]:
+    """The standard concepts of `VOCABULARY:code` pairs."""
     concept = layout.table("concept", "concept_id", "vocabulary_id", "concept_code")
     pair = concept.c.vocabulary_id + ":" + concept.c.concept_code
     own, maps = sa.select(concept.c.concept_id).where(pair.in_(codes)), _maps_to(layout)
     roots = sa.union(own, sa.select(maps.c.concept_id_2).where(maps.c.concept_id_1.in_(own))).cte()
     found = sa.select(roots)
     return [found, _valid_descendants(layout, found)] if with_descendants else [found]
+
+
+def standalone(layout: Layout, wanted: ConceptSet) -> Query:
+    """A set's concept ids, for SQL that is written without a database to look them up in."""
+    items = [
+        ConceptItem(concept=concept, descendants=wanted.descendants, excluded=excluded)
+        for listed, excluded in ((wanted.concepts, False), (wanted.exclude, True))
+        for concept in listed
+    ]
+    of_codes = _coded(layout, wanted.codes, wanted.descendants) if wanted.codes else []
+    return sa.select(members(layout, [[*items, *wanted.items]], *of_codes).cte().c.concept_id)
 
 
 def _valid_descendants(layout: Layout, ids: Ids) -> Query:
@@ -94,6 +110,7 @@ def descendants(layout: Layout, ids: Ids) -> Query:
     return found.with_only_columns(found.selected_columns.descendant_concept_id)
 
 
+@purpose("The descendants of some concepts.")
 def lineage(layout: Layout, ids: Ids) -> sa.Select[Any]:
     """Each of the ids with each of its descendants."""
     family = layout.table("concept_ancestor", "ancestor_concept_id", "descendant_concept_id")
@@ -110,6 +127,7 @@ def among(column: Expression, ids: Ids) -> Expression:
     return column.in_(ids) if isinstance(ids, sa.SelectBase) else is_among(column, ids)
 
 
+@purpose("The concepts that give points in the DCSI, by their codes.")
 def mapped_from(layout: Layout, vocabulary_id: str, prefixes: Sequence[str]) -> Query:
     """The SNOMED concepts that the codes with these beginnings map to, each with its code."""
     names = "concept_id", "vocabulary_id", "concept_code"
@@ -124,6 +142,7 @@ def mapped_from(layout: Layout, vocabulary_id: str, prefixes: Sequence[str]) -> 
     )
 
 
+@purpose("The vocabulary's version.")
 def version(layout: Layout) -> Query:
     vocabulary = layout.table("vocabulary", "vocabulary_id", "vocabulary_version")
     return sa.select(sa.func.max(vocabulary.c.vocabulary_version).label("version")).where(

@@ -6,7 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from omop_dml.results import summary
+from omop_dml.results import blinding, summary
+
+# Each estimate has its table. Figures take a second and half a megabyte for each task, so a page
+# has them for this many.
+MAX_ILLUSTRATED = 30
 
 
 def render(template: str, **values: Any) -> str:
@@ -18,7 +22,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"image": _image, "figure": _figure}
-    return environment.get_template(template).render(summary=summary, **values)
+    return environment.get_template(template).render(summary=summary, blinding=blinding, **values)
 
 
 def _image(figure: Any) -> str:

@@ -1,15 +1,19 @@
 """report.html."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from omop_dml.report import prose
-from omop_dml.report.html import render
+from omop_dml.report.html import MAX_ILLUSTRATED, render
+from omop_dml.report.methods_paragraph import methods_paragraph
 from omop_dml.report.plots import effects, outcomes, population
 from omop_dml.report.table_one import table_one
+from omop_dml.results import summary
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.diagnostics import thresholds
+from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
+from omop_dml.results.verdicts import DIAGNOSTICS
 
 DIAGNOSTIC_TITLES = {  # each one's title and format
     "balance": ("Largest SMD", "{:.2f}"),
@@ -25,25 +29,34 @@ DIAGNOSTIC_TITLES = {  # each one's title and format
 
 def render_report(results: Results, *, unblind: bool = False) -> str:
     """The page. It withholds the estimates that failed a diagnostic, unless `unblind` is true."""
-    study = results.study
-    plots: dict[str, Any] = {
-        name: partial(getattr(module, f"plot_{name}"), results, **options)
-        for module, names, options in [
-            (population, ["attrition", "preference", "balance", "predictors"], {}),
-            (effects, ["forest", "learners", "calibration"], {"unblind": unblind}),
-            (outcomes, ["incidence", "residuals"], {"unblind": unblind}),
-        ]
-        for name in names
-    }
+    study, tasks = results.study, ComparisonResults.every(results)
+    by_outcome: dict[tuple[str, str], list[tuple[int, ComparisonResults]]] = {}
+    for number, task in enumerate(tasks, 1):
+        by_outcome.setdefault((task.outcome, task.key.analysis), []).append((number, task))
+
+    def of_task(function: Callable[..., Any], task: ComparisonResults, **options: Any) -> Any:
+        names = {"comparator": task.comparator, "analysis": task.key.analysis}
+        return function(task.results, task.target, task.outcome, **names, **options)
+
     limits = thresholds(study.diagnostics)
     return render(
         "report.html",
         results=results,
         study=study,
         unblind=unblind,
-        focuses=[ComparisonResults(results, t, o) for o in study.outcomes for t in study.targets],
+        tasks=tasks,
+        by_outcome=by_outcome,
+        illustrated=MAX_ILLUSTRATED,
         diagnostics={name: (*DIAGNOSTIC_TITLES[name], *limit) for name, limit in limits.items()},
-        plot=plots,
-        prose=prose,
+        value_columns=DIAGNOSTICS,
+        nulls=summary.main_estimands(results.calibration, COMPARISON),
+        comparisons=results.calibration[COMPARISON].drop_duplicates()[:MAX_ILLUSTRATED],
+        of_task=of_task,
+        effects=effects,
+        outcomes=outcomes,
+        population=population,
+        answer=prose.answer,
+        methods=[methods_paragraph(results, analysis=name) for name in study.analysis_names],
+        concepts=results.concepts.drop(columns="analysis").drop_duplicates(),
         table_one=table_one,
     )

@@ -1,14 +1,18 @@
 """Table 1: who the persons in each arm are, before and after adjustment."""
 
+import math
+from typing import Any
+
 import pandas as pd
 
-from omop_dml.results.comparison import ComparisonResults, name_parts
+from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.tables import Results
+from omop_dml.spec.covariates import covariate_analysis_id
 
 COMMONEST = 6
-_DEMOGRAPHICS, _SCORES = range(1, 6), range(901, 905)  # analysis ids, as are the next
-VALUED_ANALYSES = (2, *_SCORES)
-_RECORDS = {"Conditions": range(101, 300), "Drugs": range(301, 500), "Procedures": range(501, 600)}
+# Ids of covariate analyses. A covariate of one outcome's own, such as its baseline value, has 0.
+_DEMOGRAPHICS, _SCORES_AND_VALUES = range(1, 6), (0, *range(901, 905))
+_RECORDS = {"conditions": range(101, 300), "drugs": range(301, 500), "procedures": range(501, 600)}
 
 
 def table_one(
@@ -16,24 +20,36 @@ def table_one(
     target: str | None = None,
     outcome: str | None = None,
     method: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
 ) -> pd.DataFrame:
     """Demographics, scores and the commonest records. Means are shares where `is_share`."""
-    rows = ComparisonResults(results, target, outcome).balance(method)
-    analysis = rows.covariate_id % 1000
-    ordered = rows.assign(analysis=analysis).sort_values(["analysis", "covariate_id"])
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    rows = task.described(task.balance(method))
+    kind = covariate_analysis_id(rows.covariate_id)
+    ordered = rows.assign(kind=kind).sort_values(["kind", "covariate_id"])
     sections = {
-        "Demographics": ordered[ordered.analysis.isin(_DEMOGRAPHICS)],
-        "Scores and values": ordered[ordered.analysis.isin([0, *_SCORES])],
+        "Demographics": ordered[ordered.kind.isin(_DEMOGRAPHICS)],
+        "Scores and values": ordered[ordered.kind.isin(_SCORES_AND_VALUES)],
     }
     for title, ids in _RECORDS.items():
-        own = rows[analysis == analysis[analysis.isin(ids)].min()]  # the longest window, ungrouped
+        own = rows[kind == kind[kind.isin(ids)].min()]  # the longest window, ungrouped
         commonest = (own.target_mean_before + own.comparator_mean_before).nlargest(COMMONEST)
         if len(own):
-            _, comma, window = name_parts(own.name.iloc[0])[1].partition(",")
-            sections[f"Commonest {title.lower()}{comma}{window}"] = own.loc[commonest.index]
+            sections[f"Commonest {title}{_since(own.start_day.iloc[0])}"] = own.loc[commonest.index]
     table = pd.concat([part.assign(section=title) for title, part in sections.items()])
-    is_value = (table.covariate_id % 1000).isin(VALUED_ANALYSES)
-    is_value |= (table.covariate_id == 0) & table.name.str.endswith(" at baseline")
-    table = table.assign(name=[name_parts(name)[0] for name in table.name], is_share=~is_value)
     figures = [name for name in rows if name.endswith(("_before", "_after"))]
+    table = table.assign(name=table.label)
     return table[["section", "name", "is_share", *figures]].reset_index(drop=True)
+
+
+def short_name(covariate: Any) -> str:
+    """From its row of `covariate_ref`."""
+    if not covariate.source:
+        return str(covariate.label)
+    return f"{covariate.label} ({covariate.source}{_since(covariate.start_day)})"
+
+
+def _since(start_day: float) -> str:
+    return "" if math.isnan(start_day) else f", from day {start_day:.0f}"

@@ -10,13 +10,19 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from omop_dml.results import summary
+from omop_dml.results.blinding import headline, is_shown
+from omop_dml.results.comparison import rows_of
+from omop_dml.results.rows import COMPARISON, TASK, TaskKey
 from omop_dml.results.summary import estimand_label, main_estimands, method_label
 from omop_dml.results.tables import Results
+from omop_dml.spec.analysis import MAIN
 
 if TYPE_CHECKING:  # it brings in the database layers
     from omop_dml.check.study import Check
 
 MAX_DESCENDANTS_SHOWN = 8
+MAX_TASKS_IN_FULL = 30
+HEADLINES = "The first adjusted estimate of each result. The report has every method's"
 
 
 def _table(title: str, left: list[str], right: list[str]) -> Table:
@@ -31,45 +37,47 @@ def _add(table: Table, *cells: Any) -> None:
 
 
 def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]:
-    """A table for each outcome and comparison. A column `truth`, if there is one, is shown too."""
-    shown, checks = summary.of_interest(results.estimates), results.diagnostics
-    calibrated = ["calibrated"] * bool(shown.calibrated_estimate.notna().any())
-    right = ["estimate (95% CI)", *calibrated, "truth" if "truth" in shown else "p", "diagnostics"]
-    for (target, outcome), rows in shown.groupby(["target", "outcome"], sort=False):
-        yield Text.assemble(
-            (f"{outcome}: {target} against {results.study.reference}. ", "bold"),
-            " ".join(summary.counts(rows, unblind)),
-        )
+    """A table for each task, or one for all if they are many. A column `truth` is shown too."""
+    shown, study = summary.of_interest(results.estimates), results.study
+    is_calibrated, has_truth = bool(shown.calibrated_estimate.notna().any()), "truth" in shown
+    right = ["estimate (95% CI)", *(["calibrated"] if is_calibrated else [])]
+    right += ["truth" if has_truth else "p", "diagnostics"]
+
+    def cells(row: Any) -> list[str]:
+        found = [method_label(row), estimand_label(row, row.unit), summary.interval(row, unblind)]
+        if is_calibrated:
+            found.append(summary.calibrated_interval(row, unblind))
+        if has_truth:
+            found.append(summary.number(row.estimand, row.truth))
+        else:
+            found.append(summary.p_value(row.p) if is_shown(row, unblind) else "")
+        return [*found, summary.verdict(row)]
+
+    tasks = shown.groupby(TASK, sort=False)
+    if len(tasks) > MAX_TASKS_IN_FULL:
+        table = _table(HEADLINES, ["outcome", "comparison", "method", "estimand"], right)
+        for _, rows in tasks:
+            row = headline(rows)
+            _add(table, row.outcome, summary.pair_label(row, study), *cells(row))
+        yield table
+        return
+    for names, rows in tasks:
+        key = TaskKey(*names)
+        counts = " ".join(summary.counts(rows, unblind))
+        yield Text.assemble((f"{summary.title(key, study)}. ", "bold"), counts)
         table = _table("", ["method", "estimand"], right)
         for row in rows.itertuples():
-            cells = [summary.interval(row, unblind)]
-            cells += [summary.calibrated_interval(row, unblind) for _ in calibrated]
-            if "truth" in shown:
-                cells.append(summary.number(row.estimand, row.truth))
-            else:
-                cells.append(summary.p_value(row.p) * summary.is_shown(row, unblind))
-            _add(
-                table,
-                method_label(row),
-                estimand_label(row, row.unit),
-                *cells,
-                summary.verdict(row),
-            )
+            _add(table, *cells(row))
         yield table
-        own = checks[(checks.target == target) & (checks.outcome == outcome)]
-        if remarks := summary.remarks(rows, own):
+        if remarks := summary.remarks(rows, rows_of(results.diagnostics, key)):
             yield Text("".join(f" {remark}.\n" for remark in remarks))
 
 
-def summary_tables(summarised: pd.DataFrame) -> Iterator[RenderableType]:
-    """A table for each outcome and comparison."""
-    about = ["outcome", "target", "comparator"]
-    for key, rows in summarised.groupby(about, sort=False):
-        rows = rows.drop(columns=about)
-        table = _table("{}: {} against {}".format(*key), list(rows)[:4], list(rows)[4:])
-        for cells in rows.itertuples(index=False):
-            _add(table, *cells)
-        yield table
+def summary_table(title: str, summarised: pd.DataFrame, n_left: int = 4) -> Table:
+    table = _table(title, list(summarised)[:n_left], list(summarised)[n_left:])
+    for cells in summarised.itertuples(index=False):
+        _add(table, *cells)
+    return table
 
 
 def plasmode_tables(measures: pd.DataFrame) -> Iterator[RenderableType]:
@@ -140,12 +148,13 @@ def check_tables(check: "Check") -> Iterator[RenderableType]:
                 _add(table, str(row.concept_id), row.concept_name, row.relation, row.records)
             yield table
 
-    for (target, comparator), rows in check.attrition.groupby(["target", "comparator"], sort=False):
-        table = _table("Attrition", ["step"], [target, comparator])
-        by_outcome = rows.step > rows.step.max() - 2
-        for row in pd.concat(
-            [rows[~by_outcome].drop_duplicates("step"), rows[by_outcome]]
-        ).itertuples():
-            prefix = f"{row.outcome}: " if by_outcome[row.Index] else ""
-            _add(table, prefix + row.description, row.target_subjects, row.comparator_subjects)
+    names_analyses = set(check.attrition.analysis) != {MAIN}
+    for (analysis, *arms), rows in check.attrition.groupby(COMPARISON, sort=False):
+        table = _table(f"Attrition ({analysis})" if names_analyses else "Attrition", ["step"], arms)
+        is_shared = rows.description.isin(check.shared_steps)
+        for row in rows[is_shared].drop_duplicates("step").itertuples():
+            _add(table, row.description, row.target_subjects, row.comparator_subjects)
+        for row in rows[~is_shared].itertuples():
+            step = f"{row.outcome}: {row.description}"
+            _add(table, step, row.target_subjects, row.comparator_subjects)
         yield table

@@ -1,20 +1,24 @@
 """From a study's negative controls to its empirical nulls and calibrated estimates."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from omop_dml.results.summary import DIAGNOSTICS, FAIL
+from omop_dml.results.rows import COMPARISON, CalibrationRow
 from omop_dml.results.tables import CALIBRATED, table
-from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS, fit_null, is_usable
+from omop_dml.results.verdicts import FAIL, VALIDITY
+from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS, Null, fit_null, is_usable
 from omop_dml.stats.estimands import DIFFERENCES
 from omop_dml.stats.methods import method_for_events
 
-ANALYSIS = ["target", "comparator", "method", "learner", "estimand"]
+NULL = [*COMPARISON, "method", "learner", "estimand"]  # the columns that tell nulls apart
 # With fewer, a log ratio and its error lean the same way, which would look like systematic error.
 MIN_EXPECTED_EVENTS = 5
 USED = "used"
 REASONS = ("without_estimate", "too_few_events", "extreme", "failed_diagnostics")
-VALIDITY = [f"{name}_diagnostic" for name in DIAGNOSTICS if name not in ("mdrr", "ease")]
 
 
 def uses(controls: pd.DataFrame) -> pd.Series:
@@ -35,24 +39,46 @@ def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     A difference is not calibrated, as its bias grows with the outcome's own risk.
     """
-    rows, nulls = rows.copy(), []
-    for key, own in rows[~rows.estimand.isin(DIFFERENCES)].groupby(ANALYSIS, sort=False):
+    nulls = table("calibration", _nulls(rows))
+    rows = with_calibration(rows, nulls)
+    # But it shares the systematic error of its method's first ratio.
+    by_method = [
+        *(rows[name] for name in COMPARISON),
+        rows.method.map(method_for_events),
+        rows.learner,
+    ]
+    first = rows.groupby(by_method)[["ease", "ease_p"]].transform("first")
+    rows.update(first[rows.estimand.isin(DIFFERENCES)])
+    return rows, nulls
+
+
+def _nulls(rows: pd.DataFrame) -> Iterator[CalibrationRow]:
+    ratios = rows[~rows.estimand.isin(DIFFERENCES)]
+    ratios = ratios.assign(use=uses(ratios))
+    for key, own in ratios.groupby(NULL, sort=False):
         controls = own[own.negative_control]
         if controls.empty:
             continue
-        use = uses(controls)
-        counts = {name: np.sum(use == name) for name in (USED, *REASONS)}
-        nulls.append(dict(zip(ANALYSIS, key, strict=True)) | {"controls": len(use)} | counts)
-        if counts[USED] < MIN_CONTROLS:
-            continue
-        null = fit_null(controls.estimate[use == USED], controls.se[use == USED])
-        nulls[-1] |= {name: getattr(null, name) for name in ("mean", "sd", "mean_se", "ease", "p")}
-        found = list(map(null.widened().calibrate, own.estimate, own.se))
-        rows.loc[own.index, CALIBRATED] = np.array(found)
-        rows.loc[own.index, ["ease", "ease_p"]] = null.ease, null.p
+        figures: dict[str, Any] = {use: np.sum(controls.use == use) for use in (USED, *REASONS)}
+        found = CalibrationRow(
+            **dict(zip(NULL, key, strict=True)), controls=len(controls), **figures
+        )
+        if found.used >= MIN_CONTROLS:
+            used = controls[controls.use == USED]
+            null = fit_null(used.estimate, used.se)
+            found = replace(
+                found, mean=null.mean, sd=null.sd, mean_se=null.mean_se, ease=null.ease, p=null.p
+            )
+        yield found
 
-    # But it shares the systematic error of its method's first ratio.
-    method = rows.method.map(method_for_events)
-    first = rows.groupby([rows.target, method, rows.learner])[["ease", "ease_p"]].transform("first")
-    rows.update(first[rows.estimand.isin(DIFFERENCES)])
-    return rows, table("calibration", nulls)
+
+def with_calibration(rows: pd.DataFrame, nulls: pd.DataFrame) -> pd.DataFrame:
+    """Each ratio, calibrated on its own null if that was fitted."""
+    figures = rows[[*CALIBRATED, "ease", "ease_p"]].to_numpy(float, copy=True)
+    estimates, errors = rows.estimate.to_numpy(), rows.se.to_numpy()
+    positions = rows.groupby(NULL).indices
+    for fitted in nulls.dropna().itertuples():
+        null = Null(fitted.mean, fitted.sd, fitted.mean_se, fitted.used, fitted.p).widened()
+        for k in positions.get(tuple(getattr(fitted, name) for name in NULL), ()):
+            figures[k] = *null.calibrate(estimates[k], errors[k]), fitted.ease, fitted.p
+    return rows.assign(**dict(zip([*CALIBRATED, "ease", "ease_p"], figures.T, strict=True)))

@@ -1,34 +1,40 @@
-"""The part of a study's results that is about one outcome in one comparison."""
+"""The part of a study's results that is about one outcome of one comparison in one analysis."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from omop_dml.errors import DataError
-from omop_dml.results.summary import headline, of_interest
+from omop_dml.results.blinding import headline
+from omop_dml.results.rows import TASK, TaskKey
+from omop_dml.results.summary import of_interest
 from omop_dml.results.tables import Results
 from omop_dml.spec.base import suggestion
-
-_LONG_NAME = re.compile(
-    r"(.*?) (?:during )?(any time prior|day -?\d+) through .*? index: (.*)", re.S
-)
+from omop_dml.spec.study import Study
 
 
 class ComparisonResults:
-    """A name that is not given is the study's first."""
+    def __init__(self, results: Results, key: TaskKey) -> None:
+        self.results, self.key, study = results, key, results.study
+        _, self.target, self.comparator, self.outcome = key
+        self.value = study.outcomes[key.outcome].value
+        self.settings = study.analysis(key.analysis)
+        self.follow_up = self.settings.follow_up_of(study.outcomes[key.outcome])
 
-    def __init__(self, results: Results, target: str | None, outcome: str | None) -> None:
-        self.results, study = results, results.study
-        self.target, self.comparator = chosen("target", target, study.targets), study.reference
-        self.outcome = chosen("outcome", outcome, list(study.outcomes))
-        self.value = study.outcomes[self.outcome].value
+    @classmethod
+    def named(cls, results: Results, *names: str | None) -> "ComparisonResults":
+        """By the arguments of `chosen_task`."""
+        return cls(results, chosen_task(results.study, *names))
+
+    @classmethod
+    def every(cls, results: Results) -> list["ComparisonResults"]:
+        return [cls(own, key) for key, own in results.by_task().items()]
 
     def __getitem__(self, table: str) -> pd.DataFrame:
-        rows = getattr(self.results, table)
-        return rows[(rows.target == self.target) & (rows.outcome == self.outcome)]
+        return rows_of(getattr(self.results, table), self.key)
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -47,24 +53,51 @@ class ComparisonResults:
         if len(own) or rows.empty:
             return own
         first = rows[(rows.method == rows.method.iloc[0]) & (rows.learner == rows.learner.iloc[0])]
-        return first.assign(**{name: float("nan") for name in first if name.endswith("_after")})
+        return first.assign(
+            target_mean_after=np.nan, comparator_mean_after=np.nan, smd_after=np.nan
+        )
+
+    def described(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Rows about covariates, with the further columns of `covariate_ref`."""
+        return rows.merge(self.results.covariate_ref, "left", ["analysis", "covariate_id", "name"])
+
+    @property
+    def at_risk(self) -> Any:
+        """The row of the attrition that counts the persons at risk."""
+        steps = self["attrition"]
+        return steps[steps.description == self.follow_up.at_risk_rule].iloc[0]
+
+
+def rows_of(rows: pd.DataFrame, key: TaskKey, columns: Sequence[str] = TASK) -> pd.DataFrame:
+    """Those that agree with the key in these columns."""
+    for name in columns:
+        rows = rows[rows[name] == getattr(key, name)]
+    return rows
+
+
+def chosen_task(
+    study: Study,
+    target: str | None,
+    outcome: str | None,
+    comparator: str | None,
+    analysis: str | None,
+) -> TaskKey:
+    """A name that is not given is the study's first that goes with the others."""
+    pairs = study.pairs
+    if target is not None:
+        chosen("target", target, study.targets)
+        pairs = [pair for pair in pairs if pair.target == target]
+    comparators = list(dict.fromkeys(pair.comparator for pair in pairs))
+    comparator = chosen("comparator" + (f" of {target}" if target else ""), comparator, comparators)
+    return TaskKey(
+        chosen("analysis", analysis, study.analysis_names),
+        next(pair.target for pair in pairs if pair.comparator == comparator),
+        comparator,
+        chosen("outcome", outcome, list(study.outcomes)),
+    )
 
 
 def chosen(kind: str, given: str | None, names: Sequence[str]) -> str:
     if given is not None and given not in names:
         raise DataError(f"The study has no {kind} {given!r}. {suggestion(str(given), names)}")
     return names[0] if given is None else given
-
-
-def name_parts(name: str) -> tuple[str, str]:
-    """A covariate's concept, and where and when it was recorded."""
-    if not (found := _LONG_NAME.fullmatch(name)):
-        return name, ""
-    source, since, concept = found.groups()
-    source = re.sub(r"_occurrence|_exposure| \(\w+\)", "", source).replace("_", " ")
-    return concept, source + (f", from {since}" if since.startswith("day") else "")
-
-
-def short_name(name: str) -> str:
-    concept, source = name_parts(name)
-    return f"{concept} ({source})" if source else concept

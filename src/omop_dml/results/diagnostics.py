@@ -1,15 +1,19 @@
 """The verdict on each estimate. See docs/diagnostics.md."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from omop_dml.results.calibration import calibrate
-from omop_dml.results.summary import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
-from omop_dml.results.tables import COLUMNS, table
+from omop_dml.results.calibration import calibrate, with_calibration
+from omop_dml.results.interaction import with_interactions
+from omop_dml.results.rows import ESTIMATE, DiagnosticRow, EstimateKey, EstimateRow, columns_of
+from omop_dml.results.tables import frame_of, table
+from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
 from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.spec.study import Study
 from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
 from omop_dml.stats.diagnostics.power import STANDARD_ERRORS_TO_DETECT, minimum_detectable_ratio
 from omop_dml.stats.estimands import Estimand
@@ -17,24 +21,49 @@ from omop_dml.stats.estimands import Estimand
 ALPHA = 0.05  # a few imprecise controls, or sites, can reach a threshold by chance
 
 
-def diagnose(rows: pd.DataFrame, limits: Diagnostics) -> tuple[pd.DataFrame, ...]:
-    """The tables `estimates`, `diagnostics` and `calibration`."""
-    rows = rows.reindex(columns=[*COLUMNS["estimates"], "least_balanced"])
+def diagnose(found: Sequence[EstimateRow], study: Study) -> dict[str, pd.DataFrame]:
+    """The tables `estimates`, `heterogeneity`, `diagnostics` and `calibration`."""
+    rows, limits = frame_of(found, columns_of(EstimateRow)), study.diagnostics
     events = rows.target_outcomes + rows.comparator_outcomes
     sizes = rows.target_subjects, rows.comparator_subjects
     rows["mdrr"] = list(map(detectable_ratio, rows.estimand, *sizes, events))
     rows["model_fit"] = rows[["treatment_fit", "outcome_fit"]].min(axis=1)
-    rows, nulls = calibrate(judged(rows, limits))
-    rows = judged(rows, limits)
+    is_overall = (rows.subgroup == "") & (rows.term == "")
+    overall, nulls = calibrate(judged(rows[is_overall].reset_index(drop=True), limits))
+    overall = judged(overall, limits)
+    parts = _judged_parts(rows[~is_overall].reset_index(drop=True), overall, nulls, limits)
     verdicts = [
-        {key: getattr(row, key) for key in list(COLUMNS["diagnostics"])[:6]}
-        | {"diagnostic": name, "status": getattr(row, f"{name}_diagnostic")}
-        | {"value": getattr(row, DIAGNOSTICS[name]), "threshold": threshold}
-        | {"detail": _detail(name, row, limits)}
-        for row in rows.itertuples()
+        DiagnosticRow(
+            **EstimateKey.of(row)._asdict(),
+            diagnostic=name,
+            status=getattr(row, f"{name}_diagnostic"),
+            value=getattr(row, DIAGNOSTICS[name]),
+            threshold=threshold,
+            detail=_detail(name, row, limits),
+        )
+        for row in overall.itertuples()
         for name, (threshold, _) in thresholds(limits).items()
     ]
-    return table("estimates", rows), table("diagnostics", verdicts), nulls
+    return {
+        "estimates": table("estimates", overall),
+        "heterogeneity": table("heterogeneity", with_interactions(parts, study.other_sides)),
+        "diagnostics": table("diagnostics", verdicts),
+        "calibration": nulls,
+    }
+
+
+def _judged_parts(
+    rows: pd.DataFrame, overall: pd.DataFrame, nulls: pd.DataFrame, limits: Diagnostics
+) -> pd.DataFrame:
+    """Subgroups and terms. The negative controls are fitted for everyone, so a subgroup takes the
+    overall systematic error. Together they would give the overall estimate away, so they are
+    withheld with it.
+    """
+    own_overall = rows[ESTIMATE].merge(overall, "left")
+    rows = with_calibration(rows, nulls).assign(ease=own_overall.ease, ease_p=own_overall.ease_p)
+    rows.loc[rows.term != "", list(DIAGNOSTICS.values())] = math.nan
+    rows = judged(rows, limits)
+    return rows.assign(unblind=rows.unblind & own_overall.unblind)
 
 
 def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
@@ -65,7 +94,9 @@ def judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     verdicts["balance_diagnostic"] = [balance_verdict(limits, *pair) for pair in pairs]
     unclear = (rows.ease >= limits.max_ease) & (rows.ease_p > ALPHA)
     verdicts["ease_diagnostic"] = np.where(unclear, NOT_EVALUATED, verdicts["ease_diagnostic"])
-    return rows.assign(**verdicts, unblind=(np.array(list(verdicts.values())) != FAIL).all(axis=0))
+    return rows.assign(
+        **verdicts, unblind=(np.array(list(verdicts.values()), str) != FAIL).all(axis=0)
+    )
 
 
 def detectable_ratio(estimand: str, *counts: Any) -> float:

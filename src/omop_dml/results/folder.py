@@ -16,6 +16,7 @@ from omop_dml.atomic_write import (
     scratch_beside,
 )
 from omop_dml.errors import OutputError
+from omop_dml.spec import fingerprint
 
 
 class Kind(NamedTuple):
@@ -26,6 +27,7 @@ class Kind(NamedTuple):
 
 
 RESULTS = Kind("manifest.json", "omop-dml results")
+SEAL = "manifest_sha256"
 
 
 def digest(path: Path) -> str:
@@ -33,11 +35,26 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_manifest(stage: Path, content: dict[str, Any], kind: Kind = RESULTS) -> None:
-    """It covers whatever is in the folder already, and any `files` that `content` lists."""
+def write_manifest(
+    stage: Path, content: dict[str, Any], kind: Kind = RESULTS, *, sealed: bool = False
+) -> None:
+    """It covers whatever is in the folder already, and any `files` that `content` lists.
+
+    A `sealed` one also has a checksum of itself, by which an edit shows.
+    """
     files = content.get("files", {}) | {path.name: digest(path) for path in sorted(stage.iterdir())}
-    text = json.dumps({"format": kind.format, **content, "files": files}, indent=2)
-    (stage / kind.manifest).write_text(text + "\n", encoding="utf-8")
+    manifest = {"format": kind.format, **content, "files": files}
+    if sealed:
+        manifest[SEAL] = _seal(manifest)
+    (stage / kind.manifest).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def is_sealed(manifest: dict[str, Any]) -> bool:
+    return bool(manifest.get(SEAL) == _seal(manifest))
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    return fingerprint.digest({key: value for key, value in manifest.items() if key != SEAL})
 
 
 def read_manifest(folder: Path, kind: Kind = RESULTS) -> dict[str, Any] | None:

@@ -12,10 +12,9 @@ import scipy.sparse as sp
 
 from omop_dml.atomic_write import staged_file
 from omop_dml.errors import OutputError
-from omop_dml.extract.covariates import Covariates
+from omop_dml.extract.covariates import COLUMNS, Covariates
 
 FORMAT, FORMAT_VERSION = "omop-dml covariates", 1
-_COLUMNS = {"covariate_id": "int64", "name": "str", "concept_id": "int64", "analysis_id": "int64"}
 
 
 def save_covariates(
@@ -24,7 +23,7 @@ def save_covariates(
     """The file has a row for each person, so only its owner may read it."""
     matrix = found.matrix.tocsr()
     about = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    text = json.dumps(about | {"covariates": found.covariates[list(_COLUMNS)].to_dict("list")})
+    text = json.dumps(about | {"covariates": found.covariates[list(COLUMNS)].to_dict("list")})
     arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
     with (
         staged_file(Path(path), overwrite, "overwrite=True", private=True) as stage,
@@ -42,7 +41,7 @@ def load_covariates(path: str | os.PathLike[str]) -> Covariates:
             about = json.loads(np.load(file)["about"].tobytes())
         if about["format_version"] > FORMAT_VERSION:
             raise OutputError(f"{path} was written by a newer omop-dml. Upgrade to read it.")
-        matrix, covariates = sp.load_npz(path), pd.DataFrame(about["covariates"]).astype(_COLUMNS)
+        matrix, covariates = sp.load_npz(path), pd.DataFrame(about["covariates"]).astype(COLUMNS)
         matrix.check_format()
     except OSError as error:
         raise OutputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None

@@ -2,18 +2,18 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from omop_dml.stats.estimands import DIFFERENCES
+from omop_dml.results.blinding import WITHHELD, is_shown, shows_interaction, withholds_events
+from omop_dml.results.rows import TASK
+from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, failed, with_verdict
+from omop_dml.spec.study import Study
+from omop_dml.stats.effect import Status
+from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS, Among
 
-PASS, FAIL, NOT_EVALUATED = "PASS", "FAIL", "NOT EVALUATED"
-# Each diagnostic, and the column of its value.
-DIAGNOSTICS = {"balance": "max_smd"} | {
-    name: name for name in ("equipoise", "mdrr", "ease", "effective_sample_size", "model_fit")
-}
-WITHHELD = "withheld"
 _SHOWN = {  # of each method's estimands, the first that it has
     "conditional_log_or": "conditional OR",
     "marginal_log_or": "marginal OR",
@@ -31,27 +31,11 @@ def main_estimands(rows: pd.DataFrame, within: list[str]) -> pd.DataFrame:
 
 def of_interest(estimates: pd.DataFrame) -> pd.DataFrame:
     """A row for each method, without the negative controls."""
-    return main_estimands(estimates[~estimates.negative_control], ["target", "outcome"])
+    return main_estimands(estimates[~estimates.negative_control], TASK)
 
 
-def headline(rows: pd.DataFrame) -> Any:
-    """Of one outcome in one comparison: the first adjusted method that has an estimate, whether or
-    not that passed.
-    """
-    return min(rows.itertuples(), key=lambda row: (not row.learner, row.status != "ok"))
-
-
-def is_blind(rows: pd.DataFrame, unblind: bool) -> bool:
-    """Whether to withhold one outcome's events by arm in one comparison, and its curves."""
-    given = rows[rows.status == "ok"]
-    return bool(len(given)) and not is_shown(headline(given), unblind)
-
-
-def is_shown(row: Any, unblind: bool) -> bool:
-    return bool(row.status == "ok" and (row.unblind or unblind))
-
-
-def summarise(estimates: pd.DataFrame, unblind: bool) -> pd.DataFrame:
+def summarise(estimates: pd.DataFrame, unblind: bool, with_analysis: bool) -> pd.DataFrame:
+    shown = of_interest(estimates)
     rows = [
         [
             *(row.target, row.comparator, row.outcome, method_label(row)),
@@ -59,25 +43,27 @@ def summarise(estimates: pd.DataFrame, unblind: bool) -> pd.DataFrame:
             p_value(row.p) if is_shown(row, unblind) else "",
             *(calibrated_interval(row, unblind), verdict(row)),
         ]
-        for row in of_interest(estimates).itertuples()
+        for row in shown.itertuples()
     ]
     names = ["target", "comparator", "outcome", "method", "estimand", "estimate (95% CI)", "p"]
     frame = pd.DataFrame(rows, columns=[*names, "calibrated", "diagnostics"])
+    if with_analysis:
+        frame.insert(0, "analysis", shown.analysis.to_numpy())
     return frame if (frame.calibrated != "").any() else frame.drop(columns="calibrated")
 
 
 def counts(rows: pd.DataFrame, unblind: bool) -> tuple[str, str]:
-    """Of one outcome in one comparison. Events by arm would give a withheld estimate away."""
+    """Of one task. Events by arm would give a withheld estimate away."""
     row = next(rows.iloc[[(rows.target_subjects + rows.comparator_subjects).argmax()]].itertuples())
     persons = f"{row.target_subjects:,} and {row.comparator_subjects:,} persons,"
     kind = "values" if row.estimand == "mean_difference" else "events"
-    if kind == "events" and is_blind(rows, unblind):
+    if kind == "events" and withholds_events(rows, unblind):
         return persons, f"{row.target_outcomes + row.comparator_outcomes:,} events in all."
     return persons, f"{row.target_outcomes:,} and {row.comparator_outcomes:,} {kind}."
 
 
 def remarks(rows: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str]:
-    """Of one outcome in one comparison: each method's details, and what it left unbalanced."""
+    """Of one task: each method's details, and what it left unbalanced."""
     unbalanced = diagnostics[(diagnostics.diagnostic == "balance") & (diagnostics.status == FAIL)]
     methods = defaultdict(list)
     for row in *rows.itertuples(), *unbalanced.merge(rows[["method"]]).itertuples():
@@ -86,18 +72,28 @@ def remarks(rows: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str]:
     return [f"{', '.join(dict.fromkeys(names))}: {detail}" for detail, names in methods.items()]
 
 
-def heterogeneity(rows: pd.DataFrame, overall: pd.DataFrame, unblind: bool) -> list[list[str]]:
-    """Of one outcome in one comparison. A row is withheld with its method's overall estimate."""
-    rows = main_estimands(rows, ["subgroup", "term"]).merge(
-        overall[["method", "learner", "unblind"]]
-    )
-    return [
-        [
-            row.subgroup or f"linear: {row.term}",
-            *(method_label(row), estimand_label(row, row.unit), interval(row, unblind)),
-        ]
-        for row in rows.itertuples()
-    ]
+def heterogeneity(
+    rows: pd.DataFrame, other_sides: Mapping[str, str], unblind: bool
+) -> Iterator[tuple[Any, str]]:
+    """Of one task: each row to show, with the p of its interaction if that may be shown."""
+    within = [name for name in ("subgroup", "term", "model") if name in rows]
+    shown = main_estimands(rows, within)
+    keys = shown[[*within, "method", "learner"]].itertuples(index=False, name=None)
+    by_key = dict(zip(keys, shown.itertuples(), strict=True))
+    for (subgroup, *rest), row in by_key.items():
+        other = by_key.get((other_sides.get(subgroup), *rest))
+        is_tested = other is not None and shows_interaction(row, other, unblind)
+        yield row, p_value(row.interaction_p) if is_tested else ""
+
+
+def title(key: Any, study: Study) -> str:
+    """Of a task."""
+    return f"{key.outcome}: {pair_label(key, study)}"
+
+
+def pair_label(key: Any, study: Study) -> str:
+    analysis = f" ({key.analysis})" if study.names_analyses else ""
+    return f"{key.target} against {key.comparator}{analysis}"
 
 
 def method_label(row: Any) -> str:
@@ -106,22 +102,17 @@ def method_label(row: Any) -> str:
 
 def estimand_label(row: Any, unit: str = "") -> str:
     label = _SHOWN[row.estimand] + (f" in {unit}" if unit else "")
-    return label + f", {row.population}".removeprefix(", everyone")
-
-
-def failed(row: Any) -> list[str]:
-    return _with_verdict(row, FAIL)
-
-
-def _with_verdict(row: Any, wanted: str) -> list[str]:
-    columns = (name for name in row._fields if name.endswith("_diagnostic"))
-    return [name.removesuffix("_diagnostic") for name in columns if getattr(row, name) == wanted]
+    population = POPULATIONS[row.population]
+    among = [] if population.among is Among.EVERYONE else [population.among]
+    return ", ".join([label, *among, *population.changes])
 
 
 def verdict(row: Any) -> str:
     if names := failed(row):
         return f"{FAIL}: {', '.join(names)}"
-    return PASS if row.status == "ok" and _with_verdict(row, PASS) else NOT_EVALUATED
+    if row.status == Status.OK and not row.unblind:  # only a subgroup or a term can be this
+        return f"{FAIL}: the overall estimate"
+    return PASS if row.status == Status.OK and with_verdict(row, PASS) else NOT_EVALUATED
 
 
 def interval(row: Any, unblind: bool) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,10 +18,28 @@ from omop_dml.stats.methods import View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Comparison, Sample, require_both_arms
 from omop_dml.stats.solvers.regression import recalibrate, root
-from omop_dml.stats.threads import threads
-from omop_dml.study.estimation import Analyses, make_fitters
+from omop_dml.study.estimation import Estimator, make_fitters
 
-Row = dict[str, Any]
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicateRow:
+    """One estimate of one repetition, after its scenario."""
+
+    target: str
+    comparator: str
+    persons: int
+    risk: float
+    effect: float
+    shared: float
+    method: str
+    learner: str
+    estimand: str
+    population: str
+    repetition: int
+    estimate: float
+    se: float
+    truth: float
+    status: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,7 @@ class World:
     own_risk_score: np.ndarray
     risks: tuple[float, ...]
     effects: tuple[float, ...]
+    group_size: int  # the new users of its group of exposures, of whom it has a part
 
     @classmethod
     def of(
@@ -45,6 +64,7 @@ class World:
         treatment: np.ndarray,
         settings: PlasmodeSettings,
         usual_risk: float,
+        group_size: int | None = None,
     ) -> Self:
         comparison = Comparison(matrix, treatment)
         fitted = Fitter(comparison, settings.seed).fit_propensity().closest
@@ -60,7 +80,16 @@ class World:
         risks, effect = settings.risk or (usual_risk,), settings.effect_of.get(arms[0])
         effects = settings.effect if effect is None else (effect,)
         log_odds = intercept + slope * fitted
-        return cls(*arms, matrix.tocsr(), comparison.treatment, log_odds, own, risks, effects)
+        return cls(
+            *arms,
+            matrix.tocsr(),
+            comparison.treatment,
+            log_odds,
+            own,
+            risks,
+            effects,
+            group_size or len(treatment),
+        )
 
     def untreated_log_odds(self, risk: float, shared: float) -> np.ndarray:
         """They have a standard deviation of 1, and would give `risk` if nobody were treated."""
@@ -73,7 +102,7 @@ class World:
 
 def replicate(
     world: World, settings: PlasmodeSettings, persons: int, size: int, repetition: int
-) -> list[Row]:
+) -> list[ReplicateRow]:
     """Every scenario of one sample of `size` rows. They share its arms and its propensity score.
 
     Rows are drawn without replacement, since a person in two folds would undo the cross-fitting.
@@ -84,32 +113,41 @@ def replicate(
     treatment = world.treatment[rows]
     if not settings.observed_treatment:
         treatment = 1.0 * (for_treatment < expit(world.treatment_log_odds[rows]))
-    matrix, analyses = world.matrix[rows].tocsc(), Analyses(settings)
+    matrix, estimator = world.matrix[rows].tocsc(), Estimator(settings)
     results, fitters = [], None
-    with threads(None):  # for the sake of one BLAS thread, in a worker process too
-        for risk, effect, shared in product(world.risks, world.effects, settings.shared):
-            risks = expit(world.untreated_log_odds(risk, shared)[rows] + [[0], [effect]])
-            outcome = 1.0 * (for_outcome < np.where(treatment, risks[1], risks[0]))
-            try:
-                require_both_arms(treatment)
-                fitters = fitters or make_fitters(
-                    settings, matrix[:, informative_columns(matrix)], treatment
+    for risk, effect, shared in product(world.risks, world.effects, settings.shared):
+        risks = expit(world.untreated_log_odds(risk, shared)[rows] + [[0], [effect]])
+        outcome = 1.0 * (for_outcome < np.where(treatment, risks[1], risks[0]))
+        try:
+            require_both_arms(treatment)
+            if fitters is None:
+                [fitters] = make_fitters(
+                    [settings], matrix[:, informative_columns(matrix)], treatment
                 )
-                comparison = fitters[settings.learners[0]][0].comparison
-                sample = Sample(comparison, outcome, np.ones(size), np.ones(size, bool))
-                found = analyses.run(dict.fromkeys(View, sample).__getitem__, fitters)
-            except NotEstimable as reason:
-                found = analyses.failed(reason)
-            scenario = {"target": world.target, "comparator": world.comparator, "persons": persons}
-            scenario |= {"risk": risk, "effect": effect, "shared": shared}
-            results += [
-                scenario
-                | {"method": method, "learner": learner, "estimand": e.effect.estimand}
-                | {"population": analyses.methods[method].among.value, "repetition": repetition}
-                | {name: getattr(e.effect, name) for name in ("estimate", "se", "status")}
-                | {"truth": _truth(e, effect, risks)}
-                for method, learner, e in found
-            ]
+            sample = Sample(fitters.lasso.comparison, outcome, np.ones(size), np.ones(size, bool))
+            found = estimator.run(dict.fromkeys(View, sample).__getitem__, fitters)
+        except NotEstimable as reason:
+            found = estimator.failed(reason)
+        results += [
+            ReplicateRow(
+                target=world.target,
+                comparator=world.comparator,
+                persons=persons,
+                risk=risk,
+                effect=effect,
+                shared=shared,
+                method=method,
+                learner=learner,
+                estimand=estimate.effect.estimand,
+                population=estimator.methods[method].among.value,
+                repetition=repetition,
+                estimate=estimate.effect.estimate,
+                se=estimate.effect.se,
+                truth=_truth(estimate, effect, risks),
+                status=estimate.effect.status,
+            )
+            for method, learner, estimate in found
+        ]
     return results
 
 

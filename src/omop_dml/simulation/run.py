@@ -1,20 +1,24 @@
 """Plasmode simulation on a study's cohorts, or on arrays."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed, effective_n_jobs
 
 from omop_dml.backends.base import Cdm
 from omop_dml.documents import from_keywords
 from omop_dml.errors import DataError, DefinitionError
+from omop_dml.extract.study import Progress, extract_study, log_notes, no_progress
+from omop_dml.extract.study_data import StudyData
+from omop_dml.extract.study_population import Arms, StudyPopulation
+from omop_dml.results.comparison import chosen
+from omop_dml.results.rows import columns_of
+from omop_dml.results.tables import frame_of
 from omop_dml.simulation.checkpoint import Checkpoint
-from omop_dml.simulation.replicate import World, replicate
-from omop_dml.simulation.summary import REPLICATE, PlasmodeResults, summarise
+from omop_dml.simulation.replicate import ReplicateRow, World, replicate
+from omop_dml.simulation.summary import PlasmodeResults, summarise
+from omop_dml.spec.analysis import MAIN, ExposureGroup
 from omop_dml.spec.base import suggestion
 from omop_dml.spec.estimation import Estimation
 from omop_dml.spec.plasmode import PlasmodeSettings
@@ -24,55 +28,47 @@ from omop_dml.stats.design.matrices import as_sparse, canonical_order, fingerpri
 from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import require_both_arms
-from omop_dml.stats.threads import threads
+from omop_dml.study.executor import Executor, open_executor
+from omop_dml.study.plan import Batch
 from omop_dml.study.preparation import require_comparable, tidied
-from omop_dml.study.run import Progress, read_covariates
-from omop_dml.study.selection import Arms, Selection
+from omop_dml.study.run import Folder
 
 DEFAULT_RISK = 0.1
-TASKS_PER_WORKER = 4  # between two checkpoints
-Folder = str | os.PathLike[str] | None
 
 
 def run_plasmode(
-    cdm: Cdm,
+    cdm: Cdm | StudyData,
     study: Study,
     *,
+    analysis: str | None = None,
     n_jobs: int | None = -1,
     checkpoint: Folder = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> PlasmodeResults:
-    """Try the study's methods on its own cohorts, with invented outcomes. Only reads.
+    """Try an analysis's methods on its own cohorts, with invented outcomes. It only reads.
 
-    `settings` are the fields of `PlasmodeSettings`. With a `checkpoint` folder, a second call
-    goes on where the first one stopped.
+    The `analysis` is by default the study's first, and `settings` are the fields of
+    `PlasmodeSettings`. The other options are those of `fit_study`.
     """
-    inherited = study.model_dump(include=set(Estimation.model_fields))
-    of_risks = [name for name in study.methods if not METHODS[name].needs_times]
-    inherited["methods"] = of_risks or study.methods
-    chosen = _settings(inherited | settings, study.targets)
-    report = progress or (lambda stage, done, total: None)
-    report("Cohorts", 0, 1)
-    selection = Selection(cdm, study)
-    if "methods" not in settings and len(of_risks) < len(study.methods):
-        selection.note("The invented outcomes have no days, so hazard ratios were left out.")
-    _require_persons(chosen, len(selection.users.rows))
-    matrix, covariates = read_covariates(cdm, selection)([])
-    worlds = []
-    with threads(n_jobs):
-        for arms in selection.comparisons():
-            own, keep = tidied(matrix, arms)
-            try:
-                require_comparable(own, covariates.iloc[keep], arms, study.reference)
-            except NotEstimable as reason:
-                selection.note(f"{arms.target} was not simulated: {reason.detail}.")
-                continue
-            names, risk = (arms.target, study.reference), _observed_risk(selection, arms)
-            worlds.append(World.of(names, own, arms.treatment, chosen, risk))
-        report("Cohorts", 1, 1)
-        found = _simulate(worlds, len(selection.users.rows), chosen, n_jobs, checkpoint, report)
-    return PlasmodeResults(chosen, summarise(found), found, tuple(selection.notes))
+    analysis = chosen("analysis", analysis, study.analysis_names)
+    own, notes = study.analysis(analysis), []
+    inherited = own.model_dump(include=set(Estimation.model_fields))
+    of_risks = [name for name in own.methods if not METHODS[name].needs_times]
+    inherited["methods"] = of_risks or own.methods
+    if "methods" not in settings and len(of_risks) < len(own.methods):
+        notes.append("The invented outcomes have no days, so hazard ratios were left out.")
+    checked = _settings(inherited | settings, study.targets)
+    with open_executor(n_jobs, scheduler, follow_joblib=True) as executor:
+        if isinstance(cdm, StudyData):
+            data = cdm.for_study(study)
+        else:
+            data = extract_study(cdm, study, n_jobs=n_jobs, progress=progress)
+        worlds = list(_worlds(executor, data, analysis, checked, notes))
+        log_notes(notes)
+        found = _simulate(executor, worlds, checked, checkpoint, progress or no_progress)
+    return _results(checked, found, analysis, (*data.notes, *notes))
 
 
 def plasmode(
@@ -81,22 +77,51 @@ def plasmode(
     *,
     n_jobs: int | None = -1,
     checkpoint: Folder = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> PlasmodeResults:
     """As `run_plasmode`, for one comparison that is already a matrix and a 0/1 vector."""
-    chosen, matrix = _settings(settings, ["target"]), as_sparse(X)
+    checked, matrix = _settings(settings, ["target"]), as_sparse(X)
     t = arrays.binary(treatment, "treatment", matrix.shape[0])
     require_both_arms(t)
-    _require_persons(chosen, len(t))
-    order, report = (
-        canonical_order(fingerprints(matrix), t),
-        progress or (lambda stage, done, total: None),
+    _require_persons(checked, len(t))
+    order = canonical_order(fingerprints(matrix), t)
+    with open_executor(n_jobs, scheduler, follow_joblib=True) as executor:
+        world = World.of(("target", "comparator"), matrix[order], t[order], checked, DEFAULT_RISK)
+        found = _simulate(executor, [world], checked, checkpoint, progress or no_progress)
+    return _results(checked, found, MAIN, ())
+
+
+def _results(
+    settings: PlasmodeSettings, replicates: pd.DataFrame, analysis: str, notes: tuple[str, ...]
+) -> PlasmodeResults:
+    summary, replicates = (
+        rows.assign(analysis=analysis) for rows in (summarise(replicates), replicates)
     )
-    with threads(n_jobs):
-        world = World.of(("target", "comparator"), matrix[order], t[order], chosen, DEFAULT_RISK)
-        found = _simulate([world], len(t), chosen, n_jobs, checkpoint, report)
-    return PlasmodeResults(chosen, summarise(found), found, ())
+    return PlasmodeResults(settings, summary, replicates, notes)
+
+
+def _worlds(
+    executor: Executor, data: StudyData, analysis: str, settings: PlasmodeSettings, notes: list[str]
+) -> Iterator[World]:
+    """It adds a note for each pair that cannot be compared."""
+    for group in data.study.groups:
+        batch = Batch(group, (analysis,))
+        population = batch.population(data)
+        _require_persons(settings, len(population), group)
+        matrix, covariates = batch.covariates(data, executor.local)
+        for arms in population.comparisons():
+            own, keep = tidied(matrix, arms)
+            try:
+                require_comparable(own, covariates.iloc[keep], arms)
+            except NotEstimable as reason:
+                notes.append(
+                    f"{group.listed or arms.pair.target} was not simulated: {reason.detail}."
+                )
+                continue
+            names, risk = (arms.pair.target, arms.pair.comparator), _observed_risk(population, arms)
+            yield World.of(names, own, arms.treatment, settings, risk, len(population))
 
 
 def _settings(given: dict[str, Any], targets: Sequence[str]) -> PlasmodeSettings:
@@ -111,61 +136,53 @@ def _settings(given: dict[str, Any], targets: Sequence[str]) -> PlasmodeSettings
     return settings
 
 
-def _require_persons(settings: PlasmodeSettings, available: int) -> None:
+def _require_persons(
+    settings: PlasmodeSettings, available: int, group: ExposureGroup | None = None
+) -> None:
     largest = max(settings.persons, default=available)
+    cohort = f"the cohort of {group.listed}" if group and group.listed else "the cohort"
     if largest > available:
-        raise DataError(
-            f"persons: the cohort has {available:,}, and not {largest:,}. Ask for fewer."
-        )
+        raise DataError(f"persons: {cohort} has {available:,}, and not {largest:,}. Ask for fewer.")
     if settings.observed_treatment and largest > available / 2:
         raise DataError(
-            "With the observed treatment, samples of most of the cohort all repeat its chance "
+            f"With the observed treatment, samples of most of {cohort} all repeat its chance "
             f"imbalance, which then looks like bias. Ask for at most {available // 2:,} persons."
         )
 
 
-def _observed_risk(selection: Selection, arms: Arms) -> float:
+def _observed_risk(population: StudyPopulation, arms: Arms) -> float:
     """That of the first yes/no outcome among the comparator's users, to two digits."""
-    for outcome in (name for name in selection.study.outcomes if name not in selection.values):
-        followed = selection.followed(arms, outcome)
-        events, persons = arms.count(followed.event)[1], arms.count(followed.at_risk)[1]
-        if 0 < (risk := float(f"{events / max(persons, 1):.2g}")) < 1:
-            return risk
+    for name, outcome in population.cohorts.study.outcomes.items():
+        if not outcome.value:
+            followed = population.followed(arms, name)
+            events, persons = arms.count(followed.event)[1], arms.count(followed.at_risk)[1]
+            if 0 < (risk := float(f"{events / max(persons, 1):.2g}")) < 1:
+                return risk
     return DEFAULT_RISK
 
 
 def _simulate(
+    executor: Executor,
     worlds: list[World],
-    available: int,
     settings: PlasmodeSettings,
-    n_jobs: int | None,
     folder: Folder,
-    report: Progress,
+    progress: Progress,
 ) -> pd.DataFrame:
-    """`persons` counts all the study's new users, so each comparison gets its part of them."""
-    tasks = {
-        (world.target, persons, k): (
-            world,
-            max(round(len(world.treatment) * persons / available), 1),
-        )
-        for world in worlds
-        for persons in settings.persons or [available]
-        for k in range(settings.repetitions)
-    }
-    checkpoint = Checkpoint(None if folder is None else Path(folder), worlds, available, settings)
+    """`persons` counts all the new users of a group, so each of its pairs gets its part of them."""
+    checkpoint, tasks = Checkpoint(None if folder is None else Path(folder), worlds, settings), {}
+    for number, world in enumerate(worlds):
+        shared = executor.share(world)
+        for persons in settings.persons or [world.group_size]:
+            size = max(round(len(world.treatment) * persons / world.group_size), 1)
+            for repetition in range(settings.repetitions):
+                tasks[number, persons, repetition] = shared, settings, persons, size, repetition
     waiting = [key for key in tasks if key not in checkpoint.done]
-    # In batches, since not every joblib backend can hand results back one by one.
-    with Parallel(n_jobs, prefer="threads") as parallel:
-        step = TASKS_PER_WORKER * effective_n_jobs(n_jobs)
-        for start in range(0, len(waiting), step):
-            report("Repetitions", len(tasks) - len(waiting) + start, len(tasks))
-            batch = waiting[start : start + step]
-            found = parallel(
-                delayed(replicate)(tasks[key][0], settings, key[1], tasks[key][1], key[2])
-                for key in batch
-            )
-            checkpoint.add(dict(zip(batch, found, strict=True)))
-    report("Repetitions", len(tasks), len(tasks))
-    rows = [row for key in tasks for row in checkpoint.done[key]]
-    numbers = dict.fromkeys(["estimate", "se", "truth"], np.float64)
-    return pd.DataFrame(rows, columns=REPLICATE).astype(numbers)
+    done = len(tasks) - len(waiting)
+    progress("Repetitions", done, len(tasks))
+    finished = executor.map(replicate, [tasks[key] for key in waiting])
+    for key, rows in zip(waiting, finished, strict=True):
+        checkpoint.add({key: rows})
+        progress("Repetitions", done := done + 1, len(tasks))
+    return frame_of(
+        [row for key in tasks for row in checkpoint.done[key]], columns_of(ReplicateRow)
+    )

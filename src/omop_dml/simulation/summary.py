@@ -9,8 +9,7 @@ from omop_dml.spec.plasmode import PlasmodeSettings
 from omop_dml.stats.effect import Z_95
 
 SCENARIO = ["target", "comparator", "persons", "risk", "effect", "shared"]
-ANALYSIS = ["method", "learner", "estimand", "population"]
-REPLICATE = [*SCENARIO, *ANALYSIS, "repetition", "estimate", "se", "truth", "status"]
+ESTIMATOR = ["method", "learner", "estimand", "population"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +22,7 @@ class PlasmodeResults:
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
-        shown = [*SCENARIO[:1], *SCENARIO[2:], "method", "estimand", "bias", "rmse", "coverage"]
+        shown = [*SCENARIO, "method", "estimand", "bias", "rmse", "coverage"]
         return f"Plasmode results\n{self.summary[shown]!r}"
 
 
@@ -35,7 +34,7 @@ def summarise(replicates: pd.DataFrame) -> pd.DataFrame:
         absolute=error.abs(),
         squared=error**2,
         covered=(error.abs() <= Z_95 * replicates.se).astype(float).where(error.notna()),
-    ).groupby([*SCENARIO, *ANALYSIS], sort=False)
+    ).groupby([*SCENARIO, *ESTIMATOR], sort=False)
     total, n = groups.size(), groups.error.count()
     convergence, coverage = n / total, groups.covered.mean()
     spread, rmse = groups.error.std(), np.sqrt(groups.squared.mean())

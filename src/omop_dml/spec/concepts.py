@@ -11,6 +11,14 @@ from omop_dml.spec.base import Id, OneOrMore, Spec
 Domain = Literal["Condition", "Drug", "Procedure", "Measurement", "Observation", "Device"]
 DOMAINS: tuple[Domain, ...] = get_args(Domain)
 SEXES = {"male": 8507, "female": 8532}
+RACES = {
+    "american indian or alaska native": 8657,
+    "asian": 8515,
+    "black": 8516,
+    "native hawaiian or other pacific islander": 8557,
+    "white": 8527,
+}
+ETHNICITIES = {"hispanic": 38003563, "not hispanic": 38003564}
 EXPOSURE_DOMAINS: tuple[Domain, ...] = ("Drug",)
 # A measurement is left out: its record says that a test was done, not what it found.
 CLINICAL_DOMAINS: tuple[Domain, ...] = ("Condition", "Observation", "Procedure")

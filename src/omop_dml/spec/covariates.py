@@ -1,15 +1,18 @@
 """Covariate settings."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import ValidationInfo
 
-from omop_dml.spec.base import OneOrMore, Spec
+from omop_dml.spec.base import OneOrMore
 from omop_dml.spec.concepts import DOMAINS, ConceptId, Domain
 from omop_dml.spec.feature_extraction import ANALYSES, CovariateAnalysis, FeatureExtraction, Form
+from omop_dml.spec.settings import Settings
 from omop_dml.spec.sources import SOURCES
 
+# As in FeatureExtraction, a covariate's id is its key times this, plus the id of its analysis.
+ANALYSIS_IDS = 1000
 _DEMOGRAPHICS = ("Gender", "Age", "AgeGroup", "IndexYear")
 # The ids of the plain and the rolled-up covariates. Those that end in 99 are ours.
 _DEFAULT_IDS = {
@@ -22,15 +25,23 @@ _DEFAULT_IDS = {
 }
 
 
+Ids = TypeVar("Ids", bound=Any)
+
+
+def covariate_analysis_id(covariate_id: Ids) -> Ids:
+    return covariate_id % ANALYSIS_IDS
+
+
 class Wanted(NamedTuple):
-    """An analysis with its window."""
+    """A covariate analysis with its window."""
 
     name: str
     analysis: CovariateAnalysis
     start_day: int | None = None
+    end_day: int = 0
 
 
-class CovariateSettings(Spec):
+class CovariateSettings(Settings):
     domains: OneOrMore[Domain] = DOMAINS
     exclude: OneOrMore[ConceptId] = ()  # with their descendants, before any roll-up
     feature_extraction: FeatureExtraction | None = None  # in place of our own analyses
@@ -39,13 +50,16 @@ class CovariateSettings(Spec):
     def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
         return {"feature_extraction": given} if isinstance(given, str | Path) else given
 
-    @property
-    def end_day(self) -> int:
-        return self.feature_extraction.end_days if self.feature_extraction else 0
+    def resolved(self) -> Self:
+        domains = [domain for domain in DOMAINS if domain in self.domains]
+        return self.model_copy(update={"domains": domains, "exclude": sorted({*self.exclude})})
 
     def wanted(self) -> list[Wanted]:
         if chosen := self.feature_extraction:
-            every = [Wanted(n, ANALYSES[n], chosen.start_day(ANALYSES[n])) for n in chosen.analyses]
+            every = [
+                Wanted(name, ANALYSES[name], chosen.start_day(ANALYSES[name]), chosen.end_days)
+                for name in chosen.analyses
+            ]
         else:
             every = [Wanted(name, ANALYSES[f"Demographics{name}"]) for name in _DEMOGRAPHICS]
             every += [

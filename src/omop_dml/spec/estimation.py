@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from omop_dml.spec.base import DISTINCT, OneOrMore, Spec, suggestion
+from omop_dml.spec.base import DISTINCT, OneOrMore, suggestion
+from omop_dml.spec.settings import Settings
 from omop_dml.stats.methods import METHOD_NAMES, METHODS, Method
 from omop_dml.stats.settings import (
     CALIPER,
@@ -39,25 +40,25 @@ MethodName = Annotated[str, AfterValidator(_one_of("method", METHOD_NAMES))]
 LearnerName = Annotated[str, AfterValidator(_one_of("learner", LEARNER_NAMES))]
 
 
-class CrossFitting(Spec):
+class CrossFitting(Settings):
     folds: int = _within(FOLDS)
     repeats: int = _within(REPEATS)
 
 
-class Weighting(Spec):
+class Weighting(Settings):
     trim: float = Field(default=0.0, ge=0, lt=TRIM_BELOW)
     max_weight: float | None = Field(default=None, gt=MEAN_WEIGHT, allow_inf_nan=False)
 
 
-class Matching(Spec):
+class Matching(Settings):
     caliper: float = Field(default=CALIPER, gt=0, allow_inf_nan=False)
 
 
-class Stratification(Spec):
+class Stratification(Settings):
     strata: int = _within(STRATA)
 
 
-class Estimation(Spec):
+class Estimation(Settings):
     methods: Annotated[OneOrMore[MethodName], DISTINCT] = Field(
         ("offset_dml", "aipw", "iptw"), min_length=1
     )

@@ -1,6 +1,6 @@
 """FeatureExtraction's covariate settings, and the analyses that they name."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, ValidationInfo, model_validator
@@ -10,7 +10,7 @@ from omop_dml.documents import Document
 from omop_dml.spec.base import Id, Offset, OneOrMore, Spec, suggestion
 
 
-class Form(Enum):
+class Form(StrEnum):
     DEMOGRAPHIC = auto()
     CONCEPT = auto()
     GROUP = auto()  # rolled up as FeatureExtraction does it

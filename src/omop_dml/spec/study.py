@@ -1,183 +1,186 @@
 """The study: who is compared with whom, on what, and how."""
 
-import hashlib
-import json
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from omop_dml.spec.base import (
-    DISTINCT,
-    Age,
-    Date,
-    Days,
-    Name,
-    OneOrMore,
-    Spec,
-    require_order,
-    suggestion,
-)
+from omop_dml.documents import SettingError, reason
+from omop_dml.errors import Place
+from omop_dml.spec import fingerprint
+from omop_dml.spec.analysis import MAIN, Analysis, Comparison, ExposureGroup
+from omop_dml.spec.base import DISTINCT, Name, OneOrMore, suggestion
 from omop_dml.spec.concepts import ConceptId
-from omop_dml.spec.covariates import CovariateSettings
 from omop_dml.spec.diagnostics import Diagnostics
-from omop_dml.spec.estimation import Estimation
-from omop_dml.spec.outcomes import Outcome, Subgroup, Value
+from omop_dml.spec.follow_up import FollowUp
+from omop_dml.spec.outcomes import Outcome, Subgroup, complement
 from omop_dml.spec.phenotypes import Exposure, Phenotype
+from omop_dml.spec.settings import Changes, changes_to
+from omop_dml.stats.estimands import INTERCEPT
 
 AGE = "age"  # the one effect modifier that is not a subgroup
-MAX_SUBGROUPS = 50
-GAP_DAYS = 30
+MAX_SUBGROUPS, MAX_COMPARISONS, MAX_ANALYSES = 50, 1000, 100
+SHORT_FINGERPRINT = 12  # characters
 
 
-class Population(Spec):
-    prior_observation_days: Days = 365
-    min_age: Age | None = None
-    max_age: Age | None = None
-    first_index_date: Date | None = None
-    last_index_date: Date | None = None
-    common_period: bool = True
+class Study(Analysis):
+    """Its keys are those of a study file. Two studies are equal if their fingerprints are."""
 
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        require_order(self, "min_age", "max_age")
-        require_order(self, "first_index_date", "last_index_date")
-        return self
-
-
-class FollowUp(Spec):
-    start_day: Days = 1
-    horizon_days: Days | None = 365  # None follows to the end of observation
-    risk_window: Literal["intention_to_treat", "on_treatment"] = "intention_to_treat"
-    # None leaves each of these to the properties below.
-    gap_days: Days | None = None
-    grace_days: Days | None = None
-    censor_at_switch: bool | None = None
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if self.horizon_days is not None and self.horizon_days < self.start_day:
-            raise ValueError("horizon_days is before start_day. Both count from the index day.")
-        if not self.on_treatment and {self.gap_days, self.grace_days} != {None}:
-            raise ValueError(
-                "gap_days and grace_days say when a treatment ends. Add risk_window: on_treatment, "
-                "or remove them."
-            )
-        return self
-
-    @property
-    def on_treatment(self) -> bool:
-        return self.risk_window == "on_treatment"
-
-    @property
-    def gap(self) -> int:
-        return GAP_DAYS if self.gap_days is None else self.gap_days
-
-    @property
-    def grace(self) -> int:
-        """With less than the gap, a day's place in the window would hang on a later refill."""
-        return self.gap if self.grace_days is None else self.grace_days
-
-    @property
-    def ends_at_switch(self) -> bool:
-        return self.on_treatment if self.censor_at_switch is None else self.censor_at_switch
-
-    @property
-    def ends_with_treatment(self) -> bool:
-        return self.on_treatment or self.ends_at_switch
-
-    def window(self, value: Value) -> tuple[int, int | None]:
-        """The first and last day on which a measured value counts."""
-        last = self.horizon_days if value.to_day is None else value.to_day
-        return value.from_day or max(self.start_day, 1), last
-
-
-class Study(Estimation):
     name: Name
     indication: Phenotype | None = None
     exposures: dict[Name, Exposure] = Field(min_length=2)
-    reference: Name
+    reference: Name | None = None
+    comparisons: OneOrMore[Comparison] = Field((), max_length=MAX_COMPARISONS)
     outcomes: dict[Name, Outcome] = Field(min_length=1)
     negative_controls: Annotated[OneOrMore[ConceptId], DISTINCT] = ()
-    population: Population = Population()
-    follow_up: FollowUp = FollowUp()
-    covariates: CovariateSettings = CovariateSettings()
+    analyses: dict[Name, Annotated[Changes, changes_to(Analysis)]] = Field(
+        {}, max_length=MAX_ANALYSES
+    )
     diagnostics: Diagnostics = Diagnostics()
     subgroups: dict[Name, Subgroup] = Field({}, max_length=MAX_SUBGROUPS)
     effect_modifiers: Annotated[OneOrMore[Name], DISTINCT] = ()
 
     @model_validator(mode="after")
+    def _compares_its_exposures(self) -> Self:
+        if not (self.reference or self.comparisons):
+            remedy = "Add it, or list pairs under comparisons."
+            raise SettingError(Place.at("reference"), f"this key is required. {remedy}")
+        if self.reference and self.comparisons:
+            remedy = "Remove one, and list every pair under comparisons if you keep that."
+            raise SettingError(Place.at("reference"), f"it stands beside comparisons. {remedy}")
+        named = {Place.at("reference"): self.reference} if self.reference else {}
+        seen = set()
+        for k, pair in enumerate(self.comparisons):
+            named[Place.at("comparisons", k, "target")] = pair.target
+            named[Place.at("comparisons", k, "comparator")] = pair.comparator
+            if (pair.target, pair.comparator) in seen:
+                raise SettingError(
+                    Place.at("comparisons", k),
+                    f"{pair} is listed twice. To compare them in two populations, use analyses, "
+                    "or list an exposure again under another name.",
+                )
+            seen.add((pair.target, pair.comparator))
+        for place, name in named.items():
+            if name not in self.exposures:
+                remedy = suggestion(name, self.exposures)
+                raise SettingError(place, f"{name!r} is not one of the exposures. {remedy}")
+        return self
+
+    @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        if self.reference not in self.exposures:
-            raise ValueError(
-                f"reference {self.reference!r} is not one of the exposures. "
-                + suggestion(self.reference, self.exposures)
-            )
         if taken := self.outcomes.keys() & self.control_outcomes.keys():
-            raise ValueError(f"{min(taken)!r} is the name of a negative control. Rename it.")
-        reserved = {AGE, "intercept", *(f"not {name}" for name in self.subgroups)}
-        if taken := self.subgroups.keys() & reserved:
-            raise ValueError(f"the results use {min(taken)!r} already. Rename that subgroup.")
+            raise SettingError(
+                Place.at("outcomes", min(taken)),
+                f"{min(taken)!r} is the name of a negative control. Rename it.",
+            )
+        if taken := self.subgroups.keys() & {AGE, INTERCEPT, *map(complement, self.subgroups)}:
+            raise SettingError(
+                Place.at("subgroups", min(taken)),
+                f"the results use {min(taken)!r} already. Rename that subgroup.",
+            )
         for name in self.effect_modifiers:
             if name != AGE and name not in self.subgroups:
-                raise ValueError(
-                    f"effect_modifiers: {name!r} is neither age nor a subgroup. "
-                    + suggestion(name, [AGE, *self.subgroups])
+                remedy = suggestion(name, [AGE, *self.subgroups])
+                raise SettingError(
+                    Place.at("effect_modifiers"),
+                    f"{name!r} is neither age nor a subgroup. {remedy}",
                 )
         return self
 
     @model_validator(mode="after")
-    def _windows_hold_a_day(self) -> Self:
-        for name, outcome in self.outcomes.items():
-            first, last = self.follow_up.window(outcome.value) if outcome.value else (0, None)
-            if last is not None and last < first:
-                raise ValueError(
-                    f"outcomes.{name}: its window from day {first} to day {last} is empty. "
-                    "Set value.from_day and value.to_day."
+    def _each_analysis_can_be_run(self) -> Self:
+        for name in self.analysis_names:
+            with _blaming(Place.at("analyses", name)):
+                analysis = self.analysis(name)
+            within = f"in the analysis {name!r}, " if self.analyses else ""
+            if (settings := analysis.covariates.feature_extraction) and settings.end_days > 0:
+                raise SettingError(
+                    Place.at("covariates"),
+                    f"{within}endDays is after the index day, so the drugs' own effects would be "
+                    "adjusted away. Set it to 0 or less.",
                 )
+            for group in self.groups:
+                with _blaming(group.place("population"), within):
+                    self._require_one_population(analysis, group.listed)
+            for outcome_name, outcome in self.outcomes.items():
+                with _blaming(Place.at("outcomes", outcome_name), within):
+                    _require_window(outcome, analysis.follow_up_of(outcome))
+            if any(window.on_treatment for window in self.windows(analysis)):
+                self._require_ends_of_treatment()
         return self
 
-    @model_validator(mode="after")
-    def _covariates_end_by_the_index(self) -> Self:
-        if (settings := self.covariates.feature_extraction) and settings.end_days > 0:
-            raise ValueError(
-                "covariates: endDays is after the index day, so the drugs' own effects would be "
-                "adjusted away. Set it to 0 or less."
-            )
-        return self
+    def _require_one_population(self, analysis: Analysis, pair: Comparison | None) -> None:
+        """Whichever won, the results would bear the name of the other."""
+        if not (pair and pair.population):
+            return
+        own, varied, paired = (
+            fingerprint.flattened(population.model_dump())
+            for population in (self.population, analysis.population, analysis.population_of(pair))
+        )
+        for key in own:
+            if own[key] != varied[key] != paired[key]:
+                raise ValueError(f"{key} is set by the pair and by the analysis. Set it in one.")
 
-    @model_validator(mode="after")
-    def _knows_what_an_outcome_is(self) -> Self:
-        for name, outcome in self.outcomes.items():
-            if outcome.cohort_table and self.follow_up.start_day == 0:
-                raise ValueError(
-                    f"outcomes.{name}: a table does not say which records make the outcome, so "
-                    "those of day 0 would be covariates too. Set follow_up.start_day to 1."
+    def _require_ends_of_treatment(self) -> None:
+        for name in self.compared_exposures:
+            if (cohort := self.exposures[name].cohort) and not cohort.exit:
+                raise SettingError(
+                    Place.at("exposures", name),
+                    "its cohort lasts to the end of observation, so the drug would never stop. For "
+                    "on_treatment, give it an exit such as a drug era's end.",
                 )
-        return self
-
-    @model_validator(mode="after")
-    def _knows_when_a_treatment_ends(self) -> Self:
-        for name, exposure in self.exposures.items():
-            if self.follow_up.on_treatment and exposure.cohort and not exposure.cohort.exit:
-                raise ValueError(
-                    f"exposures.{name}: its cohort lasts to the end of observation, so the drug "
-                    "would never stop. For on_treatment, give it an exit such as a drug era's end."
-                )
-        return self
 
     @property
-    def fingerprint(self) -> str:
-        """Of all that it sets, its definitions too. Leaving out a default does not change it."""
-        text = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+    def analysis_names(self) -> list[str]:
+        return list(self.analyses or [MAIN])
 
     @property
-    def short_fingerprint(self) -> str:
-        return self.fingerprint[:12]
+    def names_analyses(self) -> bool:
+        return self.analysis_names != [MAIN]
+
+    def analysis(self, name: str) -> Analysis:
+        """The study's own settings, with that analysis's changes."""
+        changes = self.analyses[name] if self.analyses else {}
+        return self.own_settings.changed(changes)
+
+    @property
+    def own_settings(self) -> Analysis:
+        return Analysis(**{key: getattr(self, key) for key in Analysis.model_fields})
+
+    @property
+    def every_analysis(self) -> dict[str, Analysis]:
+        return {name: self.analysis(name) for name in self.analysis_names}
+
+    def windows(self, analysis: Analysis) -> list[FollowUp]:
+        """The analysis's own follow-up, and each other one that an outcome has in it."""
+        of_outcomes = (analysis.follow_up_of(outcome) for outcome in self.outcomes.values())
+        return list(dict.fromkeys([analysis.follow_up, *of_outcomes]))
+
+    @property
+    def groups(self) -> list[ExposureGroup]:
+        if self.reference:
+            others = (name for name in self.exposures if name != self.reference)
+            pairs = tuple(Comparison(target=name, comparator=self.reference) for name in others)
+            return [ExposureGroup(0, tuple(self.exposures), pairs, None)]
+        return [
+            ExposureGroup(k, (pair.target, pair.comparator), (pair,), pair)
+            for k, pair in enumerate(self.comparisons)
+        ]
+
+    @property
+    def pairs(self) -> list[Comparison]:
+        """Its comparisons, whether they are listed or follow from a `reference`."""
+        return [pair for group in self.groups for pair in group.comparisons]
 
     @property
     def targets(self) -> list[str]:
-        return [name for name in self.exposures if name != self.reference]
+        return list(dict.fromkeys(pair.target for pair in self.pairs))
+
+    @property
+    def compared_exposures(self) -> list[str]:
+        compared = {name for group in self.groups for name in group.exposures}
+        return [name for name in self.exposures if name in compared]
 
     @property
     def control_outcomes(self) -> dict[str, Outcome]:
@@ -188,13 +191,68 @@ class Study(Estimation):
         return self.outcomes | self.control_outcomes
 
     @property
-    def phenotypes(self) -> dict[str, Phenotype]:
+    def other_sides(self) -> dict[str, str]:
+        """For each subgroup its complement, and for each complement its subgroup."""
+        pairs = [(name, complement(name)) for name in self.subgroups]
+        return {one: other for pair in pairs for one, other in (pair, pair[::-1])}
+
+    @property
+    def outcome_places(self) -> dict[str, Place]:
+        places = {name: Place.at("outcomes", name) for name in self.outcomes}
+        for k, name in enumerate(self.control_outcomes):
+            label = f"negative_controls.{self.negative_controls[k]}"
+            places[name] = Place(("negative_controls", k), label)
+        return places
+
+    @property
+    def phenotypes(self) -> dict[Place, Phenotype]:
         """All that it looks for, by its place in the study's file."""
-        found: dict[str, Phenotype | None] = {
-            f"exposures.{k}": s for k, s in self.exposures.items()
+        found: dict[Place, Phenotype | None] = {
+            Place.at("exposures", name): exposure for name, exposure in self.exposures.items()
         }
-        found["indication"] = self.indication
-        found |= {f"outcomes.{name}": outcome for name, outcome in self.outcomes.items()}
-        found |= {f"negative_controls.{s.concepts[0]}": s for s in self.control_outcomes.values()}
-        found |= {f"subgroups.{name}": group.history for name, group in self.subgroups.items()}
+        found[Place.at("indication")] = self.indication
+        found |= {g.place("nesting"): g.listed.nesting for g in self.groups if g.listed}
+        found |= dict(zip(self.outcome_places.values(), self.all_outcomes.values(), strict=True))
+        found |= {Place.at("subgroups", name): s.history for name, s in self.subgroups.items()}
         return {place: wanted for place, wanted in found.items() if wanted}
+
+    def written_out(self) -> dict[str, Any]:
+        """As JSON's values, with no setting left to a default. It reads back as an equal study."""
+        return fingerprint.written_out(self)
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 of its definitions, and of each analysis's settings however they were given."""
+        return fingerprint.of(self.written_out())
+
+    @property
+    def short_fingerprint(self) -> str:
+        return self.fingerprint[:SHORT_FINGERPRINT]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Study) and self.fingerprint == other.fingerprint
+
+
+@contextmanager
+def _blaming(place: Place, preface: str = "") -> Iterator[None]:
+    """For settings that are each sound, and do not go together."""
+    try:
+        yield
+    except ValueError as error:
+        text = reason(error.errors()[0]) if isinstance(error, ValidationError) else str(error)
+        raise SettingError(place, preface + text) from None
+
+
+def _require_window(outcome: Outcome, follow_up: FollowUp) -> None:
+    if outcome.value:
+        first, last = outcome.value.window(follow_up)
+        if last is not None and last < first:
+            raise ValueError(
+                f"its window from day {first} to day {last} is empty. Set value.from_day and "
+                "value.to_day."
+            )
+    if outcome.cohort_table and follow_up.start_day == 0:
+        raise ValueError(
+            "a table does not say which records make the outcome, so those of day 0 would be "
+            "covariates too. Set follow_up.start_day to 1."
+        )

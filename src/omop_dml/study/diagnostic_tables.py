@@ -1,12 +1,14 @@
 """What a reviewer asks to see behind the estimates of one outcome in one comparison."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
@@ -16,97 +18,140 @@ from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.follow_up.incidence import curve_days, incidence
 from omop_dml.stats.methods import METHODS
-from omop_dml.stats.nuisance.cross_fitting import Models
+from omop_dml.stats.nuisance.cross_fitting import Fitter, Models
 from omop_dml.stats.sample import ARM_NAMES
-from omop_dml.study.estimation import Found
-from omop_dml.study.preparation import Prepared
+from omop_dml.study.estimation import MethodEstimate
+from omop_dml.study.preparation import GroupCovariates
 from omop_dml.study.samples import Samples
-from omop_dml.study.selection import Arms
 
-Part = tuple[str, pd.DataFrame]  # of the results table with that name
 PREFERENCE_BINS, PREDICTORS = 20, 15
 RESIDUAL_BINS, MIN_IN_BIN = 20, 25
+MEAN_DECIMALS = 4
+# An abridged balance table has the covariates that are this common, and each method's worst.
+ABRIDGED_PREVALENCE, ABRIDGED_WORST = 0.05, 50
+
+
+class DiagnosticValues(NamedTuple):
+    """Those that need the persons' rows."""
+
+    max_smd: float = math.nan
+    balance_p: float = math.nan
+    least_balanced: str = ""
+    effective_sample_size: float = math.nan
+    equipoise: float = math.nan
 
 
 class DiagnosticTables:
     def __init__(
-        self, limits: Diagnostics, arms: Arms, at_risk: np.ndarray, prepared: Prepared
+        self,
+        limits: Diagnostics,
+        arms: Arms,
+        at_risk: np.ndarray,
+        covariates: GroupCovariates,
+        kept: np.ndarray,
+        lasso: Fitter | None,
     ) -> None:
-        self.limits, self.arms, self.at_risk, self.prepared = limits, arms, at_risk, prepared
-        self._after: dict[tuple[str, str], Balance] = {}
-        self._figures: dict[tuple[str, str], dict[str, Any]] = {}
+        """`kept` are the columns that were fitted. Without a `lasso`, nothing could be."""
+        self.limits, self.arms, self.at_risk = limits, arms, at_risk
+        self._covariates, self._scales = covariates.block.covariates, covariates.scales
+        self._kept, self._lasso = kept, lasso
+        self._after: dict[tuple[str, str], Balance] = {}  # of the overall estimates
+        self._values: dict[tuple[str, str, str], DiagnosticValues] = {}
         self._has_both_arms = bool(arms.count(at_risk).all())
-        self._preference = None
-        if prepared.lasso and self._has_both_arms:
-            log_odds = prepared.lasso.fit_propensity().closest
-            self._preference = preference_score(log_odds, arms.treatment, np.ones(len(log_odds)))
 
-    def of(self, method: str, learner: str, estimate: Estimate) -> dict[str, Any]:
-        """The values of the diagnostics that need the persons' rows."""
-        values: dict[str, Any] = {}
-        if self._preference is not None:
-            values["equipoise"] = equipoise(self._preference[self.at_risk])
-        if estimate.implied is None:
-            return values
-        if (method, learner) not in self._after:
-            self._after[method, learner] = self._balance(estimate.implied)
-            self._figures[method, learner] = self._values(self._after[method, learner])
-        return values | self._figures[method, learner]
+    def of(
+        self, method: str, learner: str, estimate: Estimate, members: np.ndarray
+    ) -> DiagnosticValues:
+        """`members` are the persons of the estimate's subgroup. A term has no values of its own."""
+        if estimate.term:
+            return DiagnosticValues()
+        if (key := (method, learner, estimate.subgroup)) not in self._values:
+            values = DiagnosticValues()
+            if estimate.implied is not None:
+                balance = self._balance(estimate.implied)
+                values = self._of_balance(balance)
+                if estimate.is_overall:
+                    self._after[method, learner] = balance
+            among = members if estimate.subgroup else np.ones(len(members), bool)
+            if len(preference := self._preference(among)):
+                values = values._replace(equipoise=equipoise(preference))
+            self._values[key] = values
+        return self._values[key]
 
-    def parts(self, found: Found, samples: Samples | None) -> list[Part]:
+    def tables(
+        self, found: list[MethodEstimate], samples: Samples | None, full_balance: bool
+    ) -> dict[str, list[pd.DataFrame]]:
+        """The task's parts of the results tables, by their names."""
         if not self._has_both_arms:
-            return []
+            return {}
         before = self._balance(1.0 * self.at_risk)
-        overall = [one for one in found if not (one[2].subgroup or one[2].term)]
-        parts = [("balance", part) for part in self._balance_parts(before)]
-        if self._preference is not None and samples is not None:
-            parts += [("preference", self._preference_part(self._preference[self.at_risk]))]
-            parts += [("predictors", part) for part in self._predictors(overall, before)]
-            parts += [("residuals", part) for part in self._residuals(overall, samples)]
+        listed = self._listed(before, full_balance)
+        parts = {"balance": list(self._balance_parts(before, listed))}
+        if self._lasso and samples is not None:
+            overall = [one for one in found if one.estimate.is_overall]
+            everyone = np.ones(len(self.at_risk), bool)
+            parts["preference"] = [self._preference_part(self._preference(everyone))]
+            parts["predictors"] = list(self._predictors(overall, before))
+            parts["residuals"] = list(self._residuals(overall, samples))
             with suppress(NotEstimable):
-                parts += [("incidence", part) for part in self._incidence(samples)]
-        return parts
+                parts["incidence"] = list(self._incidence(samples))
+        for part in parts.get("predictors", ()):
+            listed[part.index] = True
+        return parts | {"covariate_ref": [self._covariates[listed]]}
 
     def balance_verdict(self, weights: np.ndarray) -> str:
-        values = self._values(self._balance(weights))
-        return balance_verdict(
-            self.limits, *(values.get(k, np.nan) for k in ("max_smd", "balance_p"))
-        )
+        values = self._of_balance(self._balance(weights))
+        return balance_verdict(self.limits, values.max_smd, values.balance_p)
+
+    def _preference(self, among: np.ndarray) -> np.ndarray:
+        """Of those at risk among these persons, had these persons' arms been of one size."""
+        if not (self._lasso and self.arms.count(among & self.at_risk).all()):
+            return np.empty(0)
+        log_odds = self._lasso.fit_propensity().closest
+        return preference_score(log_odds, self.arms.treatment, 1.0 * among)[among & self.at_risk]
 
     def _balance(self, weights: np.ndarray) -> Balance:
-        scales, rows = self.prepared.scales, self.arms.rows
-        over_all_users = (self.arms.treatment, weights)
-        return scales.balance(
-            *(np.bincount(rows, x, scales.matrix.shape[0]) for x in over_all_users)
-        )
+        rows, n_users = self.arms.rows, self._scales.matrix.shape[0]
+        treatment, weights = (np.bincount(rows, x, n_users) for x in (self.arms.treatment, weights))
+        return self._scales.balance(treatment, weights)
 
-    def _values(self, balance: Balance) -> dict[str, Any]:
-        values: dict[str, Any] = {"effective_sample_size": balance.effective_sizes.min()}
+    def _of_balance(self, balance: Balance) -> DiagnosticValues:
+        effective_size = float(balance.effective_sizes.min())
         varies = (balance.sds > 0).any(axis=0) | (balance.smd != 0)
         if not varies.any():
-            return values
-        p, names = balance.p(self.limits.max_smd), self.prepared.covariates.name
+            return DiagnosticValues(effective_sample_size=effective_size)
+        p = balance.p(self.limits.max_smd)
         worst = p.argmin() if self.limits.balance_alpha else abs(balance.smd).argmax()
-        values |= {"max_smd": abs(balance.smd).max(), "balance_p": min(p.min() * varies.sum(), 1)}
-        return values | {
-            "least_balanced": f"'{names.iloc[worst]}' has an SMD of {balance.smd[worst]:+.2f}"
-        }
+        name = self._covariates.name.iloc[worst]
+        return DiagnosticValues(
+            max_smd=float(abs(balance.smd).max()),
+            balance_p=float(min(p.min() * varies.sum(), 1)),
+            least_balanced=f"'{name}' has an SMD of {balance.smd[worst]:+.2f}",
+            effective_sample_size=effective_size,
+        )
 
-    def _balance_parts(self, before: Balance) -> Iterator[pd.DataFrame]:
+    def _listed(self, before: Balance, in_full: bool) -> np.ndarray:
         """Real data have a hundred thousand rare covariates. Those in balance get no row."""
-        sizes = before.effective_sizes
-        shown = sizes @ abs(before.means) >= MIN_PREVALENCE * sizes.sum()
+        sizes, prevalence = (
+            before.effective_sizes,
+            MIN_PREVALENCE if in_full else ABRIDGED_PREVALENCE,
+        )
+        listed = sizes @ abs(before.means) >= prevalence * sizes.sum()
         for balance in before, *self._after.values():
-            shown |= abs(balance.smd) >= self.limits.max_smd
+            unbalanced = np.flatnonzero(abs(balance.smd) >= self.limits.max_smd)
+            worst_first = unbalanced[np.argsort(-abs(balance.smd[unbalanced]), kind="stable")]
+            listed[worst_first if in_full else worst_first[:ABRIDGED_WORST]] = True
+        return listed
 
+    def _balance_parts(self, before: Balance, listed: np.ndarray) -> Iterator[pd.DataFrame]:
         def columns(balance: Balance, when: str) -> dict[str, np.ndarray]:
-            means = dict(zip((f"{arm}_mean" for arm in ARM_NAMES), balance.means, strict=True))
-            rounded = {
-                name: x[shown].round(4) for name, x in (means | {"smd": balance.smd}).items()
-            }
-            return {f"{name}_{when}": x + 0.0 for name, x in rounded.items()}  # and never -0.0
+            figures = dict(zip((f"{arm}_mean" for arm in ARM_NAMES), balance.means, strict=True))
+            figures["smd"] = balance.smd
+            # Adding zero turns -0.0 into 0.0.
+            return {f"{k}_{when}": x[listed].round(MEAN_DECIMALS) + 0.0 for k, x in figures.items()}
 
-        frame = self.prepared.covariates[shown].assign(**columns(before, "before"))
+        frame = self._covariates.loc[listed, ["covariate_id", "name"]]
+        frame = frame.assign(**columns(before, "before"))
         for (method, learner), after in self._after.items():
             yield frame.assign(method=method, learner=learner, **columns(after, "after"))
         if not self._after:
@@ -120,22 +165,22 @@ class DiagnosticTables:
         }
         return pd.DataFrame({"score": ((edges[:-1] + edges[1:]) / 2).round(3)} | shares)
 
-    def _predictors(self, found: Found, before: Balance) -> Iterator[pd.DataFrame]:
-        assert self.prepared.lasso
+    def _predictors(self, found: list[MethodEstimate], before: Balance) -> Iterator[pd.DataFrame]:
+        assert self._lasso
         of_outcome = (e.risk_factors for _, _, e in found if e.risk_factors is not None)
-        models = {"treatment": self.prepared.lasso.fit_propensity().coefficients}
+        models = {"treatment": self._lasso.fit_propensity().coefficients}
         models["outcome"] = next(of_outcome, None)
-        kept = self.prepared.kept
+        kept = self._kept
         spread = np.sqrt((before.sds**2).mean(axis=0) + before.means.var(axis=0))[kept]
         for model, slopes in models.items():
             if slopes is not None:
                 importance = slopes * spread
                 first = np.argsort(-abs(importance), kind="stable")[:PREDICTORS]
                 first = first[importance[first] != 0]
-                frame = self.prepared.covariates.iloc[kept[first]].assign(model=model)
+                frame = self._covariates.iloc[kept[first]].assign(model=model)
                 yield frame.assign(coefficient=slopes[first], importance=importance[first])
 
-    def _residuals(self, found: Found, samples: Samples) -> Iterator[pd.DataFrame]:
+    def _residuals(self, found: list[MethodEstimate], samples: Samples) -> Iterator[pd.DataFrame]:
         for method, learner, estimate in found:
             if estimate.residuals is None:
                 continue
@@ -154,10 +199,10 @@ class DiagnosticTables:
             yield pd.DataFrame(columns | {"outcome_residual": means, "se": se})
 
     def _incidence(self, samples: Samples) -> Iterator[pd.DataFrame]:
-        if samples.times is None or not self.prepared.lasso:
+        if samples.times is None or not self._lasso:
             return
         day, sample = samples.for_curves()
-        weights = sample.weight * weigh(sample, Models(self.prepared.lasso, sample)).weights
+        weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
         verdict = self.balance_verdict(weights)
         days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):

@@ -1,8 +1,10 @@
-"""From the settings in a study file to estimates, for each method and learner."""
+"""From an analysis's settings to estimates, for each method and learner."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,39 +14,69 @@ from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.method_set import Estimates, MethodSet
 from omop_dml.stats.methods import METHODS, Nuisance, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.memo import Memo
 from omop_dml.stats.sample import Comparison, Sample
+from omop_dml.stats.settings import LASSO
 from omop_dml.stats.threads import Map
 
-Fitters = dict[str, list[Fitter]]  # by learner, one for each repeat
-Found = list[tuple[str, str, Estimate]]  # each with its method and learner
+
+class Fitters(NamedTuple):
+    by_learner: dict[str, list[Fitter]]  # one for each repeat
+    lasso: Fitter  # the diagnostics go by its propensity score, whatever the learners
+
+    def sharing(self, memo: Memo | None) -> "Fitters":
+        by_learner = {
+            name: [replace(fitter, memo=memo) for fitter in repeats]
+            for name, repeats in self.by_learner.items()
+        }
+        return Fitters(by_learner, by_learner.get(LASSO, [replace(self.lasso, memo=memo)])[0])
 
 
-def make_fitters(settings: Estimation, matrix: sp.sparray, treatment: np.ndarray) -> Fitters:
-    """With the propensity scores that all outcomes share, so that threads do not race for them."""
-    comparison, splits = Comparison(matrix, treatment), settings.cross_fitting
-    plain = [Fitter(comparison, settings.seed, k, splits.folds) for k in range(splits.repeats)]
-    fitters = {name: list(_with_learner(plain, name, matrix)) for name in settings.learners}
-    if any(Nuisance.PROPENSITY in METHODS[name].needs for name in settings.methods):
-        for repeats in fitters.values():
-            for fitter in repeats:
-                fitter.fit_propensity()
-    return fitters
+class MethodEstimate(NamedTuple):
+    method: str
+    learner: str  # empty if the method has no model
+    estimate: Estimate
 
 
-def _with_learner(plain: list[Fitter], name: str, matrix: sp.sparray) -> Iterator[Fitter]:
-    if name == "lasso":
-        yield from plain
-        return
-    from omop_dml.stats.nuisance.learners import make_learner  # brings in scikit-learn
+def make_fitters(
+    settings: Iterable[Estimation],
+    matrix: sp.sparray,
+    treatment: np.ndarray,
+    *,
+    for_diagnostics: bool = False,
+) -> list[Fitters]:
+    """With the propensity scores that all outcomes share, so that threads do not race for them.
 
-    rows = matrix.tocsr()
-    for fitter in plain:
-        learner = make_learner(name, rows, fitter.seed + fitter.repeat)
-        yield replace(fitter, treatment_learner=learner, outcome_learner=learner, shared={})
+    Settings with the same learner, folds and seed share theirs too.
+    """
+    comparison, by_row = Comparison(matrix, treatment), cache(matrix.tocsr)
+
+    @cache
+    def fitter(name: str, seed: int, repeat: int, folds: int) -> Fitter:
+        if name == LASSO:
+            return Fitter(comparison, seed, repeat, folds)
+        from omop_dml.stats.nuisance.learners import make_learner  # brings in scikit-learn
+
+        learner = make_learner(name, by_row(), seed + repeat)
+        return Fitter(comparison, seed, repeat, folds, learner, learner)
+
+    found = []
+    for one in settings:
+        folds, repeats = one.cross_fitting.folds, range(one.cross_fitting.repeats)
+        by_learner = {
+            name: [fitter(name, one.seed, k, folds) for k in repeats] for name in one.learners
+        }
+        found.append(Fitters(by_learner, fitter(LASSO, one.seed, 0, folds)))
+        if any(Nuisance.PROPENSITY in METHODS[name].needs for name in one.methods):
+            for own in (own for each in by_learner.values() for own in each):
+                own.fit_propensity()
+        if for_diagnostics:
+            found[-1].lasso.fit_propensity()
+    return found
 
 
-class Analyses:
-    """One analysis for each learner and view of follow-up. A method with no model is run once."""
+class Estimator:
+    """A set of methods for each learner and view of follow-up. One with no model is run once."""
 
     def __init__(
         self,
@@ -54,36 +86,39 @@ class Analyses:
         modifiers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.binary, self.methods = binary, settings.configured_methods(for_values=not binary)
-        self._analyses: dict[View, dict[str, MethodSet]] = {}
+        self._sets: dict[View, dict[str, MethodSet]] = {}
         for view in dict.fromkeys(method.view for method in self.methods.values()):
             own = {name: method for name, method in self.methods.items() if method.view is view}
             modelled = {name: method for name, method in own.items() if method.needs}
-            self._analyses[view] = {
+            self._sets[view] = {
                 learner: MethodSet(modelled if k else own, subgroups or {}, modifiers or {})
                 for k, learner in enumerate(settings.learners)
             }
 
-    def run(self, sample_of: Callable[[View], Sample], fitters: Fitters, apply: Map = map) -> Found:
+    def run(
+        self, sample_of: Callable[[View], Sample], fitters: Fitters, apply: Map = map
+    ) -> list[MethodEstimate]:
         found: dict[str, Estimates] = defaultdict(dict)
-        for view, by_learner in self._analyses.items():
+        for view, by_learner in self._sets.items():
             try:
                 sample = sample_of(view)
-                for learner, analysis in by_learner.items():
-                    found[learner] |= analysis.run(sample, fitters[learner], apply)
+                for learner, methods in by_learner.items():
+                    found[learner] |= methods.run(sample, fitters.by_learner[learner], apply)
             except NotEstimable as reason:
-                for learner, analysis in by_learner.items():
-                    found[learner] |= analysis.failed(reason, self.binary)
+                for learner, methods in by_learner.items():
+                    found[learner] |= methods.failed(reason, self.binary)
         return self._side_by_side(found)
 
-    def failed(self, reason: NotEstimable) -> Found:
-        def no_sample(view: View) -> Sample:
-            raise NotEstimable(reason.status, reason.detail)
+    def failed(self, reason: NotEstimable) -> list[MethodEstimate]:
+        found: dict[str, Estimates] = defaultdict(dict)
+        for by_learner in self._sets.values():
+            for learner, methods in by_learner.items():
+                found[learner] |= methods.failed(reason, self.binary)
+        return self._side_by_side(found)
 
-        return self.run(no_sample, {})
-
-    def _side_by_side(self, found: dict[str, Estimates]) -> Found:
+    def _side_by_side(self, found: dict[str, Estimates]) -> list[MethodEstimate]:
         return [
-            (name, learner if method.needs else "", estimate)
+            MethodEstimate(name, learner if method.needs else "", estimate)
             for name, method in self.methods.items()
             for learner, by_method in found.items()
             for estimate in by_method.get(name, [])

@@ -5,26 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from omop_dml.extract.population import Followed
+from omop_dml.extract.study_population import Arms, Followed
 from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.follow_up.censoring import Times
 from omop_dml.stats.follow_up.missing_values import weigh_measured
 from omop_dml.stats.methods import Method, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Sample
-from omop_dml.study.selection import Arms, Selection
 
 
 class Samples:
     def __init__(
-        self, selection: Selection, arms: Arms, outcome: str, followed: Followed, fitter: Fitter
+        self, arms: Arms, followed: Followed, index_date: np.ndarray, fitter: Fitter
     ) -> None:
-        self.followed, self._window = followed, selection.study.follow_up
-        self._start = selection.users.rows.index_date[arms.rows]
+        self.followed, self._window, self._start = followed, followed.window, index_date
         self._samples: dict[View, Sample] = {}
         self.times: Times | None = None  # a measured value has none
         comparison, event, at_risk = fitter.comparison, followed.event, followed.at_risk
-        if values := selection.values.get(outcome):
+        if values := followed.values:
             weight = weigh_measured(fitter, 1.0 * event, at_risk)
             measured = np.where(event, values.outcome[arms.rows], 0)
             self._samples = dict.fromkeys(

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-import pandas as pd
-
-from omop_dml.network.bundle import COLUMNS, METHOD, MIN_COUNT, Bundle, check_settings
+from omop_dml.network.bundle import COLUMNS, MIN_COUNT, Bundle, check_settings
 from omop_dml.network.export.estimates import release_estimates
 from omop_dml.network.export.masking import Mask
 from omop_dml.network.export.populations import describe_populations
-from omop_dml.results.tables import Results, table
+from omop_dml.network.export.subgroups import release_subgroups
+from omop_dml.results.rows import METHOD
+from omop_dml.results.tables import Results, joined
 from omop_dml.stats.estimands import Among, Estimand
 from omop_dml.stats.sample import ARM_NAMES
 
@@ -34,22 +34,24 @@ def make_bundle(
         for arm in ARM_NAMES
     }
     parts = describe_populations(results, masks, estimates)
-    tables = {name: _joined(name, frames) for name, frames in parts.items()}
-    covariates = results.balance.drop_duplicates("covariate_id").sort_values("covariate_id")
+    tables = {name: joined(name, frames, COLUMNS) for name, frames in parts.items()}
+    sent = tables["balance"][["analysis", "covariate_id"]].drop_duplicates()
+    covariates = results.covariate_ref.merge(sent).sort_values(["analysis", "covariate_id"])
     return Bundle(
-        *(site, study, int(min_count), bool(exact_curves)),
-        *(results.package_version, results.vocabulary_version, estimates, curves),
-        attrition=_joined("attrition", [attrition.assign(**shown)]),
-        covariates=_joined(
-            "covariates", [covariates[covariates.covariate_id.isin(tables["balance"].covariate_id)]]
-        ),
+        site=site,
+        study=study,
+        min_count=int(min_count),
+        exact_curves=bool(exact_curves),
+        package_version=results.package_version,
+        vocabulary_version=results.vocabulary_version,
+        estimates=estimates,
+        curves=curves,
+        attrition=joined("attrition", [attrition.assign(**shown)], COLUMNS),
+        covariates=joined("covariates", [covariates], COLUMNS),
         concepts=results.concepts,
+        heterogeneity=release_subgroups(results, estimates, int(min_count)),
         **tables,
     )
-
-
-def _joined(name: str, frames: list[pd.DataFrame]) -> pd.DataFrame:
-    return table(name, pd.concat(frames, ignore_index=True) if frames else [], COLUMNS)
 
 
 def _persons(results: Results, drug: str) -> Iterator[int]:

@@ -7,9 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from omop_dml.network.bundle import FAILED, KEY, Bundle
+from omop_dml.network.bundle import FAILED, Bundle
 from omop_dml.results import summary
-from omop_dml.stats.estimands import DIFFERENCES
+from omop_dml.results.rows import ESTIMATE, METHOD, TASK
+from omop_dml.results.verdicts import NOT_EVALUATED
+from omop_dml.spec.covariates import covariate_analysis_id
+from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS
+from omop_dml.stats.methods import METHODS
 from omop_dml.stats.sample import ARM_NAMES
 
 _PAIR, _SITE = "target_comparator_id", "database_id"
@@ -54,6 +58,7 @@ COLUMNS = {
     "target_comparator_outcome": f"outcome_id outcome_of_interest true_effect_size {_PAIR}",
 }
 _ESTIMATORS = {"everyone": "ate", "treated": "att", "overlap": "ato", "matched": "att"}
+_DEFINITION = ("method", "learner", "estimand", "analysis")
 _WEIGHTED_TO_EVERYONE = ("cox_iptw", "iptw", "stabilized_iptw")  # as the incidence curves are
 
 
@@ -62,7 +67,8 @@ def cohort_ids(bundle: Bundle) -> pd.DataFrame:
     study = bundle.study
     named = [("exposure", name) for name in sorted(study.exposures)]
     named += [("outcome", name) for name in sorted(study.outcomes)]
-    named += [("indication", "indication")] * bool(study.indication)
+    named += [("indication", "indication")] if study.indication else []
+    named += [("nesting", str(pair)) for pair in study.comparisons if pair.nesting]
     taken = set(study.negative_controls)
     free = (k for k in range(1, len(named) + len(taken) + 1) if k not in taken)
     rows = [(number, *one) for one, number in zip(named, free, strict=False)]
@@ -73,19 +79,19 @@ def cohort_ids(bundle: Bundle) -> pd.DataFrame:
 def cohort_method_tables(bundle: Bundle) -> dict[str, pd.DataFrame]:
     """By file name. What we do not have, or may not send, is left missing."""
     rows = _numbered(bundle)
-    analyses = rows.drop_duplicates("analysis_id")
+    analyses = rows[["analysis", "analysis_id"]].drop_duplicates()
     found = _definitions(bundle, rows) | _estimates(bundle, rows) | _populations(bundle, rows)
     found["covariate"] = bundle.covariates.assign(
         covariate_name=bundle.covariates.name,
-        covariate_analysis_id=bundle.covariates.covariate_id % 1000,
-    ).merge(analyses[["analysis_id"]], "cross")
+        covariate_analysis_id=covariate_analysis_id(bundle.covariates.covariate_id),
+    ).merge(analyses)
     kinds = [
-        (one.analysis.id, one.name or one.analysis.source + one.analysis.form.name.title())
-        for one in bundle.study.covariates.wanted()
+        (name, one.analysis.id, one.name or one.analysis.source + one.analysis.form.name.title())
+        for name, analysis in bundle.study.every_analysis.items()
+        for one in analysis.covariates.wanted()
     ]
-    found["covariate_analysis"] = pd.DataFrame(
-        kinds, columns=["covariate_analysis_id", "covariate_analysis_name"]
-    ).merge(analyses[["analysis_id"]], "cross")
+    columns = ["analysis", "covariate_analysis_id", "covariate_analysis_name"]
+    found["covariate_analysis"] = pd.DataFrame(kinds, columns=columns).merge(analyses)
     return {
         f"cm_{name}": found.get(name, pd.DataFrame())
         .assign(**{_SITE: bundle.site})
@@ -97,21 +103,28 @@ def cohort_method_tables(bundle: Bundle) -> dict[str, pd.DataFrame]:
 def _numbered(bundle: Bundle) -> pd.DataFrame:
     """One ratio for each method, with the ids."""
     study, rows = bundle.study, bundle.estimates
-    rows = summary.main_estimands(rows[~rows.estimand.isin(DIFFERENCES)], ["target", "outcome"])
-    ids = {
-        role: own.set_index("name").cohort_id for role, own in cohort_ids(bundle).groupby("role")
-    }
-    learners = {name: k for k, name in enumerate(study.learners)} | {"": 0}
-    methods = {name: k for k, name in enumerate(study.methods)}
-    # Unlike the cohorts' own numbers, this also differs between studies.
-    pairs = {name: zlib.crc32(f"{study.fingerprint}{name}".encode()) >> 1 for name in study.targets}
+    rows = summary.main_estimands(rows[~rows.estimand.isin(DIFFERENCES)], TASK)
+    ids = {(row.role, row.name): row.cohort_id for row in cohort_ids(bundle).itertuples()}
+    # By name, as the order of a file's analyses is no part of its fingerprint.
+    numbered = (
+        (name, method, learner if METHODS[method].needs or k else "")
+        for name, analysis in sorted(study.every_analysis.items())
+        for method in analysis.methods
+        for k, learner in enumerate(analysis.learners)
+    )
+    analysis_ids = {key: number for number, key in enumerate(numbered, 1)}
+    fingerprint, pairs = study.fingerprint, []
+    for pair in study.pairs:
+        nesting = ("nesting", str(pair)) if pair.nesting else ("indication", "indication")
+        # Unlike the cohorts' own numbers, the pair's also differs between studies.
+        pair_id = zlib.crc32(json.dumps([fingerprint, pair.target, pair.comparator]).encode()) >> 1
+        exposure_ids = (ids["exposure", name] for name in (pair.target, pair.comparator))
+        pairs.append((pair.target, pair.comparator, *exposure_ids, ids.get(nesting), pair_id))
+    columns = ["target", "comparator", "target_id", "comparator_id", "nesting_cohort_id", _PAIR]
+    rows = rows.merge(pd.DataFrame(pairs, columns=columns).astype({"nesting_cohort_id": "Int64"}))
     return rows.assign(
-        analysis_id=rows.method.map(methods) * len(study.learners) + rows.learner.map(learners) + 1,
-        outcome_id=rows.outcome.map(ids["outcome"]),
-        target_id=rows.target.map(ids["exposure"]),
-        comparator_id=rows.comparator.map(ids["exposure"]),
-        nesting_cohort_id=ids["indication"].iloc[0] if study.indication else np.nan,
-        **{_PAIR: rows.target.map(pairs)},
+        analysis_id=[analysis_ids[r.analysis, r.method, r.learner] for r in rows.itertuples()],
+        outcome_id=[ids["outcome", name] for name in rows.outcome],
     )
 
 
@@ -121,8 +134,9 @@ def _definitions(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     described = [
         (
             row.analysis_id,
-            f"{summary.method_label(row)}: {row.estimand}",
-            json.dumps(about | {key: getattr(row, key) for key in KEY[3:]}),
+            (f"{row.analysis}, " if bundle.study.names_analyses else "")
+            + f"{summary.method_label(row)}: {row.estimand}",
+            json.dumps(about | {key: getattr(row, key) for key in _DEFINITION}),
         )
         for row in analyses.itertuples()
     ]
@@ -139,7 +153,7 @@ def _definitions(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def _estimates(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     result = rows.assign(
-        target_estimator=[_ESTIMATORS[text.partition(",")[0]] for text in rows.population]
+        target_estimator=[_ESTIMATORS[POPULATIONS[label].among] for label in rows.population]
     )
     for prefix in "", "calibrated_":
         estimate, se = rows[f"{prefix}estimate"], rows[f"{prefix}se"]
@@ -152,9 +166,9 @@ def _estimates(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     verdicts = rows.assign(
         unblind=1 * rows.unblind,
         unblind_for_evidence_synthesis=1 * ((rows.status != FAILED) & (rows.curve != "")),
-        **dict.fromkeys(unknown, summary.NOT_EVALUATED),
+        **dict.fromkeys(unknown, NOT_EVALUATED),
     )
-    profiles = bundle.curves.merge(rows[[*KEY, *_OWNER.split()]])
+    profiles = bundle.curves.merge(rows[[*ESTIMATE, *_OWNER.split()]])
     return {
         "result": result,
         "diagnostics_summary": verdicts,
@@ -163,7 +177,7 @@ def _estimates(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _populations(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    owners = rows[[*KEY[:5], *_OWNER.split(), "target_id", "comparator_id"]]
+    owners = rows[[*METHOD, *_OWNER.split(), "target_id", "comparator_id"]]
     steps = bundle.attrition.merge(owners).rename(columns={"step": "sequence_number"})
     attrition = pd.concat(
         steps.assign(subjects=steps[f"{arm}_subjects"], exposure_id=steps[f"{arm}_id"])
@@ -181,7 +195,7 @@ def _populations(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     curves = bundle.incidence.assign(survival=1 - bundle.incidence.risk.mask(lambda risk: risk < 0))
     arms = [
         curves[curves.arm == arm]
-        .set_index([*KEY[:3], "day"])[["survival", "at_risk"]]
+        .set_index([*TASK, "day"])[["survival", "at_risk"]]
         .add_prefix(f"{arm}_")
         for arm in ARM_NAMES
     ]

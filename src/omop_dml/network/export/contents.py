@@ -9,7 +9,7 @@ from omop_dml.network.bundle import COUNTS, FAILED, MASKED, OF_BOUNDS, OF_COUNTS
 from omop_dml.report.html import render
 
 TABLES = {
-    "estimates": "One row for each pair of drugs, outcome and statistical method.",
+    "estimates": "One row for each analysis, pair of drugs, outcome and statistical method.",
     "curves": "How well each possible size of effect fits this site's data, for pooling.",
     "attrition": "How many persons were left after each of the study's rules.",
     "balance": "The share of persons on each drug who have each characteristic.",
@@ -17,11 +17,14 @@ TABLES = {
     "preference": "The share of persons on each drug, by how likely they were to be given it.",
     "incidence": "The share of persons who had had the outcome, on a few round days.",
     "concepts": "The study's codes, with their names in the site's vocabulary.",
+    "heterogeneity": "The same as estimates, within each of the study's subgroups.",
     "cohort_ids": "The numbers by which the cm_ files know the study's drugs and outcomes.",
 }
 # The first pattern that matches a column's whole name says what it holds.
 _MEANINGS = {
-    "target|comparator|outcome|arm|role|concept_set|given|excluded": "From the study's file",
+    "analysis|subgroup|target|comparator|outcome|arm|role|concept_set|given|excluded": (
+        "From the study's file"
+    ),
     "method|learner|estimand|population|unit|negative_control": "What was estimated, and how",
     "(calibrated_)?(estimate|se|ci_lower|ci_upper|p)": "The effect and its uncertainty",
     ".*_subjects": "Counts of persons, masked",
@@ -43,7 +46,7 @@ def render_contents(
 ) -> str:
     estimates = bundle.estimates
     counts = pd.concat(
-        [estimates[list(COUNTS)].stack(), bundle.attrition.filter(like="_subjects").stack()]
+        [estimates[COUNTS].stack(), bundle.attrition.filter(like="_subjects").stack()]
     ).dropna()
     return render(
         "contents.html",

@@ -1,94 +1,134 @@
 """Who a site's persons are, as far as that may leave it: balance, overlap and incidence."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from omop_dml.network.bundle import METHOD
-from omop_dml.network.export.estimates import by_arm
-from omop_dml.network.export.masking import Mask, of_pairs, persons_by_arm
-from omop_dml.report.table_one import VALUED_ANALYSES
+from omop_dml.network.bundle import by_arm
+from omop_dml.network.export.masking import STORED_PRECISION, Mask, of_pairs, persons_by_arm
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.summary import FAIL
+from omop_dml.results.rows import METHOD, TASK
 from omop_dml.results.tables import Results
+from omop_dml.results.verdicts import FAIL
+from omop_dml.spec.covariates import covariate_analysis_id
+from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Among
 from omop_dml.stats.follow_up.incidence import round_step
 from omop_dml.stats.sample import ARM_NAMES
 
 MAX_CURVE_DAYS = 12
-_WITH_LEVELS = (1, 3, 4, 5, 6, 7)  # the analyses in which a person has one covariate at most
+LEAST_STEPS_DESCRIBED = 2  # an arm needs this many times the threshold in persons
+DECIMALS = 6
+MIN_SHARE_ALIKE = 0.95  # of the covariates, for two arms to be nearly the same persons
+_WITH_LEVELS = (1, 3, 4, 5, 6, 7)  # the covariate analyses in which a person has one at most
 
 
 class _Arm(NamedTuple):
     name: str
+    drug: str
     mask: Mask
     persons: int
 
-    def means(self, true: pd.Series) -> pd.Series:
+    def means(self, true: pd.Series, is_share: pd.Series) -> pd.Series:
         """By covariate id."""
-        analysis, values, n = true.index.to_numpy() % 1000, true.to_numpy(), self.persons
-        is_value = np.isin(analysis, VALUED_ANALYSES)
-        shown = np.where(is_value, self.mask.values(values, n), self.mask.shares(values, n))
-        for own in analysis == np.reshape(_WITH_LEVELS, (-1, 1)):
-            shown[own] = self.mask.levels(values[own], n)
-        return pd.Series(shown.round(6), true.index)
+        kinds, values, n = (
+            covariate_analysis_id(true.index.to_numpy()),
+            true.to_numpy(),
+            self.persons,
+        )
+        shown = np.where(
+            is_share[true.index], self.mask.shares(values, n), self.mask.values(values, n)
+        )
+        for kind in _WITH_LEVELS:
+            shown[kinds == kind] = self.mask.levels(values[kinds == kind], n)
+        return pd.Series(shown.round(DECIMALS), true.index)
+
+
+class _Described:
+    """The arms so far. Two descriptions of groups that differ by a few persons would describe those
+    few, so an arm that is nearly an earlier one is described as that was.
+    """
+
+    def __init__(self) -> None:
+        self._by_drug: dict[str, list[tuple[int, pd.DataFrame]]] = defaultdict(list)
+
+    def means(self, arm: _Arm, true: pd.Series, is_share: pd.Series) -> pd.Series:
+        shown, threshold = arm.means(true, is_share), arm.mask.min_count
+        for persons, earlier in self._by_drug[arm.drug]:
+            if abs(persons - arm.persons) >= threshold:
+                continue
+            earlier = earlier.reindex(true.index)
+            # Other groups can be of one size by chance, and other exclusions change a covariate.
+            gap = (earlier.true - true).abs() * arm.persons
+            is_alike = gap < 2 * threshold + STORED_PRECISION * 2 * arm.persons
+            if is_alike[is_share & gap.notna()].mean() >= MIN_SHARE_ALIKE:
+                shown = shown.mask((is_alike | ~is_share) & gap.notna(), earlier.shown)
+                break
+        self._by_drug[arm.drug].append((arm.persons, pd.DataFrame({"true": true, "shown": shown})))
+        return shown
 
 
 def describe_populations(
     results: Results, masks: Mapping[str, Mask], released: pd.DataFrame
 ) -> dict[str, list[pd.DataFrame]]:
-    """Two groups that differ by a few persons would describe those few. So a comparison is
-    described for one outcome only, and a reference that is nearly an earlier one as that one was.
-    """
-    study, references = results.study, dict[int, pd.Series]()
+    """A comparison's outcomes have nearly the same persons, so it is described for one of them."""
+    by_comparison = defaultdict(list)
+    for task in ComparisonResults.every(results):
+        by_comparison[task.key.analysis, task.target, task.comparator].append(task)
+    statuses = released.groupby(METHOD).status.agg(set)
     parts: dict[str, list[pd.DataFrame]] = {"balance": [], "preference": [], "incidence": []}
-    for target in study.targets:
-        usable, own = [], [masks[study.reference], masks[target]]
-        for focus in (ComparisonResults(results, target, outcome) for outcome in study.outcomes):
-            persons = by_arm(focus["attrition"].iloc[-1 - bool(focus.value)], "subjects")
-            if min(bounds.low for bounds in persons_by_arm(own, persons)) >= 2 * own[0].min_count:
-                arms = list(map(_Arm, ARM_NAMES, own, persons))
-                usable.append((focus, arms, list(_with_enough_events(focus, own))))
-                parts["incidence"] += _incidence(focus, arms, released)
+    described = _Described()
+    for (_, target, comparator), tasks in by_comparison.items():
+        usable, drugs, own = [], (comparator, target), [masks[comparator], masks[target]]
+        for task in tasks:
+            persons, least = (
+                by_arm(task.at_risk, "subjects"),
+                LEAST_STEPS_DESCRIBED * own[0].min_count,
+            )
+            if min(bounds.low for bounds in persons_by_arm(own, persons)) < least:
+                continue
+            arms = list(map(_Arm, ARM_NAMES, drugs, own, persons))
+            usable.append((task, arms, list(_with_enough_events(task, own))))
+            first = task.estimate()
+            if statuses[*task.key, first.method, first.learner] == {Status.OK}:
+                parts["incidence"] += _incidence(task, arms)
         if usable:
-            focus, arms, weighted = max(usable, key=lambda one: len(one[2]))
-            parts["balance"] += _balance(focus, arms, weighted, references)
-            parts["preference"].append(_preference(focus, arms))
+            task, arms, weighted = max(usable, key=lambda one: len(one[2]))
+            parts["balance"] += _balance(task, arms, weighted, described)
+            parts["preference"].append(_preference(task, arms))
     return parts
 
 
-def _with_enough_events(focus: ComparisonResults, masks: list[Mask]) -> Iterator[Any]:
+def _with_enough_events(task: ComparisonResults, masks: list[Mask]) -> Iterator[Any]:
     """A method's weights go by the events, so they stay behind where those are few."""
     least = masks[0].min_count
-    for row in focus.estimates.itertuples():
+    for row in task.estimates.itertuples():
         persons = persons_by_arm(masks, by_arm(row, "subjects"), row.population == Among.MATCHED)
         events = map(masks[0].events, by_arm(row, "outcomes"), persons)
-        has_enough = focus.value or min(bounds.low for bounds in events) >= least
-        if row.status == "ok" and has_enough and min(one.low for one in persons) >= 2 * least:
+        has_enough = task.value or min(bounds.low for bounds in events) >= least
+        if (
+            row.status == "ok"
+            and has_enough
+            and min(one.low for one in persons) >= LEAST_STEPS_DESCRIBED * least
+        ):
             yield row
 
 
 def _balance(
-    focus: ComparisonResults,
-    arms: list[_Arm],
-    weighted: list[Any],
-    references: dict[int, pd.Series],
+    task: ComparisonResults, arms: list[_Arm], weighted: list[Any], described: _Described
 ) -> Iterator[pd.DataFrame]:
-    rows = focus["balance"].query("covariate_id != 0").set_index("covariate_id", drop=False)
-    first = rows.drop_duplicates("covariate_id")
-    before = [arm.means(first[f"{arm.name}_mean_before"]) for arm in arms]
-    reference = arms[0]
-    alike = (n for n in references if abs(n - reference.persons) < reference.mask.min_count)
-    earlier = references.setdefault(next(alike, reference.persons), before[0])
-    before[0] = earlier.reindex(
-        first.index, fill_value=-round(reference.mask.step(reference.persons), 6)
-    )
+    rows = task["balance"].query("covariate_id != 0").set_index("covariate_id", drop=False)
+    first = task.described(rows.reset_index(drop=True).drop_duplicates("covariate_id"))
+    first = first.set_index("covariate_id", drop=False)
+    is_share = first.is_share.astype(bool)
+    before = [described.means(arm, first[f"{arm.name}_mean_before"], is_share) for arm in arms]
     shown = first.index[(before[0] > 0) | (before[1] > 0)]
-    before = [means[shown] for means in before]
-    frame = first.loc[shown, [*METHOD[:3], "covariate_id"]]
-    frame = frame.assign(method="", learner="", **_columns(first.loc[shown], "before", before))
+    before, is_share = [means[shown] for means in before], is_share[shown]
+    frame = first.loc[shown, [*TASK, "covariate_id"]].assign(method="", learner="")
+    frame = frame.assign(**_columns(first.loc[shown], "before", before, is_share))
 
     for row in weighted:
         own = rows[(rows.method == row.method) & (rows.learner == row.learner)].loc[shown]
@@ -99,44 +139,47 @@ def _balance(
             sized = arm._replace(persons=persons)
             if row.population == Among.MATCHED:
                 sized = sized._replace(mask=of_pairs([one.mask for one in arms], persons))
-            means = sized.means(true) if is_weighted else plain
+            means = sized.means(true, is_share) if is_weighted else plain
             after.append(means.mask((plain < 0) | (plain == 1), plain))
-        yield frame.assign(method=row.method, learner=row.learner, **_columns(own, "after", after))
+        yield frame.assign(
+            method=row.method, learner=row.learner, **_columns(own, "after", after, is_share)
+        )
     if not weighted:
         yield frame
 
 
-def _columns(true: pd.DataFrame, when: str, means: list[pd.Series]) -> dict[str, pd.Series]:
+def _columns(
+    true: pd.DataFrame, when: str, means: list[pd.Series], is_share: pd.Series
+) -> dict[str, pd.Series]:
     """The SMD is that of the masked means, and so adds nothing to them."""
     names, (low, high) = [f"{arm}_mean_{when}" for arm in ARM_NAMES], means
     spread = np.sqrt(((low * (1 - low) + high * (1 - high)) / 2).clip(lower=1e-12))
-    for covariate in true.index[np.isin(true.index % 1000, VALUED_ANALYSES)]:
+    for covariate in true.index[~is_share]:
         smd, (first, second) = true.loc[covariate, f"smd_{when}"], true.loc[covariate, names]
         spread[covariate] = float(f"{(second - first) / smd:.2g}") if smd else np.inf
     smd = ((high - low) / spread.replace(0, np.inf)).round(3).where((low >= 0) & (high >= 0)) + 0.0
     return dict(zip(names, means, strict=True)) | {f"smd_{when}": smd}
 
 
-def _preference(focus: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:
-    rows = focus["preference"]
+def _preference(task: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:
+    rows = task["preference"]
     for arm in arms:
         name = f"{arm.name}_share"
-        rows = rows.assign(**{name: arm.mask.levels(rows[name].to_numpy(), arm.persons).round(6)})
+        rows = rows.assign(
+            **{name: arm.mask.levels(rows[name].to_numpy(), arm.persons).round(DECIMALS)}
+        )
     return rows
 
 
-def _incidence(
-    focus: ComparisonResults, arms: list[_Arm], released: pd.DataFrame
-) -> Iterator[pd.DataFrame]:
-    """On a few round days, and only beside the study's first adjusted estimate."""
-    rows, first = focus["incidence"], focus.estimate()
-    own = released.merge(pd.DataFrame([{name: getattr(first, name) for name in METHOD}]))
-    if rows.empty or (rows.balance_diagnostic == FAIL).any() or (own.status != "ok").any():
+def _incidence(task: ComparisonResults, arms: list[_Arm]) -> Iterator[pd.DataFrame]:
+    """On a few round days. It goes only with the analysis's first adjusted estimate."""
+    rows = task["incidence"]
+    if rows.empty or (rows.balance_diagnostic == FAIL).any():
         return
     is_round = rows.day % round_step(rows.day.max(), MAX_CURVE_DAYS) == 0
-    rows = rows[is_round | (rows.day == focus.results.study.follow_up.horizon_days)]
-    for name, mask, n in arms:
+    rows = rows[is_round | (rows.day == task.follow_up.horizon_days)]
+    for name, _, mask, n in arms:
         curve = rows[rows.arm == name]
         at_risk = mask.shares(curve.at_risk.to_numpy() / n, n) * mask.persons(n).nominal
-        risk = mask.shares(curve.risk.to_numpy(), n).round(6)
+        risk = mask.shares(curve.risk.to_numpy(), n).round(DECIMALS)
         yield curve.assign(at_risk=at_risk.round(), risk=risk)

@@ -1,39 +1,62 @@
-"""The folder of pooled results, with its page and forest plots."""
+"""Pooled results as a page, as forest plots and in the terminal."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import pandas as pd
+from rich.console import RenderableType
+from rich.text import Text
 
 from omop_dml import __version__
-from omop_dml.network.pooling.results import COLUMNS, DIAGNOSTICS, MODEL_NAMES, PooledResults
-from omop_dml.report import prose
-from omop_dml.report.files import REPORT
-from omop_dml.report.html import render
+from omop_dml.network.pooling.results import (
+    BAYESIAN,
+    MODEL_NAMES,
+    PooledResults,
+    headline,
+    summarise,
+)
+from omop_dml.report import prose, terminal
+from omop_dml.report.html import MAX_ILLUSTRATED, render
 from omop_dml.report.page import DIAGNOSTIC_TITLES
 from omop_dml.report.plots.canvas import Plot, plain
 from omop_dml.report.plots.effects import Line, forest
 from omop_dml.results import summary
-from omop_dml.results.comparison import chosen
-from omop_dml.results.csv_files import write_csv
-from omop_dml.results.folder import Kind, staged_folder, write_manifest
+from omop_dml.results.comparison import chosen_task, rows_of
+from omop_dml.results.rows import TASK, TaskKey, tasks_of_interest
+from omop_dml.results.verdicts import POOLED_DIAGNOSTICS
+from omop_dml.spec.study import Study
+from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES
 
-POOLED = Kind("manifest.json", "omop-dml pooled results")
-POOLED_FILES = (*(f"{table}.csv" for table in COLUMNS), REPORT)
+
+class _Task(NamedTuple):
+    """One task's rows of each table, with each method's main estimand."""
+
+    key: TaskKey
+    estimates: pd.DataFrame
+    sites: pd.DataFrame
+    balance: pd.DataFrame
+    heterogeneity: pd.DataFrame
+
+    @property
+    def headline(self) -> Any:
+        return headline(self.estimates)
+
+    def left_out(self) -> Iterator[str]:
+        rows = self.sites[self.sites.left_out != ""]
+        for (site, reason), own in rows.groupby(["site", "left_out"], sort=False):
+            methods = ", ".join(map(summary.method_label, own.itertuples()))
+            yield f"{site} was left out of {methods}: {reason}."
 
 
-def save_pooled(
-    results: PooledResults, folder: str | os.PathLike[str], *, unblind: bool = False
-) -> None:
-    """Write the tables and the report. Earlier ones are replaced, and nothing else is."""
-    with staged_folder(Path(folder), POOLED_FILES, POOLED) as stage:
-        for table in COLUMNS:
-            write_csv(getattr(results, table), stage / f"{table}.csv")
-        (stage / REPORT).write_text(_page(results, unblind), encoding="utf-8")
-        about = {"format_version": 1, "package_version": __version__, "unblinded": unblind}
-        about |= {"study_fingerprint": results.study.fingerprint, "notes": results.notes}
-        write_manifest(stage, about | {"study": results.study.model_dump(mode="json")}, POOLED)
+def _tasks(results: PooledResults) -> list[_Task]:
+    tables = [*map(summary.of_interest, (results.estimates, results.sites))]
+    tables += [results.balance, results.heterogeneity]
+    indexed = [(rows, rows.groupby(TASK).indices) for rows in tables]
+    return [
+        _Task(key, *(rows.iloc[positions.get(key, [])] for rows, positions in indexed))
+        for key in tasks_of_interest(results.study)
+    ]
 
 
 def plot_sites(
@@ -41,13 +64,15 @@ def plot_sites(
     target: str | None = None,
     outcome: str | None = None,
     *,
+    comparator: str | None = None,
+    analysis: str | None = None,
     unblind: bool = False,
 ) -> Plot:
     """A forest plot of one outcome in one comparison: for each method, the sites and their pool."""
-    study = results.study
-    target = chosen("target", target, study.targets)
-    outcome = chosen("outcome", outcome, list(study.outcomes))
-    pooled, sites = (results.about(table, target, outcome) for table in ("estimates", "sites"))
+    key = chosen_task(results.study, target, outcome, comparator, analysis)
+    pooled, sites = (
+        summary.of_interest(rows_of(x, key)) for x in (results.estimates, results.sites)
+    )
     sites = sites.assign(status=list(map(_site_status, sites.itertuples())))
     scales: dict[bool, list[Line]] = {}
     for (method, learner), rows in pooled.groupby(["method", "learner"], sort=False):
@@ -64,45 +89,63 @@ def plot_sites(
 def _site_status(row: Any) -> str:
     if row.left_out:
         return plain(f"left out: {row.left_out}", 46)
-    return "ok" if row.status == "ok" else "pooled by its curve; few events"
+    return Status.OK if row.status == Status.OK else "pooled by its curve; few events"
 
 
-def left_out(results: PooledResults, target: str, outcome: str) -> Iterator[str]:
-    rows = results.about("sites", target, outcome)
-    for (site, reason), own in rows[rows.left_out != ""].groupby(["site", "left_out"], sort=False):
-        methods = ", ".join(map(summary.method_label, own.itertuples()))
-        yield f"{site} was left out of {methods}: {reason}."
+def pooled_tables(results: PooledResults, unblind: bool) -> Iterator[RenderableType]:
+    """A table for each task, or one for all if they are many."""
+    study, tasks = results.study, _tasks(results)
+    if len(tasks) > terminal.MAX_TASKS_IN_FULL:
+        rows = results.estimates.loc[[task.headline.Index for task in tasks]]
+        shown = summarise(rows, unblind, study.names_analyses)
+        yield terminal.summary_table(terminal.HEADLINES, shown, list(shown).index("estimand") + 1)
+        return
+    for task in tasks:
+        shown = summarise(task.estimates, unblind, with_analysis=False)
+        shown = shown.drop(columns=["target", "comparator", "outcome"])
+        yield terminal.summary_table(summary.title(task.key, study), shown)
+        yield Text("".join(f" {line}\n" for line in task.left_out()))
 
 
-def _answer(results: PooledResults, target: str, outcome: str, unblind: bool) -> str:
-    row = results.headline(target, outcome)
-    text = prose.answer_of(row, results.study, unblind)
-    if row.status != "ok":
+def _answer(task: _Task, study: Study, unblind: bool) -> str:
+    row = task.headline
+    window = study.analysis(task.key.analysis).follow_up_of(study.outcomes[task.key.outcome])
+    text = prose.answer_of(row, window, unblind)
+    if row.status != Status.OK:
         return text
     if row.sites == 1:
         return f"{text} It rests on one site alone."
-    model = "Bayesian" if row.model == "bayesian" else "REML"
+    model = "Bayesian" if row.model == BAYESIAN else "REML"
     return f"{text} It pools {row.sites} sites, with {model} random effects."
 
 
-def _page(results: PooledResults, unblind: bool) -> str:
+def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]]:
+    """Each method's last model, as for the answer."""
+    if task.heterogeneity.empty:
+        return []
+    rows = summary.main_estimands(task.heterogeneity, ["subgroup"])
+    rows = rows.drop_duplicates(["subgroup", "method", "learner"], keep="last")
+    return list(summary.heterogeneity(rows, study.other_sides, unblind))
+
+
+def render_pooled(results: PooledResults, unblind: bool) -> str:
     study, limits = results.study, results.study.diagnostics
-    ceilings = [limits.max_smd, limits.max_mdrr, limits.max_ease, limits.max_i_squared]
+    ceilings = {"balance": limits.max_smd, "mdrr": limits.max_mdrr, "ease": limits.max_ease}
+    ceilings |= {"i_squared": limits.max_i_squared, "tau": limits.max_tau}
     return render(
         "pooled.html",
         results=results,
         study=study,
         version=__version__,
         unblind=unblind,
-        parts=[(target, outcome) for outcome in study.outcomes for target in study.targets],
+        tasks=_tasks(results),
+        illustrated=MAX_ILLUSTRATED,
         diagnostics={
-            name: (*DIAGNOSTIC_TITLES[name], column, ceiling)
-            for (name, column), ceiling in zip(
-                DIAGNOSTICS.items(), [*ceilings, limits.max_tau], strict=True
-            )
+            name: (*DIAGNOSTIC_TITLES[name], column, ceilings[name])
+            for name, column in POOLED_DIAGNOSTICS.items()
         },
         models=MODEL_NAMES,
         answer=_answer,
+        subgroups=_subgroups,
         plot_sites=plot_sites,
-        left_out=left_out,
     )

@@ -6,33 +6,89 @@ from typing import Any
 import pandas as pd
 
 from omop_dml.network import bundle
-from omop_dml.results import summary
-from omop_dml.results.tables import CALIBRATED, typed
-from omop_dml.results.tables import COLUMNS as OF_RESULTS
+from omop_dml.results import blinding, summary
+from omop_dml.results.rows import NONE, CalibrationRow, EffectRow, TaskRow, columns_of
+from omop_dml.results.tables import INTERACTION
+from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.study import Study
 
-MODELS = ("fixed", "random", "bayesian")
-MODEL_NAMES = dict(zip(MODELS, ("Fixed effect", "Random, REML", "Random, Bayesian"), strict=True))
-DIAGNOSTICS = {"balance": "max_smd"} | {name: name for name in ("mdrr", "ease", "i_squared", "tau")}
+FIXED, RANDOM, BAYESIAN = "fixed", "random", "bayesian"
+MODEL_NAMES = {FIXED: "Fixed effect", RANDOM: "Random, REML", BAYESIAN: "Random, Bayesian"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledRow(EffectRow):
+    target_subjects: int | None
+    comparator_subjects: int | None
+    target_outcomes: int | None
+    comparator_outcomes: int | None
+    status: str = "ok"
+    detail: str = ""
+    model: str = ""
+    learner: str
+    population: str
+    unit: str
+    negative_control: bool
+    sites: int
+    sites_left_out: int
+    prediction_lower: float = NONE
+    prediction_upper: float = NONE
+    q: float = NONE
+    q_p: float = NONE
+    calibrated_estimate: float = NONE
+    calibrated_se: float = NONE
+    calibrated_ci_lower: float = NONE
+    calibrated_ci_upper: float = NONE
+    calibrated_p: float = NONE
+    max_smd: float = NONE
+    mdrr: float = NONE
+    ease: float = NONE
+    i_squared: float = NONE
+    tau: float = NONE
+    balance_p: float = NONE
+    ease_p: float = NONE
+    balance_diagnostic: str = NOT_EVALUATED
+    mdrr_diagnostic: str = NOT_EVALUATED
+    ease_diagnostic: str = NOT_EVALUATED
+    i_squared_diagnostic: str = NOT_EVALUATED
+    tau_diagnostic: str = NOT_EVALUATED
+    unblind: bool = False
+    # Only the table `heterogeneity` has the rest.
+    subgroup: str = ""
+    interaction_estimate: float = NONE
+    interaction_se: float = NONE
+    interaction_p: float = NONE
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledBalanceRow(TaskRow):
+    method: str
+    learner: str
+    covariate_id: int
+    name: str
+    smd: float
+    max_smd: float
+    balance_p: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundleRow:
+    site: str
+    package_version: str
+    vocabulary_version: str
+    min_count: int
+    exact_curves: bool
+
+
+_SITE = {"site": str, "left_out": str}
 COLUMNS = {
-    "estimates": bundle.FIRST_COLUMNS
-    | bundle.COUNTS
-    | typed(str, "status detail model learner population unit")
-    | typed(bool, "negative_control")
-    | typed(int, "sites sites_left_out")
-    | typed(float, "prediction_lower prediction_upper q q_p")
-    | dict.fromkeys([*CALIBRATED, *DIAGNOSTICS.values(), "balance_p", "ease_p"], float)
-    | {f"{name}_diagnostic": str for name in DIAGNOSTICS}
-    | typed(bool, "unblind"),
-    "sites": typed(str, "site left_out") | bundle.COLUMNS["estimates"],
-    "calibration": typed(str, "outcome model") | OF_RESULTS["calibration"],
-    "bundles": typed(str, "site package_version vocabulary_version")
-    | typed(int, "min_count")
-    | typed(bool, "exact_curves"),
-    "balance": dict.fromkeys(bundle.METHOD, str)
-    | typed(int, "covariate_id")
-    | typed(str, "name")
-    | typed(float, "smd max_smd balance_p"),
+    "estimates": columns_of(PooledRow, without=("subgroup", *INTERACTION)),
+    "sites": _SITE | bundle.COLUMNS["estimates"],
+    "calibration": {"outcome": str, "model": str} | columns_of(CalibrationRow),
+    "bundles": columns_of(BundleRow),
+    "balance": columns_of(PooledBalanceRow),
+    "heterogeneity": {"subgroup": str} | columns_of(PooledRow),
+    "heterogeneity_sites": _SITE | bundle.COLUMNS["heterogeneity"],
 }
 
 
@@ -47,26 +103,27 @@ class PooledResults:
     bundles: pd.DataFrame
     balance: pd.DataFrame
     notes: tuple[str, ...]
+    heterogeneity: pd.DataFrame
+    heterogeneity_sites: pd.DataFrame
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
-        rows = summary.of_interest(self.estimates)
-        frame = summary.summarise(rows, unblind).drop(columns="diagnostics")
-        frame.insert(4, "model", rows.model.to_numpy())
-        frame.insert(5, "sites", rows.sites.to_numpy())
-        return frame.assign(diagnostics=[summary.verdict(row) for row in rows.itertuples()])
+        return summarise(summary.of_interest(self.estimates), unblind, self.study.names_analyses)
 
     def __repr__(self) -> str:
         return f"Pooled results of {self.study.name!r}\n{self.summary().to_string(index=False)}"
 
-    def about(self, table: str, target: str, outcome: str) -> pd.DataFrame:
-        """Of one outcome in one comparison, each method's main estimand."""
-        rows = getattr(self, table)
-        return summary.of_interest(rows[(rows.target == target) & (rows.outcome == outcome)])
 
-    def headline(self, target: str, outcome: str) -> Any:
-        """By the first adjusted method with an estimate, and its last model: one that lets the
-        effect differ by site.
-        """
-        rows = self.about("estimates", target, outcome)
-        return summary.headline(rows.drop_duplicates(["method", "learner"], keep="last"))
+def summarise(rows: pd.DataFrame, unblind: bool, with_analysis: bool) -> pd.DataFrame:
+    frame = summary.summarise(rows, unblind, with_analysis)
+    after_method = list(frame).index("method") + 1
+    frame.insert(after_method, "model", rows.model.to_numpy())
+    frame.insert(after_method + 1, "sites", rows.sites.to_numpy())
+    return frame
+
+
+def headline(rows: pd.DataFrame) -> Any:
+    """Of one task: the first adjusted method with an estimate, by its last model. That is one which
+    lets the effect differ by site.
+    """
+    return blinding.headline(rows.drop_duplicates(["method", "learner"], keep="last"))

@@ -1,16 +1,19 @@
 """Which bundles may be pooled, and which of their estimates."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.errors import BundleError
 from omop_dml.network.archive import load_bundle
-from omop_dml.network.bundle import FAILED, MASKED, Bundle
-from omop_dml.results.summary import failed
+from omop_dml.network.bundle import FAILED, MASKED, Bundle, by_arm
+from omop_dml.results.rows import TASK
+from omop_dml.results.verdicts import failed
+from omop_dml.spec import fingerprint
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Estimand
@@ -18,6 +21,9 @@ from omop_dml.stats.estimands import Estimand
 Source = Bundle | str | os.PathLike[str]
 MAX_SITES = 500
 TOO_SMALL = "too few events for a difference"
+SUBGROUP_TOO_SMALL = "too few events in the subgroup"
+# The events that a site's smaller arm must expect, in multiples of its threshold.
+EXPECTED_STEPS, EXPECTED_STEPS_IN_SUBGROUP = 2, 3
 _REASONS = {
     MASKED: "too few events, and masked",
     Status.EMPTY_ARM: "nobody in an arm",
@@ -40,12 +46,13 @@ def gather(sources: Iterable[Source], study: Study | None) -> list[Bundle]:
     prints = [bundle.study.fingerprint for _, bundle in named]
     wanted = study or named[prints.index(max(prints, key=prints.count))][1].study
     for name, bundle in named:
-        if bundle.study.fingerprint != wanted.fingerprint:
-            differing = [key for key, value in wanted if value != getattr(bundle.study, key)]
+        if bundle.study != wanted:
+            settings = (fingerprint.resolved(one.written_out()) for one in (bundle.study, wanted))
             raise BundleError(
                 f"{name} is from another study: its fingerprint is "
                 f"{bundle.study.short_fingerprint}, not {wanted.short_fingerprint}, and it differs "
-                f"in {', '.join(differing)}. Leave it out, or have the site run the same file."
+                f"in {fingerprint.differences(*settings)}. Leave it out, or have the site run the "
+                "same file."
             )
     for (first, one), (second, other) in combinations(named, 2):
         if one.site.casefold() == other.site.casefold():
@@ -65,7 +72,7 @@ def _are_of_one_database(one: Bundle, other: Bundle) -> bool:
         if len(frames[0]) != len(frames[1]):
             return False
         left, right = (
-            frame.sort_values(["target", "outcome"], kind="stable")
+            frame.sort_values(TASK, kind="stable")
             .filter(regex="_subjects|_outcomes")
             .to_numpy(float, na_value=-1)
             for frame in frames
@@ -76,30 +83,44 @@ def _are_of_one_database(one: Bundle, other: Bundle) -> bool:
     return len(set(left[shown]) - {0}) >= 3
 
 
-def site_estimates(bundles: list[Bundle]) -> pd.DataFrame:
-    """Every site's rows, with the reason in `left_out` if one is not pooled."""
-    frames = [
-        bundle.estimates.assign(site=bundle.site, left_out=list(_reasons(bundle)))
-        for bundle in bundles
-    ]
+def site_rows(bundles: list[Bundle], table: str) -> pd.DataFrame:
+    """Every site's rows of that table, with the reason in `left_out` if one is not pooled."""
+    frames = []
+    for bundle in bundles:
+        rows = getattr(bundle, table)
+        reasons = [_reason(row, bundle.min_count) for row in rows.itertuples()]
+        frames.append(rows.assign(site=bundle.site, left_out=reasons))
     return pd.concat(frames, ignore_index=True).astype({"left_out": "str"})
 
 
-def _reasons(bundle: Bundle) -> Iterator[str]:
-    for row in bundle.estimates.itertuples():
-        if row.status == FAILED:
-            yield f"failed {', '.join(failed(row))}"
-        elif row.estimand == Estimand.RISK_DIFFERENCE and _is_too_small(row, bundle.min_count):
-            yield TOO_SMALL
-        else:
-            yield "" if row.curve else _REASONS.get(row.status, row.status.replace("_", " "))
+def has_no_curve_of_few(row: Any) -> bool:
+    """A risk difference and a subgroup's estimate send nothing when an arm has few events."""
+    is_of_events = row.estimand != Estimand.MEAN_DIFFERENCE
+    return row.estimand == Estimand.RISK_DIFFERENCE or (is_of_events and hasattr(row, "subgroup"))
 
 
-def _is_too_small(row: pd.Series, min_count: int) -> bool:
-    """Whether masking was likely. Going by whether it happened would keep only the lucky sites."""
-    if pd.isna(row.target_outcomes):
-        return False
-    persons = np.abs([row.target_subjects, row.comparator_subjects])
-    events = np.array([row.target_outcomes, row.comparator_outcomes])
-    events = np.where(events == -min_count, min_count / 2, abs(events))
-    return bool(events.sum() * persons.min() < 2 * min_count * persons.sum())
+def is_too_small(row: Any) -> bool:
+    return row.left_out in (TOO_SMALL, SUBGROUP_TOO_SMALL)
+
+
+def _reason(row: Any, min_count: int) -> str:
+    if row.status == FAILED:
+        return f"failed {', '.join(failed(row))}"
+    if has_no_curve_of_few(row):
+        is_subgroup, is_counted = hasattr(row, "subgroup"), not pd.isna(row.target_outcomes)
+        steps = EXPECTED_STEPS_IN_SUBGROUP if is_subgroup else EXPECTED_STEPS
+        if is_counted and _expects_fewer(row, steps * min_count, min_count):
+            return SUBGROUP_TOO_SMALL if is_subgroup else TOO_SMALL
+        if is_subgroup and row.status == MASKED and not is_counted:  # its persons are too few
+            return SUBGROUP_TOO_SMALL
+    return "" if row.curve else _REASONS.get(row.status, row.status.replace("_", " "))
+
+
+def _expects_fewer(row: Any, events_needed: int, min_count: int) -> bool:
+    """Of the smaller arm, with no effect. It says whether masking was likely: going by whether that
+    happened would keep only the lucky sites.
+    """
+    persons, events = abs(by_arm(row, "subjects")), by_arm(row, "outcomes")
+    is_few = (events < 0) & (-events < 2 * min_count)  # and not a bound near the arm's size
+    events = np.where(is_few, -events / 2, abs(events))
+    return bool(events.sum() * persons.min() < events_needed * persons.sum())

@@ -20,10 +20,12 @@ from omop_dml.report.plots.canvas import (
     plain,
     ratio_axis,
 )
-from omop_dml.results import summary
-from omop_dml.results.calibration import ANALYSIS, USED, uses
-from omop_dml.results.comparison import ComparisonResults
+from omop_dml.results import blinding, summary
+from omop_dml.results.calibration import NULL, USED, uses
+from omop_dml.results.comparison import ComparisonResults, chosen_task, rows_of
+from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
+from omop_dml.results.verdicts import failed
 from omop_dml.stats.effect import Z_95
 from omop_dml.stats.estimands import DIFFERENCES
 
@@ -31,15 +33,20 @@ ROW_HEIGHT, AXIS_HEIGHT = 0.27, 0.6  # inches
 Line = tuple[str, Any]  # a label and its estimate, or a heading and None
 
 
-def plot_forest(results: Results, outcome: str | None = None, *, unblind: bool = False) -> Plot:
-    """One outcome's estimates, for every comparison and method."""
-    focus, rows = ComparisonResults(results, None, outcome), summary.of_interest(results.estimates)
-    scales = []
-    rows = rows[rows.outcome == focus.outcome]
+def plot_forest(
+    results: Results,
+    outcome: str | None = None,
+    *,
+    analysis: str | None = None,
+    unblind: bool = False,
+) -> Plot:
+    """One outcome's estimates in one analysis, for every comparison and method."""
+    key, scales = chosen_task(results.study, None, outcome, None, analysis), []
+    rows = summary.of_interest(rows_of(results.estimates, key, ["analysis", "outcome"]))
     for _, scale in rows.groupby(rows.estimand.isin(DIFFERENCES)):
         lines: list[Line] = []
-        for target, own in scale.groupby("target", sort=False):
-            lines.append((f"{plain(target, 50)} against {plain(focus.comparator, 50)}", None))
+        for (target, comparator), own in scale.groupby(["target", "comparator"], sort=False):
+            lines.append((f"{plain(target, 50)} against {plain(comparator, 50)}", None))
             lines += [(_label(row), row) for row in own.itertuples()]
         scales.append(lines)
     return forest(scales, unblind)
@@ -60,12 +67,14 @@ def plot_learners(
     target: str | None = None,
     outcome: str | None = None,
     *,
+    comparator: str | None = None,
+    analysis: str | None = None,
     unblind: bool = False,
 ) -> Plot:
     """How well each learner predicts out of fold, beside the estimate that it leads to."""
-    focus = ComparisonResults(results, target, outcome)
-    first = focus.estimate()
-    rows = focus.estimates[focus.estimates.method == first.method]
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    first = task.estimate()
+    rows = task.estimates[task.estimates.method == first.method]
     if not first.learner:
         return message("No method of the study has a model.", WIDE)
     figure, place = Plot((WIDE, 0.45 * len(rows) + 1.0)), np.arange(len(rows))
@@ -84,21 +93,27 @@ def plot_learners(
 
 
 def plot_calibration(
-    results: Results, target: str | None = None, method: str | None = None, *, unblind: bool = False
+    results: Results,
+    target: str | None = None,
+    method: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
+    unblind: bool = False,
 ) -> Plot:
     """The negative controls, and the outcomes among them. A point in the shaded area has a
     calibrated p under 0.05, and one below the dashed lines an uncalibrated one.
     """
-    focus, everything = ComparisonResults(results, target, None), results.estimates
-    rows = summary.main_estimands(everything[everything.target == focus.target], ["outcome"])
+    key = chosen_task(results.study, target, None, comparator, analysis)
+    rows = summary.main_estimands(rows_of(results.estimates, key, COMPARISON), ["outcome"])
     rows = rows[~rows.estimand.isin(DIFFERENCES) & (rows.method == (method or rows.method))]
     if rows.empty or not rows.negative_control.any():
         return message("There are no negative controls with a ratio by that method.")
-    first = summary.headline(rows)
+    first = blinding.headline(rows)
     rows = rows[(rows.method == first.method) & (rows.learner == first.learner)]
     controls = rows[rows.negative_control]
     controls = controls[uses(controls) == USED]
-    outcomes = [row for row in rows.itertuples() if summary.is_shown(row, unblind)]
+    outcomes = [row for row in rows.itertuples() if blinding.is_shown(row, unblind)]
     marked = np.reshape([(r.estimate, r.se) for r in outcomes if not r.negative_control], (-1, 2))
     points = np.vstack([controls[["estimate", "se"]], marked, [0.15, 0.05]])
 
@@ -106,9 +121,7 @@ def plot_calibration(
     axes, se = figure.panel(0.75, 0.55, 0.2, 0.45), np.linspace(0, 1.3 * points[:, 1].max(), 30)
     reach = min(1.3 * abs(points[:, 0]).max(), 9)
     ratio_axis(axes, np.exp(-reach), np.exp(reach))
-    nulls = pd.DataFrame([{key: getattr(first, key) for key in ANALYSIS}]).merge(
-        results.calibration
-    )
+    nulls = pd.DataFrame([{name: getattr(first, name) for name in NULL}]).merge(results.calibration)
     for side in -1, 1:
         axes.plot(np.exp(side * Z_95 * se), se, color=GREY, linewidth=0.8, linestyle="--")
         for null in nulls.dropna().itertuples():
@@ -131,9 +144,8 @@ def _label(row: Any) -> str:
 
 def _scale(row: Any) -> str:
     if row.estimand in DIFFERENCES:
-        return plain(
-            row.estimand.replace("_", " ").capitalize() + f", {row.unit}" * bool(row.unit), 50
-        )
+        unit = f", {row.unit}" if row.unit else ""
+        return plain(row.estimand.replace("_", " ").capitalize() + unit, 50)
     return "Hazard ratio" if row.estimand == "log_hazard_ratio" else "Odds ratio"
 
 
@@ -153,9 +165,9 @@ def _forest(axes: Axes, lines: list[Line], unblind: bool) -> None:
             write(0.1, y, label, weight="bold", color=INK, bbox={"fc": "white", "lw": 0, "pad": 2})
             continue
         write(0.25, y, label, color=INK)
-        shown, failures = summary.is_shown(row, unblind), ", ".join(summary.failed(row))
+        shown, failures = blinding.is_shown(row, unblind), ", ".join(failed(row))
         text = summary.interval(row, unblind)
-        if text == summary.WITHHELD:
+        if text == blinding.WITHHELD:
             text = plain(f"{text}: {failures}", 42)
         write(7.0, y, text, color=INK if shown and not failures else TARGET if shown else GREY)
         if not shown:

@@ -16,8 +16,9 @@ from omop_dml.report.plots.canvas import (
     message,
     plain,
 )
+from omop_dml.results import blinding
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.summary import FAIL, is_blind, method_label
+from omop_dml.results.summary import method_label
 from omop_dml.results.tables import Results
 from omop_dml.stats.effect import Z_95
 from omop_dml.stats.follow_up.incidence import round_step
@@ -31,14 +32,15 @@ def plot_incidence(
     target: str | None = None,
     outcome: str | None = None,
     *,
+    comparator: str | None = None,
+    analysis: str | None = None,
     unblind: bool = False,
 ) -> Plot:
     """Each arm's cumulative incidence, weighted to everyone, and the numbers at risk."""
-    focus = ComparisonResults(results, target, outcome)
-    if (rows := focus["incidence"]).empty:
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    if (rows := task["incidence"]).empty:
         return message("There are no curves: they need events, and arms that can be weighted.")
-    unbalanced = (rows.balance_diagnostic == FAIL).any()
-    if is_blind(focus.estimates, unblind) or (unbalanced and not unblind):
+    if blinding.withholds_curves(task.estimates, rows, unblind):
         return message(_WITHHELD)
     figure, days = Plot((HALF, 3.6)), rows.day.unique()
     axes, drawn = figure.panel(0.95, 1.1, 0.35, 0.45), []
@@ -51,7 +53,7 @@ def plot_incidence(
         for row in own[own.day.isin(ticks)].itertuples():
             axes.text(row.day, y, f"{row.at_risk:,}", ha="center", color=colour, **below)
     figure.text(0.02, 0.075, "At risk", size=FONT - 1, va="center", color=INK)
-    names = [plain(name, 18) for name in (focus.target, focus.comparator)]
+    names = [plain(name, 18) for name in (task.target, task.comparator)]
     axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
     axes.set(xlim=(0, max(days[-1], 1)), xticks=ticks, xlabel="Days from the start of treatment")
     axes.set(ylim=(0, 1.05 * rows.ci_upper.max() or 0.01), ylabel="Cumulative incidence")
@@ -66,21 +68,23 @@ def plot_residuals(
     outcome: str | None = None,
     method: str | None = None,
     *,
+    comparator: str | None = None,
+    analysis: str | None = None,
     unblind: bool = False,
 ) -> Plot:
     """What the covariates leave of the outcome against that of the treatment, in bins."""
-    focus = ComparisonResults(results, target, outcome)
-    rows = focus["residuals"]
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    rows = task["residuals"]
     if method is not None:
-        rows = rows[rows.method == focus.estimate(method).method]
+        rows = rows[rows.method == task.estimate(method).method]
     if rows.empty:
         return message("This needs an estimate by offset_dml, hazard_dml or partially_linear.")
     first = next(rows.itertuples())
     rows, own = (
         frame[(frame.method == first.method) & (frame.learner == first.learner)]
-        for frame in (rows, focus.estimates)
+        for frame in (rows, task.estimates)
     )
-    if not (unblind or own.unblind.all()):
+    if blinding.withholds_residuals(own, unblind):
         return message(_WITHHELD)
     figure, x, y = Plot((HALF, 3.6)), rows.treatment_residual, rows.outcome_residual
     axes = figure.panel(0.85, 0.55, 0.2, 0.45)

@@ -19,24 +19,32 @@ from omop_dml.report.plots.canvas import (
     message,
     plain,
 )
-from omop_dml.results.comparison import ComparisonResults, short_name
+from omop_dml.report.table_one import short_name
+from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.summary import method_label
-from omop_dml.results.tables import Results
+from omop_dml.results.tables import Results, has_full_balance
 from omop_dml.stats.diagnostics.overlap import EQUIPOISE
 
 STEP_HEIGHT = 0.5  # inches
 
 
-def plot_attrition(results: Results, target: str | None = None, outcome: str | None = None) -> Plot:
+def plot_attrition(
+    results: Results,
+    target: str | None = None,
+    outcome: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
+) -> Plot:
     """The persons left in each arm after each rule, and those whom it removed."""
-    focus = ComparisonResults(results, target, outcome)
-    steps = focus["attrition"]
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    steps = task["attrition"]
     figure = Plot((WIDE, STEP_HEIGHT * (len(steps) + 0.7)))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDE), ylim=(len(steps) - 0.5, -1.2))
     axes.set_axis_off()
     for k, description in enumerate(steps.description):
         axes.text(0.1, k, plain(description, 65), va="center", size=FONT, color=INK)
-    arms = (5.6, focus.target, "target", TARGET), (8.2, focus.comparator, "comparator", COMPARATOR)
+    arms = (5.6, task.target, "target", TARGET), (8.2, task.comparator, "comparator", COMPARATOR)
     for x, name, arm, colour in arms:
         counts = steps[f"{arm}_subjects"].to_numpy()
         axes.text(x, -0.7, plain(name, 28), ha="center", size=FONT, weight="bold", color=colour)
@@ -51,11 +59,16 @@ def plot_attrition(results: Results, target: str | None = None, outcome: str | N
 
 
 def plot_preference(
-    results: Results, target: str | None = None, outcome: str | None = None
+    results: Results,
+    target: str | None = None,
+    outcome: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
 ) -> Plot:
     """Each arm's preference scores. Those in the shaded band are in equipoise."""
-    focus = ComparisonResults(results, target, outcome)
-    if (rows := focus["preference"]).empty:
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    if (rows := task["preference"]).empty:
         return message("No propensity score could be fitted.")
     figure, edges = Plot((HALF, 3.6)), np.linspace(0, 1, len(rows) + 1)
     axes = figure.panel(0.75, 0.55, 0.2, 0.45)
@@ -64,7 +77,7 @@ def plot_preference(
         axes.stairs(shares, edges, fill=True, facecolor=(colour, 0.35), edgecolor=colour, lw=1.2)
         for shares, colour in ((rows.target_share, TARGET), (rows.comparator_share, COMPARATOR))
     ]
-    names = [plain(name, 20) for name in (focus.target, focus.comparator)]
+    names = [plain(name, 20) for name in (task.target, task.comparator)]
     axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
     axes.set(xlim=(0, 1), xlabel="Preference score", ylabel="Share of the arm")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -77,10 +90,13 @@ def plot_balance(
     target: str | None = None,
     outcome: str | None = None,
     method: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
 ) -> Plot:
     """Each covariate's standardised difference, before and under the method's weights."""
-    focus = ComparisonResults(results, target, outcome)
-    rows, label = focus.balance(method).dropna(), method_label(focus.estimate(method))
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    rows, label = task.balance(method).dropna(), method_label(task.estimate(method))
     if rows.empty:
         return message(f"{label} has no weights under which to measure balance.")
     figure, limit = Plot((HALF, 3.6)), results.study.diagnostics.max_smd
@@ -95,22 +111,28 @@ def plot_balance(
     axes.set(xlim=(0, reach), ylim=(0, reach), xlabel="Standardised difference before")
     axes.set_ylabel("After")
     axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
-    axes.set_title(f"{len(rows):,} covariates, under {label}", loc="left", size=FONT)
+    kind = "" if has_full_balance(results.study, task.outcome) else " common or unbalanced"
+    axes.set_title(f"{len(rows):,}{kind} covariates, under {label}", loc="left", size=FONT)
     return figure
 
 
 def plot_predictors(
-    results: Results, target: str | None = None, outcome: str | None = None
+    results: Results,
+    target: str | None = None,
+    outcome: str | None = None,
+    *,
+    comparator: str | None = None,
+    analysis: str | None = None,
 ) -> Plot:
     """The covariates with the most weight in the lassos of the treatment and of the outcome."""
-    focus = ComparisonResults(results, target, outcome)
-    if (rows := focus["predictors"]).empty:
+    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    if (rows := task.described(task["predictors"])).empty:
         return message("No covariate entered a lasso.", WIDE)
     most = rows.model.value_counts().max()
     figure = Plot((WIDE, 1.0 + 0.3 * most))
     titles = {
-        "treatment": f"Of starting {plain(focus.target, 28)}",
-        "outcome": f"Of {plain(focus.outcome, 36)}",
+        "treatment": f"Of starting {plain(task.target, 28)}",
+        "outcome": f"Of {plain(task.outcome, 36)}",
     }
     for k, (model, own) in enumerate(rows.groupby("model", sort=False)):
         axes = figure.panel(HALF * k + 3.2, 0.55, HALF * (1 - k) + 0.25, 0.45)
@@ -121,7 +143,7 @@ def plot_predictors(
         axes.spines["left"].set_visible(False)
         axes.locator_params(axis="x", nbins=3)
         place: Any = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center"}
-        for y, name in enumerate(own.name):
-            axes.text(-0.04, y, plain(short_name(name), 48, 2), size=8, linespacing=1, **place)
+        for y, row in enumerate(own.itertuples()):
+            axes.text(-0.04, y, plain(short_name(row), 48, 2), size=8, linespacing=1, **place)
         axes.text(1, -1.2, titles[model], size=FONT, weight="bold", **place)
     return figure

@@ -1,0 +1,96 @@
+"""When a cohort's persons have records of an outcome, an indication or a history."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.array_archive import Array
+from omop_dml.backends.base import Cdm
+from omop_dml.extract.batches import CohortRows
+from omop_dml.extract.concepts import Resolved
+from omop_dml.queries import study as queries
+from omop_dml.queries.vocabulary import Query
+from omop_dml.spec.concepts import DOMAINS
+
+Key = TypeVar("Key")
+Source: TypeAlias = Resolved | pd.DataFrame  # a concept set, or the rows of a cohort
+DAY_AFTER_INDEX = 1
+
+
+@dataclass(frozen=True)
+class RecordDays:
+    """Days from each row's index. They serve only the cuts that they were read with."""
+
+    n_rows: int
+    row: Array
+    day: Array
+
+    @classmethod
+    def of(cls, n_rows: int, row: np.ndarray, day: np.ndarray) -> Self:
+        """In one order and without repeats, whatever the engine gave."""
+        pairs = pd.DataFrame({"row": row, "day": day}, dtype=np.int32).drop_duplicates()
+        pairs = pairs.sort_values(["row", "day"])
+        return cls(n_rows, pairs.row.to_numpy(), pairs.day.to_numpy())
+
+    def first_from(self, cut: int) -> np.ndarray:
+        """Each row's first day on or after `cut`; infinite if it has none."""
+        first, later = np.full(self.n_rows, np.inf), self.day >= cut
+        np.minimum.at(first, self.row[later], self.day[later].astype(float))
+        return first
+
+    def last_before(self, cut: int) -> np.ndarray:
+        """Each row's last day before `cut`; minus infinity if it has none."""
+        last, earlier = np.full(self.n_rows, -np.inf), self.day < cut
+        np.maximum.at(last, self.row[earlier], self.day[earlier].astype(float))
+        return last
+
+    def any_before(self, cut: int) -> np.ndarray:
+        """This holds for any cut, as each row's very first day is always read."""
+        return np.isfinite(self.last_before(cut))
+
+
+def read_record_days(
+    cdm: Cdm,
+    rows: CohortRows,
+    sources: Mapping[Key, Source],
+    cuts: Collection[int],
+    batched: bool = True,
+) -> dict[Key, RecordDays]:
+    """Of a concept set, its records. Of a cohort, its starts."""
+    query = partial(queries.record_days, cuts=sorted(cuts))
+    scanned = scan_sets(cdm, rows, list(sources.values()), query, batched)
+    row, number, first, last = np.hstack([np.empty((4, 0), np.int64), *scanned])
+    of_set = pd.Series(number).groupby(number).indices
+    found = {}
+    for k, (key, source) in enumerate(sources.items()):
+        if isinstance(source, Resolved):
+            own = of_set.get(k, [])
+            days = np.r_[row[own], row[own]], np.r_[first[own], last[own]]
+        else:
+            spans = rows.days_to(source)
+            days = spans.row.to_numpy(), spans.start.to_numpy()
+        found[key] = RecordDays.of(len(rows), *days)
+    return found
+
+
+def scan_sets(
+    cdm: Cdm,
+    rows: CohortRows,
+    sources: Sequence[Source],
+    query: Callable[..., Query],
+    batched: bool = True,
+) -> Iterator[list[np.ndarray]]:
+    """One scan of each domain serves all the concept sets, which are numbered by position."""
+    for domain in DOMAINS:
+        wanted = {
+            number: found.ids
+            for number, found in enumerate(sources)
+            if isinstance(found, Resolved) and found.ids and domain in found.domains
+        }
+        if wanted:
+            of_cohort = partial(query, cdm.layout, domain=domain, sets=queries.sets_table(wanted))
+            yield rows.scan(cdm, domain, of_cohort, batched)

@@ -1,0 +1,70 @@
+"""An estimate's figures as they leave a site: moved to the counts that are shown, and rounded."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from omop_dml.network.bundle import OF_ESTIMATE, ReleasedRow, by_arm
+from omop_dml.results.diagnostics import detectable_ratio
+from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS
+from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.stats.effect import Effect
+from omop_dml.stats.estimands import Estimand
+from omop_dml.stats.estimators.contrasts import contrast
+
+COARSE, FINE = 2, 4  # significant figures of the error
+HIGHEST_RISK = 0.999
+
+
+def with_estimate(row: ReleasedRow, estimate: float, se: float, figures: int) -> ReleasedRow:
+    digits = figures - 1 - math.floor(math.log10(se))
+    effect = Effect(row.estimand).at(round(estimate, digits) + 0.0, round(se, digits))
+    return replace(
+        row,
+        estimate=effect.estimate,
+        se=effect.se,
+        ci_lower=effect.ci_lower,
+        ci_upper=effect.ci_upper,
+        p=effect.p,
+        curve=OF_ESTIMATE,
+    )
+
+
+def with_power(
+    row: ReleasedRow, persons: np.ndarray, events: np.ndarray, limits: Diagnostics
+) -> ReleasedRow:
+    """From the counts that are shown, `[arm]`."""
+    mdrr = detectable_ratio(row.estimand, *persons[::-1], events.sum())
+    verdict = PASS if mdrr < limits.max_mdrr else FAIL
+    if row.estimand == Estimand.MEAN_DIFFERENCE:
+        verdict = NOT_EVALUATED
+    return replace(row, mdrr=round(mdrr, 4), mdrr_diagnostic=verdict, unblind=verdict != FAIL)
+
+
+def moved_estimate(source: Any, events: np.ndarray, persons: np.ndarray) -> tuple[float, float]:
+    """What an estimate and its error would be with these counts, `[arm]`, in place of its own.
+
+    An unadjusted one then follows from these counts alone, and says nothing of the true ones.
+    """
+    estimand, risks = source.estimand, by_arm(source, "risk")
+    own_events, own_persons = by_arm(source, "outcomes"), by_arm(source, "subjects")
+    risks = np.where(np.isnan(risks), own_events / own_persons, risks)
+    moved = np.minimum(risks * own_persons / persons * (events / own_events), HIGHEST_RISK)
+    estimate = source.estimate + contrast(estimand, moved) - contrast(estimand, risks)
+    errors = (
+        _crude_error(estimand, events, persons),
+        _crude_error(estimand, own_events, own_persons),
+    )
+    return estimate, source.se * errors[0] / errors[1]
+
+
+def _crude_error(estimand: str, events: np.ndarray, persons: np.ndarray) -> float:
+    spared = 1 - events / persons
+    variances = {
+        Estimand.RISK_DIFFERENCE.value: events * spared / persons**2,
+        Estimand.LOG_RISK_RATIO.value: spared / events,
+        Estimand.LOG_HAZARD_RATIO.value: 1 / events,
+    }
+    return math.sqrt(variances.get(estimand, 1 / (events * spared)).sum())

@@ -1,0 +1,164 @@
+"""A study's methods, in sentences."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from omop_dml.report.prose import listing
+from omop_dml.results.comparison import chosen
+from omop_dml.results.tables import Results
+from omop_dml.spec.analysis import Analysis, Comparison
+from omop_dml.spec.follow_up import FollowUp
+from omop_dml.spec.population import Population, PriorOutcome
+from omop_dml.spec.study import Study
+from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
+from omop_dml.stats.estimands import POPULATIONS, Estimand
+
+
+def methods_paragraph(results: Results, *, analysis: str | None = None) -> str:
+    """What was done, for a paper's methods section: a paragraph for each analysis, or for one."""
+    study, paragraphs = results.study, []
+    names = study.analysis_names
+    for name in names if analysis is None else [chosen("analysis", analysis, names)]:
+        heading = [f"Analysis “{name}”."] if study.names_analyses else []
+        own = study.analysis(name)
+        sentences = [*heading, *_design(study, own), *_estimation(results, name, own)]
+        paragraphs.append(" ".join(sentences))
+    return "\n\n".join(paragraphs)
+
+
+def _design(study: Study, analysis: Analysis) -> Iterator[str]:
+    compared = f"new users of {listing(study.targets)} with new users of {study.reference}"
+    if study.comparisons:
+        pairs = [f"{pair.target} with {pair.comparator}" for pair in study.comparisons]
+        compared = f"new users of {listing(pairs, ';' if len(pairs) > 2 else ',')}"
+    yield f"We compared {compared}, in an OMOP database, for {listing(list(study.outcomes))}."
+    yield _index(study, analysis.population)
+    needs = _requirements(study, analysis.population)
+    yield f"We required {listing(needs)}."
+    for pair in study.comparisons:
+        yield from _of_pair(study, analysis, pair)
+    yield f"Follow-up ran {_follow_up(analysis.follow_up)}."
+    for name, outcome in study.outcomes.items():
+        if (window := analysis.follow_up_of(outcome)).resolved() != analysis.follow_up.resolved():
+            yield f"For {name} it ran {_follow_up(window)}."
+        if (prior := analysis.prior_outcome_of(None, outcome)) != analysis.population.prior_outcome:
+            rule = f"we required {_free_of_outcome(prior)}"
+            yield f"For {name}, {rule if prior.exclude else 'persons who had it before were kept'}."
+
+
+def _index(study: Study, rules: Population) -> str:
+    drugs = "either drug of the pair" if study.comparisons else "any study drug"
+    return {
+        "keep_first": f"The index was a person's first record of {drugs}.",
+        "remove_all": f"The index was a person's first record of {drugs}, and those who ever had "
+        "another of them were removed.",
+        "keep_all": "The index was a person's first record of the arm's own drug, so one person "
+        "could be in both arms.",
+    }[rules.in_both_arms]
+
+
+def _requirements(study: Study, rules: Population) -> list[str]:
+    has_events = any(not outcome.value for outcome in study.outcomes.values())
+    applies = {
+        f"{rules.prior_observation_days:,} days of prior observation": True,
+        "a record of the indication by that day": study.indication is not None,
+        f"an age of {rules.min_age} or more": rules.min_age is not None,
+        f"an age of {rules.max_age} or less": rules.max_age is not None,
+        f"{rules.sex} sex": rules.sex is not None,
+        f"an index on or after {rules.first_index_date}": rules.first_index_date is not None,
+        f"an index on or before {rules.last_index_date}": rules.last_index_date is not None,
+        "an index in the period when both drugs were being started": rules.common_period,
+        _free_of_outcome(rules.prior_outcome): has_events and rules.prior_outcome.exclude,
+    }
+    return [text for text, is_required in applies.items() if is_required]
+
+
+def _free_of_outcome(prior: PriorOutcome) -> str:
+    if prior.lookback_days is None:
+        return "no earlier record of the outcome"
+    return f"no record of the outcome from {prior.lookback_days:,} days before the index"
+
+
+def _of_pair(study: Study, analysis: Analysis, pair: Comparison) -> Iterator[str]:
+    rules = analysis.population_of(pair)
+    if rules.in_both_arms != analysis.population.in_both_arms:
+        yield f"For {pair}: {_index(study, rules)}"
+    if (needs := _requirements(study, rules)) != _requirements(study, analysis.population):
+        yield f"For {pair} we required instead {listing(needs)}."
+    if pair.nesting:
+        yield f"For {pair} the index had to lie in a nesting cohort."
+
+
+def _follow_up(window: FollowUp) -> str:
+    ends = ["the outcome", "death", "the end of observation"]
+    if window.horizon_days is not None:
+        ends.append(f"day {window.horizon_days:,}")
+    if window.end_date:
+        ends.append(str(window.end_date))
+    if window.on_treatment:
+        ends.append(
+            f"{window.grace} days after the end of treatment (allowing gaps of {window.gap} days)"
+        )
+    if window.ends_at_switch:
+        ends.append("the day before another study drug was started")
+    design = "" if window.ends_with_treatment else ", by intention to treat"
+    return f"from day {window.start_day} to the first of {listing(ends)}{design}"
+
+
+def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str]:
+    study, estimates = results.study, results.estimates
+    rows = estimates[(estimates.analysis == name) & ~estimates.negative_control]
+    methods = analysis.configured_methods() | analysis.configured_methods(for_values=True)
+    used = [methods[method] for method in rows.method.unique()]
+    described = [method.description.format(**dict(method.options)) for method in used]
+    yield f"We estimated effects by {listing(described, ';')}."
+    if (rows.learner != "").any():
+        splits = analysis.cross_fitting
+        learners = listing([learner.replace("_", " ") for learner in analysis.learners])
+        repeats = f", repeated {splits.repeats} times" if splits.repeats > 1 else ""
+        yield (
+            f"Up to {rows.covariates.max():,} covariates, from records up to the index day and "
+            f"without the study drugs, entered {learners} models in {splits.folds} folds{repeats}."
+        )
+    if trim := analysis.weighting.trim:
+        yield f"Weighting left out propensity scores within {trim:g} of 0 or 1."
+    if cap := analysis.weighting.max_weight:
+        yield f"Weights were capped at {cap}."
+    yield from _estimands(rows, analysis.follow_up)
+    if (results.calibration.analysis == name).any():
+        yield (
+            f"Ratios were calibrated on {len(study.negative_controls)} negative control outcomes, "
+            f"where at least {MIN_CONTROLS} were usable."
+        )
+    if len(results.diagnostics):
+        yield _diagnostics(study)
+    yield f"The software was omop-dml {results.package_version}, with seed {analysis.seed}."
+
+
+def _estimands(rows: pd.DataFrame, window: FollowUp) -> Iterator[str]:
+    estimands = set(rows.estimand)
+    of_risks = estimands & {Estimand.RISK_DIFFERENCE, Estimand.CONDITIONAL_LOG_OR}
+    if of_risks and window.horizon_days is not None:
+        yield (
+            "Risks treat death as a competing event, and persons who left before the horizon were "
+            "weighted for."
+        )
+    if any(POPULATIONS[label].adequate_follow_up for label in rows.population.unique()):
+        yield "Adjusted risks leave out the persons who could hardly reach the horizon."
+    if Estimand.LOG_HAZARD_RATIO in estimands:
+        yield "Hazard ratios are cause-specific, with Breslow's handling of ties."
+    if Estimand.MEAN_DIFFERENCE in estimands:
+        yield "Persons without a measured value were weighted for."
+
+
+def _diagnostics(study: Study) -> str:
+    limits = study.diagnostics
+    chance = " or within chance of that" if limits.balance_alpha else ""
+    return (
+        f"The diagnostics asked for standardised differences under {limits.max_smd:g}{chance}, "
+        f"{limits.min_equipoise:.0%} of persons in equipoise, a minimum detectable ratio under "
+        f"{limits.max_mdrr:g}, an expected absolute systematic error under {limits.max_ease:g}, an "
+        f"effective sample size of {limits.min_effective_sample_size:g} in each arm, and models "
+        f"that explain at least {limits.min_model_fit:.0%} of the deviance out of fold."
+    )

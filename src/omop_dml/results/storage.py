@@ -1,0 +1,105 @@
+"""The tables and the manifest of a results folder."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from omop_dml.atomic_write import last_complete
+from omop_dml.documents import NO_FILES
+from omop_dml.errors import OutputError
+from omop_dml.results import migration
+from omop_dml.results.csv_files import read_csv, write_csv
+from omop_dml.results.folder import RESULTS, Kind, digest, is_sealed, read_manifest, write_manifest
+from omop_dml.results.rows import Columns
+from omop_dml.results.tables import COLUMNS, Results
+from omop_dml.spec.study import Study
+
+
+class Versions(NamedTuple):
+    """Of one kind of folder's format."""
+
+    current: int
+    first_with_fingerprint: int
+    first_with_analyses: int  # and with a sealed manifest
+
+
+VERSIONS = Versions(current=4, first_with_fingerprint=3, first_with_analyses=4)
+TABLE_FILES = tuple(f"{table}.csv" for table in COLUMNS)
+# The format that each table came with, unless that is 2.
+_FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3, "covariate_ref": 4}
+
+
+def write_tables(results: Results, stage: Path, unblinded: bool) -> None:
+    """Its manifest also covers what is in `stage` already."""
+    for table in COLUMNS:
+        write_csv(getattr(results, table), stage / f"{table}.csv")
+    manifest = {
+        "format_version": VERSIONS.current,
+        "package_version": results.package_version,
+        "vocabulary_version": results.vocabulary_version,
+        "seed": results.study.seed,
+        "study_fingerprint": results.study.fingerprint,
+        "study": results.study.written_out(),
+        "notes": results.notes,
+        "unblinded": unblinded,
+    }
+    write_manifest(stage, manifest, sealed=True)
+
+
+def load_results(folder: str | os.PathLike[str]) -> Results:
+    """Read a results folder back. One in which a table or the manifest was edited is refused."""
+    folder = Path(folder)
+    manifest, study = checked_manifest(folder)
+    version, tables = manifest["format_version"], {}
+    for table in (name for name in COLUMNS if _FIRST_FORMAT.get(name, 2) <= version):
+        tables[table] = read_table(folder, table, COLUMNS[table], manifest)
+    if version < VERSIONS.first_with_analyses:
+        tables = migration.tables_of_format(version, tables, study)
+    return Results(
+        study=study,
+        notes=tuple(manifest["notes"]),
+        package_version=manifest["package_version"],
+        vocabulary_version=manifest["vocabulary_version"],
+        **tables,
+    )
+
+
+def read_table(folder: Path, name: str, columns: Columns, manifest: dict[str, Any]) -> pd.DataFrame:
+    path = last_complete(folder / f"{name}.csv")
+    if not path.is_file() or digest(path) != manifest["files"].get(path.name):
+        raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
+    return read_csv(path, columns)
+
+
+def checked_manifest(
+    folder: Path, kind: Kind = RESULTS, versions: Versions = VERSIONS
+) -> tuple[dict[str, Any], Study]:
+    manifest = read_manifest(folder, kind)
+    if manifest is None:
+        raise OutputError(
+            f"{folder} holds no {kind.manifest} of {kind.format}. Name such a folder."
+        )
+    try:
+        if manifest["format_version"] > versions.current:
+            raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
+        study = _unedited_study(manifest, versions)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        study = None
+    if study is None:
+        raise OutputError(
+            f"{folder / kind.manifest} was changed after the run, so it may not describe these "
+            "estimates. Restore it, or change the study file and run again."
+        )
+    return manifest, study
+
+
+def _unedited_study(manifest: dict[str, Any], versions: Versions) -> Study | None:
+    version, stored = manifest["format_version"], manifest["study"]
+    if version >= versions.first_with_analyses or "analyses" in stored:
+        return Study.model_validate(stored, context=NO_FILES) if is_sealed(manifest) else None
+    has_fingerprint = version >= versions.first_with_fingerprint or "study_fingerprint" in manifest
+    if has_fingerprint and manifest["study_fingerprint"] != migration.fingerprint_of_0_4(stored):
+        return None
+    return migration.study_of_0_4(stored)

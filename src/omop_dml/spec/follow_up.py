@@ -1,0 +1,78 @@
+"""The days on which an outcome counts."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from omop_dml.spec.base import Date, Days
+from omop_dml.spec.settings import Settings
+
+GAP_DAYS = 30
+
+
+class FollowUp(Settings):
+    start_day: Days = 1
+    horizon_days: Days | None = 365  # None follows to the end of observation
+    risk_window: Literal["intention_to_treat", "on_treatment"] = "intention_to_treat"
+    # None leaves each of these three to the properties below.
+    gap_days: Days | None = None
+    grace_days: Days | None = None
+    censor_at_switch: bool | None = None
+    end_date: Date | None = None  # the last day of anyone's follow-up
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.horizon_days is not None and self.horizon_days < self.start_day:
+            raise ValueError("horizon_days is before start_day. Both count from the index day.")
+        if not self.on_treatment and {self.gap_days, self.grace_days} != {None}:
+            raise ValueError(
+                "gap_days and grace_days say when a treatment ends. Add risk_window: on_treatment, "
+                "or remove them."
+            )
+        return self
+
+    @property
+    def on_treatment(self) -> bool:
+        return self.risk_window == "on_treatment"
+
+    @property
+    def gap(self) -> int:
+        return GAP_DAYS if self.gap_days is None else self.gap_days
+
+    @property
+    def grace(self) -> int:
+        """With less than the gap, a day's place in the window would hang on a later refill."""
+        return self.gap if self.grace_days is None else self.grace_days
+
+    @property
+    def ends_at_switch(self) -> bool:
+        return self.on_treatment if self.censor_at_switch is None else self.censor_at_switch
+
+    @property
+    def ends_with_treatment(self) -> bool:
+        return self.on_treatment or self.ends_at_switch
+
+    @property
+    def at_risk_rule(self) -> str:
+        """Its step in the attrition."""
+        if self.ends_with_treatment or self.end_date:
+            return f"Observed, alive and in the risk window on day {self.start_day}"
+        return f"Observed and alive on day {self.start_day}"
+
+    def resolved(self) -> Self:
+        days = {"gap_days": self.gap, "grace_days": self.grace} if self.on_treatment else {}
+        return self.model_copy(update=days | {"censor_at_switch": self.ends_at_switch})
+
+    def _inherited(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """A value that equals its default is inherited as that default. So it makes no difference
+        whether the default was written out.
+        """
+        inherited = dict(self)
+        if self.grace == self.gap:
+            inherited["grace_days"] = None
+        if self.ends_at_switch == self.on_treatment:
+            inherited["censor_at_switch"] = None
+        if changes.get("risk_window") == "intention_to_treat":
+            inherited |= {"gap_days": None, "grace_days": None}
+        return inherited

@@ -1,0 +1,249 @@
+"""Fitting one outcome of one pair, in each analysis of a batch. It needs no other task."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omop_dml.array_archive import Table
+from omop_dml.extract.blocks import Block, of_outcome, side_by_side
+from omop_dml.extract.study_data import StudyData
+from omop_dml.extract.study_population import Arms, Followed, StudyPopulation
+from omop_dml.results.rows import EstimateRow, TaskKey, task_key
+from omop_dml.results.tables import has_full_balance, joined
+from omop_dml.spec.analysis import Comparison
+from omop_dml.stats.effect import Estimate, NotEstimable
+from omop_dml.stats.estimands import POPULATIONS
+from omop_dml.stats.estimators.simultaneous import simultaneous_intervals
+from omop_dml.stats.methods import METHODS
+from omop_dml.stats.nuisance.memo import Memo
+from omop_dml.stats.sample import require_both_arms
+from omop_dml.stats.threads import Map
+from omop_dml.study.diagnostic_tables import DiagnosticTables
+from omop_dml.study.estimation import Estimator, Fitters
+from omop_dml.study.plan import Batch
+from omop_dml.study.preparation import GroupCovariates, Prepared, prepare
+from omop_dml.study.samples import Samples
+from omop_dml.study.sparse_counts import sparse_counts
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """Aggregates only, so it may be kept in a checkpoint."""
+
+    key: TaskKey
+    rows: list[EstimateRow]
+    tables: dict[str, Table]  # its part of each other results table
+
+
+class FittedTask(NamedTuple):
+    result: TaskResult
+    # One for each row, with its influences over all the group's new users.
+    estimates: list[Estimate]
+
+
+class _Inputs(NamedTuple):
+    """What one analysis fits an outcome on."""
+
+    covariates: GroupCovariates
+    kept: np.ndarray
+    fitters: Fitters | NotEstimable
+
+
+def prepare_pair(
+    data: StudyData, batch: Batch, covariates: GroupCovariates, pair: Comparison
+) -> Prepared:
+    """All that the pair's outcomes share."""
+    settings = map(data.study.analysis, batch.analyses)
+    return prepare(covariates.block, batch.population(data).arms(pair), settings)
+
+
+def fit_outcome(
+    data: StudyData,
+    batch: Batch,
+    covariates: GroupCovariates,
+    prepared: Prepared | None,
+    pair: Comparison,
+    outcome: str,
+    apply: Map = map,
+) -> list[FittedTask]:
+    """`prepared` is from `prepare_pair`. A measured outcome does not need it."""
+    populations = {name: batch.population(data, name) for name in batch.analyses}
+    arms = populations[batch.analyses[0]].arms(pair)
+    followed = {name: own.followed(arms, outcome) for name, own in populations.items()}
+    needs = {name: _need(populations[name], arms, followed[name], outcome) for name in populations}
+    memo, found = Memo() if len(batch.analyses) > 1 else None, {}
+    for need in dict.fromkeys(needs.values()):
+        names = [name for name in batch.analyses if needs[name] is need]
+        own_covariates, own, served = covariates, prepared, list(batch.analyses)
+        if need is not _Need.SHARED:
+            block = _own_covariates(
+                need, data, batch, covariates.block, followed[names[0]], outcome
+            )
+            own_covariates, served = GroupCovariates.of(block), names
+            own = prepare(block, arms, map(data.study.analysis, names))
+        assert own is not None
+        for name in names:
+            fitters = own.obstacle or own.fitters[served.index(name)].sharing(memo)
+            inputs = _Inputs(own_covariates, own.kept, fitters)
+            key = task_key(name, pair, outcome)
+            found[name] = _fit(key, populations[name], arms, followed[name], inputs, apply)
+    return [found[name] for name in batch.analyses]
+
+
+class _Need(Enum):
+    """The covariates of one outcome."""
+
+    SHARED = auto()
+    WITH_BASELINE = auto()  # the last value by the index day, often the strongest confounder
+    WITHOUT_OUTCOME = auto()  # its events on the index day count, and would be covariates too
+    WITH_HISTORY_ALONE = auto()  # the same, but persons with an earlier one are at risk
+
+
+def _need(population: StudyPopulation, arms: Arms, followed: Followed, outcome: str) -> _Need:
+    if followed.values:
+        return _Need.WITH_BASELINE
+    if not (followed.event & (followed.day <= 0)).any():
+        return _Need.SHARED
+    had_it = population.had_before_index(outcome)[arms.rows] & followed.at_risk
+    return _Need.WITH_HISTORY_ALONE if had_it.any() else _Need.WITHOUT_OUTCOME
+
+
+def _own_covariates(
+    need: _Need, data: StudyData, batch: Batch, shared: Block, followed: Followed, outcome: str
+) -> Block:
+    n_rows = shared.matrix.shape[0]
+    if followed.values:
+        baseline = followed.values.baseline
+        if not (known := np.isfinite(baseline)).any():
+            return shared
+        filled = np.where(known, baseline, np.median(baseline[known]))
+        value = of_outcome(filled, f"{outcome} at baseline")
+        return side_by_side(
+            [shared, value, of_outcome(known, f"{outcome} has a baseline value")], n_rows
+        )
+    without = batch.covariates(data, without=outcome)
+    if need is _Need.WITHOUT_OUTCOME:
+        return without
+    had_it = batch.population(data).had_before_index(outcome)
+    return side_by_side([without, of_outcome(had_it, f"{outcome} before the index day")], n_rows)
+
+
+def _fit(
+    key: TaskKey,
+    population: StudyPopulation,
+    arms: Arms,
+    followed: Followed,
+    inputs: _Inputs,
+    apply: Map,
+) -> FittedTask:
+    study, settings = population.cohorts.study, population.analysis
+    is_control = key.outcome not in study.outcomes
+    subgroups = {} if is_control else population.subgroups(arms)
+    modifiers = {} if is_control else population.modifiers(arms)
+    estimator = Estimator(settings, followed.values is None, subgroups, modifiers)
+    fitters, samples = inputs.fitters if isinstance(inputs.fitters, Fitters) else None, None
+    try:
+        require_both_arms(arms.treatment[followed.at_risk])
+        if isinstance(inputs.fitters, NotEstimable):
+            raise NotEstimable(inputs.fitters.status, inputs.fitters.detail)
+        first_fitter = inputs.fitters.by_learner[settings.learners[0]][0]
+        samples = Samples(arms, followed, population.index_date[arms.rows], first_fitter)
+        found = estimator.run(samples.of, inputs.fitters, apply)
+    except NotEstimable as reason:
+        found = estimator.failed(reason)
+
+    lasso = fitters.lasso if fitters else None
+    diagnostics = DiagnosticTables(
+        study.diagnostics, arms, followed.at_risk, inputs.covariates, inputs.kept, lasso
+    )
+    rows, estimates = [], []
+    for method, learner, estimate in found:
+        members = subgroups.get(estimate.subgroup, followed.at_risk)
+        if samples and estimate.effect.ok:
+            left_out = members & samples.left_out(METHODS[method].view)
+            ignores_dropout = not is_control and samples.misleads(METHODS[method])
+            estimate = _with_caveats(estimate, left_out, ignores_dropout)
+        rows.append(
+            EstimateRow(
+                **key._asdict(),
+                method=method,
+                learner=learner,
+                subgroup=estimate.subgroup,
+                term=estimate.term,
+                covariates=len(inputs.kept),
+                negative_control=is_control,
+                unit=followed.values.unit if followed.values else "",
+                **vars(estimate.effect),
+                **_counts(arms, followed, members if estimate.rows is None else estimate.rows),
+                **diagnostics.of(method, learner, estimate, members)._asdict(),
+            )
+        )
+        estimates.append(_over_all_users(estimate, arms, len(population)))
+
+    parts = (
+        {}
+        if is_control
+        else diagnostics.tables(found, samples, has_full_balance(study, key.outcome))
+    )
+    if samples and fitters and samples.times:
+        parts["few_events"] = [sparse_counts(settings, rows, samples, fitters, diagnostics)]
+    tables = {
+        name: joined(name, (part.assign(**key._asdict()) for part in own))
+        for name, own in parts.items()
+        if any(map(len, own))
+    }
+    return FittedTask(TaskResult(key, rows, tables), estimates)
+
+
+def _with_caveats(estimate: Estimate, left_out: np.ndarray, ignores_dropout: bool) -> Estimate:
+    details, population = [estimate.effect.detail], POPULATIONS[estimate.effect.population]
+    if ignores_dropout:
+        details.append("dropout goes with the covariates here, which only hazard_dml allows for")
+    if left_out.any():
+        details.append(f"{left_out.sum():,} who could hardly reach the horizon were left out")
+        population = replace(population, adequate_follow_up=True)
+        if estimate.rows is not None:  # like the censored, they stay in the counts
+            estimate = replace(estimate, rows=estimate.rows | left_out)
+    return estimate.changed(detail="; ".join(filter(None, details)), population=population.label)
+
+
+def _over_all_users(estimate: Estimate, arms: Arms, n_users: int) -> Estimate:
+    if estimate.influence is None:
+        return Estimate(estimate.effect)
+    return Estimate(estimate.effect, np.bincount(arms.rows, estimate.influence, n_users))
+
+
+def _counts(arms: Arms, followed: Followed, analysed: np.ndarray) -> dict[str, Any]:
+    per_person = {
+        "subjects": followed.at_risk,
+        "outcomes": followed.event,
+        "censored": followed.censored,
+        "days": np.where(followed.at_risk, followed.day - followed.window.start_day + 1, 0),
+    }
+    return {
+        f"{arm}_{name}": int(count)
+        for name, values in per_person.items()
+        for arm, count in zip(("target", "comparator"), arms.count(values * analysed), strict=True)
+    }
+
+
+def with_simultaneous_intervals(fitted: list[FittedTask]) -> list[TaskResult]:
+    """Of one outcome in one batch.
+
+    An overall effect's intervals hold over the group's pairs. A subgroup's hold over the subgroups
+    of its pair, and a term's over the terms.
+    """
+    families = defaultdict(list)
+    for task in fitted:
+        for place, row in enumerate(task.result.rows):
+            within = None if row.is_overall else (row.target, row.comparator, bool(row.term))
+            families[row.analysis, row.method, row.learner, within].append((task, place))
+    for family in families.values():
+        intervals = simultaneous_intervals([task.estimates[place] for task, place in family])
+        for (task, place), interval in zip(family, intervals, strict=True):
+            ends: dict[str, Any] = {name: float(end) for name, end in interval.items()}
+            task.result.rows[place] = replace(task.result.rows[place], **ends)
+    return [task.result for task in fitted]
