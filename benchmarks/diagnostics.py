@@ -9,7 +9,8 @@ from intervals import EXAMPLE, STUDY, run_on
 from joblib import cpu_count
 
 import omop_dml as od
-from omop_dml.results.summary import DIAGNOSTICS, of_interest
+from omop_dml.results.summary import of_interest
+from omop_dml.results.verdicts import DIAGNOSTICS
 from omop_dml.synth.vocabulary import NULL_OUTCOMES
 
 EVENTS = {name: outcome for name, outcome in STUDY.outcomes.items() if not outcome.value}

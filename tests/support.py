@@ -14,11 +14,19 @@ import omop_dml as od
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.extract.study import CohortReader
 from omop_dml.extract.study_population import populations
+from omop_dml.results.tables import COLUMNS
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
 DEMO_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
 EXAMPLE_STUDY = FIXTURES / "hospital.yaml"  # quicker: two null outcomes, and no controls
+FEATURE_EXTRACTION = {
+    "DemographicsGender": True,
+    "ConditionGroupEraLongTerm": True,
+    "DrugGroupEraShortTerm": True,
+    "ObservationLongTerm": True,
+    "CharlsonIndex": True,
+}
 ENGINES = [
     "duckdb",
     *(pytest.param(n, marks=getattr(pytest.mark, n)) for n in ("postgres", "spark")),
@@ -161,6 +169,30 @@ def results_of(people, wanted):
         od.write_cdm(Path(folder, "cdm.duckdb"), getattr(people, "tables", people))
         with od.connect(Path(folder, "cdm.duckdb")) as cdm:
             return od.run_study(cdm, wanted)
+
+
+def assert_same_tables(found, wanted, **part):
+    """To the last digit. With `part`, those rows of `found` are compared, whatever their names."""
+    for name in COLUMNS:
+        ours, theirs = getattr(found, name), getattr(wanted, name)
+        if part and name in ("concepts", "covariate_ref"):  # which are of the whole study
+            continue
+        for column, value in part.items():
+            ours, theirs = ours[ours[column] == value], theirs.assign(**{column: value})
+        ours, theirs = (rows.reset_index(drop=True) for rows in (ours, theirs))
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, check_dtype=False, obj=name)
+
+
+def spy(monkeypatch, owner, name):
+    """A list that gains the arguments of each call."""
+    calls, real = [], getattr(owner, name)
+
+    def recorded(*arguments, **options):
+        calls.append(arguments)
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, recorded)
+    return calls
 
 
 def assert_refused(result, message):

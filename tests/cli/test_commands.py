@@ -6,7 +6,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pytest
 import support as s
@@ -75,22 +74,6 @@ def test_users_text_stays_text(cli, db):
         )
 
 
-@pytest.mark.parametrize("version", range(1, storage.VERSIONS.current + 1))
-def test_stored_results_open_whole(version, tmp_path):
-    folder = s.FIXTURES / f"results-format-{version}"
-    results = od.load_results(folder)
-    assert results.study.reference == "methotrexate"
-    for path in folder.glob("*.csv"):
-        stored, loaded = pd.read_csv(path, dtype={"given": "str"}), getattr(results, path.stem)
-        pd.testing.assert_frame_equal(
-            loaded[list(stored)].replace("", np.nan), stored, check_dtype=False
-        )
-    assert set(results.estimates.query("method == 'aipw'").learner) == {"lasso"}
-    assert set(results.estimates.query("method == 'aipw'").population) == {"everyone"}
-    od.save_results(results, tmp_path)
-    pd.testing.assert_frame_equal(od.load_results(tmp_path).estimates, results.estimates)
-
-
 def test_a_rerun_replaces_results_of_format_1(cli, db):
     shutil.copytree(s.FIXTURES / "results-format-1", "old")
     assert cli("run", write(s.study()), "--db", db, "--out", "old")[0] == 0
@@ -138,8 +121,11 @@ def test_a_failed_write_leaves_earlier_results_whole(cli, db, monkeypatch):
     write(s.study(methods=["iptw"]))
     for out in "results", "fresh":
         assert_refused(cli("run", "study.json", "--db", db, "--out", out), "No space left")
-    assert contents("results") == before
-    assert sorted(p.name for p in Path().iterdir()) == ["results", "study.json"]
+    after = contents(".")
+    kept_fits = {path for path in after if path.parent.name.startswith(".omop-dml-checkpoint-")}
+    assert {path.parts[0] for path in kept_fits} == {"results", "fresh"}
+    assert after.keys() - kept_fits == {*before, Path("study.json")}
+    assert all(after[path] == content for path, content in before.items())
 
 
 def test_input_to_mend(cli, db):

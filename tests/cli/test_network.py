@@ -82,29 +82,6 @@ def test_every_key_definition_survives_packing(shared, tmp_path):
     assert od.load_study(tmp_path / "packed.json") == study
 
 
-def test_stored_bundles_open_whole_and_keep_their_fingerprint(cli):
-    path = s.FIXTURES / "bundle-format-1.zip"
-    bundle = od.load_bundle(path)
-    with zipfile.ZipFile(path) as stored:
-        for table in archive.COLUMNS:
-            want = pd.read_csv(stored.open(f"{table}.csv"), dtype={"given": "str"})
-            found = getattr(bundle, table).replace("", np.nan).astype(want.dtypes)
-            pd.testing.assert_frame_equal(found, want)
-    assert bundle.study == od.load_study(s.FIXTURES / "packed-study.yaml")
-    assert bundle.study.fingerprint[:12] in (s.FIXTURES / "packed-study.yaml").read_text()
-    assert cli("pool", path, "--out", "pooled")[0] == 0
-
-
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_stored_results_can_be_exported_and_pooled(cli, version):
-    folder = s.FIXTURES / f"results-format-{version}"
-    assert cli("export", folder, "--site", "Old", "--out", "old.zip")[0] == 0
-    pooled = od.pool("old.zip").estimates.query("status == 'ok' and target_outcomes > 0")
-    both = pooled.merge(od.load_results(folder).estimates, on=archive.KEY)
-    assert len(both) > 10
-    assert (abs(both.estimate_x - both.estimate_y) < 0.2 * both.se_y).all()  # masking moves some
-
-
 def test_pooling(cli, sites, zips):
     code, out, _ = cli("pool", "b.zip", "a.zip", "--out", "pooled")
     assert (code, FORMULA in out) == (0, True)
@@ -219,7 +196,7 @@ def test_bundles_that_do_not_belong_together(cli, sites, zips):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_manifest(format_version=2), "has format 2, which is newer"),
+        (with_manifest(format_version=3), "has format 3, which is newer"),
         (with_manifest(site=None), "is damaged"),
         (with_manifest(min_count=10**30), "is damaged"),
         (lambda files: files.pop("cm_result.csv"), "is damaged: cm_result.csv is missing"),

@@ -36,6 +36,7 @@ def test_in_a_large_sample_only_weights_by_the_covariates_are_right():
 
 
 @pytest.mark.parametrize("hazards", [False, True])
+@pytest.mark.slow
 def test_coverage(hazards):
     effects = []
     for seed in range(100):

@@ -32,6 +32,7 @@ def test_the_hospital_is_the_papers_setting(tmp_path):
     assert (prevalence < 0.05).mean() == pytest.approx(0.95, abs=0.02)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_planted_effects(tmp_path):
     study, runs = od.load_study(s.EXAMPLE_STUDY), []
     for seed in range(100, 120):
@@ -51,6 +52,7 @@ def test_intervals_cover_the_planted_effects(tmp_path):
     assert (coverage["crude"] < 0.8).all(), coverage
 
 
+@pytest.mark.slow
 def test_dropout_in_one_arm_does_not_move_offset_dml():
     """Many columns matter here: with few, the ridge step cannot leak the outcome into z."""
     shifts, naive_shifts, errors = [], [], []
@@ -75,6 +77,7 @@ def test_dropout_in_one_arm_does_not_move_offset_dml():
 
 
 @pytest.mark.parametrize("estimator", [od.OffsetDML, od.AIPW])
+@pytest.mark.slow
 def test_an_overfitting_outcome_learner_does_little_harm(estimator):
     fits = []
     for seed in range(25):

@@ -15,6 +15,7 @@ def z_scores(effects, truth):
 
 
 @pytest.mark.parametrize("wrong", ["treatment_learner", "outcome_learner"])
+@pytest.mark.slow
 def test_either_model_may_be_wrong(wrong):
     rng, n = np.random.default_rng(0), 300_000
     x = rng.uniform(-2, 2, n)
@@ -34,6 +35,7 @@ def test_either_model_may_be_wrong(wrong):
     assert od.OffsetDML().fit(x[:, None], t, y).effect_.estimate > 2
 
 
+@pytest.mark.slow
 def test_a_small_hospital():
     effects = []
     for seed in range(200):
@@ -44,6 +46,7 @@ def test_a_small_hospital():
     assert 0.92 <= np.mean(np.abs(z_scores(effects, 0.5)) < 1.96) <= 0.99
 
 
+@pytest.mark.slow
 def test_the_default_has_under_half_the_papers_bias():
     """The Monte Carlo error of each mean is 0.007."""
     data = (claims(2500, 1000, seed, theta=0) for seed in range(400))
@@ -57,6 +60,7 @@ def test_the_default_has_under_half_the_papers_bias():
     [od.PartiallyLinear(), od.PartiallyLinear(score="iv_type"), od.Interactive(), od.TMLE()],
     ids=repr,
 )
+@pytest.mark.slow
 def test_a_continuous_outcome(estimator):
     effects = []
     for seed in range(60):
@@ -69,6 +73,7 @@ def test_a_continuous_outcome(estimator):
     assert z.std() == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.slow
 def test_the_complier_effect():
     """Those who would take it anyway are sicker, and gain more. Compliers gain 1."""
     effects = []

@@ -13,6 +13,7 @@ X, T, _ = s.claims(4000, 60, 0)
 QUICK = {"persons": 500, "repetitions": 12, "methods": ["offset_dml", "iptw"], "n_jobs": 1}
 
 
+@pytest.mark.slow
 def test_each_method_is_judged_against_its_own_estimand():
     methods = ["offset_dml", "aipw", "iptw_att", "overlap_weights", "partially_linear", "crude"]
     found = od.plasmode(X, T, effect=1.5, risk=0.1, shared=0.6, methods=methods, repetitions=80)

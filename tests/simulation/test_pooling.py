@@ -40,6 +40,7 @@ def sites():
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.slow
 def test_pooled_intervals_cover(sites, exact):
     bundles = [od.make_bundle(one, str(k), exact_curves=exact) for k, one in enumerate(sites)]
     pooled = od.pool(bundles)

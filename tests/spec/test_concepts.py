@@ -2,6 +2,7 @@ import pytest
 import support as s
 
 import omop_dml as od
+from omop_dml.errors import Place
 from omop_dml.extract.concepts import Request, resolve
 
 
@@ -24,7 +25,8 @@ def test_members(cdm):
         ({"items": [{"concept": 22, "mapped": True}], "domain": "Condition"}, {22, 29}),
     ]
     for given, ids in cases:
-        assert set(resolve(cdm, {"x": Request(od.ConceptSet(**given))})["x"].ids) == ids, given
+        [found] = resolve(cdm, {"x": Request(Place.at("x"), od.ConceptSet(**given))}).values()
+        assert set(found.ids) == ids, given
 
 
 def test_mapping_is_visible(cdm, caplog):

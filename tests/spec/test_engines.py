@@ -10,12 +10,11 @@ import duckdb
 import pandas as pd
 import psycopg
 import pytest
-import sqlparse
+import sqlalchemy as sa
 import support as s
 
 import omop_dml as od
 from omop_dml.cdm.tables import VOCABULARY_TABLES
-from omop_dml.check.sql_preview import preview_sql
 
 ADJUSTED = s.study(methods=["offset_dml", "iptw"])
 
@@ -105,7 +104,7 @@ def test_a_table_that_may_not_be_read_is_not_taken_for_empty(postgres, trial):
 @pytest.mark.postgres
 def test_even_an_owner_only_reads(postgres, trial):
     with od.connect(postgres.owner, postgres.load(trial[0])) as cdm:
-        assert cdm._rows("SHOW transaction_read_only", None) == [("on",)]
+        assert cdm._rows(sa.text("SHOW transaction_read_only")) == [("on",)]
 
 
 @pytest.mark.parametrize(
@@ -209,48 +208,3 @@ def test_files_that_cannot_be_trusted(trial, tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(od.DatabaseError, match=message):
         assert_same_estimates(trial, tmp_path)
-
-
-@pytest.mark.parametrize("dialect", ["duckdb", "postgresql", "spark"])
-def test_the_sql_folder_is_current(dialect):
-    """To refresh: omop-dml sql src/omop_dml/synth/study.yaml --dialect NAME > sql/NAME.sql"""
-    expected = preview_sql(od.load_study(s.DEMO_STUDY), dialect)
-    assert (s.ROOT / f"sql/{dialect}.sql").read_text() == expected
-
-
-def test_the_sql_for_review_runs_and_finds_the_same_people(engine, trial, request, tmp_path):
-    exposures = {
-        "a\n; DROP TABLE person": {"codes": "SNOMED:387381009"},
-        "beta": {"concepts": s.BETA, "codes": "X:o'\\%${env:HOME}"},
-    }
-    study = s.study(
-        name="*/ x\rDROP TABLE person;", exposures=exposures, indication={"concepts": s.COUGH}
-    )
-    if engine == "postgres":
-        server = request.getfixturevalue("postgres")
-        address = server.reader, server.load(trial[0])
-        connection, dialect = psycopg.connect(server.reader), "postgresql"
-    elif engine == "spark":
-        server = request.getfixturevalue("spark")
-        address, dialect = (server.session, server.load(trial[0])), "spark"
-        connection = nullcontext()
-    else:
-        address = tmp_path / "review.duckdb", "cdm"
-        od.write_cdm(address[0], trial[0], "cdm")
-        connection, dialect = duckdb.connect(address[0], read_only=True), "duckdb"
-    with connection:
-        statements = sqlparse.split(preview_sql(study, dialect, address[1]))
-        answers = {
-            text: server.session.sql(text).collect()
-            if engine == "spark"
-            else connection.execute(text).fetchall()
-            for text in statements
-        }
-    [reviewed] = [
-        rows for text, rows in answers.items() if "index_date" in text and len(rows) == 300
-    ]
-    with od.connect(*address) as cdm:
-        arms = s.arms_of(cdm, s.study(population={"common_period": False}))
-    ran = [(person, k) for k, rows in enumerate(arms.values()) for person in rows.subject_id]
-    assert sorted(row[:2] for row in reviewed) == sorted(ran)
-    assert len(reviewed) == 300

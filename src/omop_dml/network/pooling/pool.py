@@ -106,6 +106,12 @@ def _about(bundle: Bundle) -> BundleRow:
 def _notes(bundles: list[Bundle]) -> Iterator[str]:
     if len(versions := sorted({bundle.package_version for bundle in bundles})) > 1:
         yield f"The sites ran different releases of omop-dml: {', '.join(versions)}."
+    for bundle in bundles:
+        if bundle.study.subgroups and bundle.heterogeneity.empty:
+            yield (
+                f"{bundle.site} sent no subgroups, which omop-dml 0.4.0 did not export. To pool "
+                "them too, have it export the same results again."
+            )
     meanings = pd.concat(bundle.concepts.assign(site=bundle.site) for bundle in bundles)
     for place, rows in meanings.groupby("concept_set", sort=False):
         sets = rows.groupby("site").concept_id.agg(frozenset)
