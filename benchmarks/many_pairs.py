@@ -24,10 +24,10 @@ ANALYSES = {
 
 
 def outcomes_of(db):
-    """The planted one, and conditions that a few hundred persons have."""
+    """The planted one, and fairly common conditions."""
     query = """SELECT condition_concept_id FROM condition_occurrence
         WHERE condition_concept_id NOT IN (SELECT unnest(?))
-        GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT ? OFFSET 30"""
+        GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT ? OFFSET 100"""
     n_others = N_OUTCOMES - 1 - len(NULL_OUTCOMES)
     with duckdb.connect(db, read_only=True) as connection:
         found = connection.execute(query, [[GI_BLEED, *NULL_OUTCOMES], n_others]).fetchall()
@@ -39,7 +39,7 @@ def make_study(db, with_controls):
     outcomes = [c for c in (*outcomes_of(db), *NULL_OUTCOMES) if c not in controls]
     return {
         "name": "Many pairs",
-        "exposures": {name: {"concepts": [concept]} for name, concept in DRUGS.items()},
+        "exposures": {name: {"concepts": [ids[0]]} for name, ids in DRUGS.items()},
         "outcomes": {str(concept): {"concepts": [concept]} for concept in outcomes},
         "negative_controls": controls,
     }

@@ -56,10 +56,9 @@ def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
 
 
 def test_the_examples_in_the_docs(cli):
-    pages = (
-        "tutorial databases study-file diagnostics report cohorts atlas covariates plasmode python"
-    )
-    assert follow(cli, *pages.split(), "estimators") >= 20
+    pages = """tutorial databases study-file comparisons running diagnostics report cohorts atlas
+        covariates plasmode python estimators"""
+    assert follow(cli, *pages.split()) >= 20
     assert od.load_study("example.yaml").targets == ["sulfasalazine"]
     assert (od.load_results("results").estimates.status == "ok").all()
 
