@@ -30,18 +30,17 @@ def methods_paragraph(results: Results, *, analysis: str | None = None) -> str:
 def _design(study: Study, analysis: Analysis) -> Iterator[str]:
     compared = f"new users of {listing(study.targets)} with new users of {study.reference}"
     if study.comparisons:
-        pairs = [f"{pair.target} with {pair.comparator}" for pair in study.comparisons]
-        compared = f"new users of {listing(pairs, ';' if len(pairs) > 2 else ',')}"
+        compared = f"the new users of each pair of drugs ({'; '.join(map(str, study.comparisons))})"
     yield f"We compared {compared}, in an OMOP database, for {listing(list(study.outcomes))}."
     yield _index(study, analysis.population)
     needs = _requirements(study, analysis.population)
     yield f"We required {listing(needs)}."
     for pair in study.comparisons:
         yield from _of_pair(study, analysis, pair)
-    yield f"Follow-up ran {_follow_up(analysis.follow_up)}."
+    yield f"Follow-up ran {_follow_up(study, analysis.follow_up)}."
     for name, outcome in study.outcomes.items():
         if (window := analysis.follow_up_of(outcome)).resolved() != analysis.follow_up.resolved():
-            yield f"For {name} it ran {_follow_up(window)}."
+            yield f"For {name} it ran {_follow_up(study, window)}."
         if (prior := analysis.prior_outcome_of(None, outcome)) != analysis.population.prior_outcome:
             rule = f"we required {_free_of_outcome(prior)}"
             yield f"For {name}, {rule if prior.exclude else 'persons who had it before were kept'}."
@@ -90,7 +89,7 @@ def _of_pair(study: Study, analysis: Analysis, pair: Comparison) -> Iterator[str
         yield f"For {pair} the index had to lie in a nesting cohort."
 
 
-def _follow_up(window: FollowUp) -> str:
+def _follow_up(study: Study, window: FollowUp) -> str:
     ends = ["the outcome", "death", "the end of observation"]
     if window.horizon_days is not None:
         ends.append(f"day {window.horizon_days:,}")
@@ -101,7 +100,8 @@ def _follow_up(window: FollowUp) -> str:
             f"{window.grace} days after the end of treatment (allowing gaps of {window.gap} days)"
         )
     if window.ends_at_switch:
-        ends.append("the day before another study drug was started")
+        other = "the pair's other drug" if study.comparisons else "another study drug"
+        ends.append(f"the day before {other} was started")
     design = "" if window.ends_with_treatment else ", by intention to treat"
     return f"from day {window.start_day} to the first of {listing(ends)}{design}"
 
@@ -126,6 +126,11 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
     if cap := analysis.weighting.max_weight:
         yield f"Weights were capped at {cap}."
     yield from _estimands(rows, analysis.follow_up)
+    if study.subgroups:
+        yield (
+            f"Effects were also estimated inside and outside each subgroup "
+            f"({'; '.join(study.subgroups)}), with a Wald test of their difference."
+        )
     if (results.calibration.analysis == name).any():
         yield (
             f"Ratios were calibrated on {len(study.negative_controls)} negative control outcomes, "
