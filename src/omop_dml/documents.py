@@ -135,9 +135,8 @@ class Document:
             return mapping
         unquoted = isinstance(node, yaml.ScalarNode) and not node.style
         if unquoted and not node.value and place:
-            raise self.error(
-                f"{Place.at(*place)} has no value. Give one, or remove the key.", self.lines[place]
-            )
+            remedy = "Give one, write {} for no settings, or remove the key."
+            raise self.error(f"{Place.at(*place)} has no value. {remedy}", self.lines[place])
         return None if unquoted and node.value in ("~", "null", "Null", "NULL") else node.value
 
     def validated(self, model: type[Model]) -> Model:
@@ -205,7 +204,7 @@ def reason(error: Any) -> str:
         case "too_long":
             return f"at most {error['ctx']['max_length']} may be given. Remove some."
         case "model_type" | "dict_type":
-            return "keys with values are needed here, as in {concepts: [192671]}."
+            return "keys with values are needed here, as in {one name: ..., another: ...}."
         case "tuple_type":
             return "a list is needed here, in square brackets."
     return f"{error['msg']}; got {error['input']!r:.60}."

@@ -77,6 +77,10 @@ class Spec(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any, info: ValidationInfo) -> Any:
         given = cls._expanded(given, info)
+        if isinstance(given, str | list):
+            first, *others = cls.model_fields
+            more = f" The others are {', '.join(others)}." if others else ""
+            raise ValueError(f"keys with values are needed here, as in {{{first}: ...}}.{more}")
         if not isinstance(given, dict):
             return given
         for key in given:
