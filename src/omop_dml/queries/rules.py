@@ -86,7 +86,7 @@ def _alike(one: Count, other: Count) -> bool:
 
 def _one_is_needed(group: Group) -> list[Count]:
     """Members of which one must have a record for the group to hold; none if it can do without."""
-    each = [[count] * bool(count.bounds[0]) for count in group.requires]
+    each = [[count] if count.bounds[0] else [] for count in group.requires]
     each += map(_one_is_needed, group.groups)
     if (group.at_least, group.at_most) == (None, None):
         return next(filter(None, each), [])
@@ -205,7 +205,8 @@ class Rules(Criteria):
 def _members(groups: Iterable[Group]) -> Iterator[Count | Group]:
     for group in (inner for outer in groups for inner in outer.flattened()):
         yield from group.requires + group.excludes
-        yield from [group] * bool(group.demographics)
+        if group.demographics:
+            yield group
 
 
 def _near(count: Count, found: sa.FromClause, index: sa.FromClause) -> Expression:

@@ -110,7 +110,7 @@ class Records(ConceptSet):
 
     @property
     def attributes(self) -> frozenset[str]:
-        return frozenset([*self.where, *["source_concept"] * bool(self.source_set)])
+        return frozenset([*self.where, "source_concept"] if self.source_set else self.where)
 
     @property
     def nesting(self) -> int:

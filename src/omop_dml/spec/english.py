@@ -36,11 +36,15 @@ def _indented(lines: Lines, bullet: str = "- ") -> Lines:
 
 
 def _days(count: int) -> str:
-    return f"{abs(count):,} day{'s' * (abs(count) != 1)}"
+    return "1 day" if abs(count) == 1 else f"{abs(count):,} days"
+
+
+def _shift(days: int) -> str:
+    return f"{_days(days)} {'after' if days > 0 else 'before'}"
 
 
 def _shifted(days: int, day: str) -> str:
-    return f"{_days(days)} {'after' if days > 0 else 'before'} {day}" if days else day
+    return f"{_shift(days)} {day}" if days else day
 
 
 def _label(attribute: str) -> str:
@@ -77,8 +81,11 @@ def _window(window: Window, observed: bool) -> str:
     if end is None:
         return f"{verb} any time from {edge(start)}"
     if start == end:
-        return f"{verb} {'at ' * (not start or isinstance(start, str))}{edge(start)}"
-    first = edge(start).partition(" the event")[0] if isinstance(end, int) else edge(start)
+        is_shifted = isinstance(start, int) and start != 0
+        return f"{verb} {edge(start)}" if is_shifted else f"{verb} at {edge(start)}"
+    first = edge(start)
+    if isinstance(start, int) and isinstance(end, int) and start != 0:
+        first = _shift(start)  # the end names the day for both
     return f"{verb} from {first} to {edge(end)}"
 
 
@@ -93,7 +100,7 @@ class _Writer:
             yield from _indented(self.records(records, "a"))
         if d.prior_observation_days > 0 or d.post_observation_days > 0:
             before, after = _days(d.prior_observation_days), _days(d.post_observation_days)
-            later = f", and {after} after" * (d.post_observation_days > 0)
+            later = f", and {after} after" if d.post_observation_days > 0 else ""
             yield f"It needs {before} of observation before it{later}."
         limits = iter([d.entry_limit, d.qualifying_limit, d.limit])
         yield from _limit(limits)
@@ -157,31 +164,39 @@ class _Writer:
             opposites = {"at least 1": "no", "no": "at least 1"}
             amount = opposites.get(amount, f"not {amount}")
         clauses = [_window(window, count.within_observation) for window in count.window]
-        clauses += ["in the same visit"] * count.same_visit
+        if count.same_visit:
+            clauses.append("in the same visit")
         clauses.append(
             "in its observation period" if count.within_observation else "observed or not"
         )
-        clauses += [f"counting each {_label(count.distinct or '')} once"] * bool(count.distinct)
+        if count.distinct:
+            clauses.append(f"counting each {_label(count.distinct)} once")
         return self.records(count, amount, clauses)
 
     def records(self, records: Records, amount: str, more: Sequence[str] = ()) -> Lines:
         noun = " or ".join(SOURCES[name].noun for name in records.domain) or "record"
         amount = "an" if amount == "a" and noun[0] in "aeiou" else amount
-        noun += "s" * (amount[-1].isdigit() and not amount.endswith(" 1"))
+        if amount[-1].isdigit() and not amount.endswith(" 1"):
+            noun += "s"
         concepts = self.named(records)
         clauses = [f"{amount} {noun}" + (f" of {concepts}" if concepts else "")]
-        clauses += [f"with a source concept in '{records.source_set}'"] * bool(records.source_set)
-        clauses += ["the person's first ever"] * records.first
+        if records.source_set:
+            clauses.append(f"with a source concept in '{records.source_set}'")
+        if records.first:
+            clauses.append("the person's first ever")
         if moved := records.adjust:
             start = _shifted(moved.start_days, f"its recorded {moved.start_from}")
             end = _shifted(moved.end_days, f"its recorded {moved.end_from}")
             clauses.append(f"taken to run from {start} to {end}")
-        clauses += [f"where {self.where(records.where)}"] * bool(records.where)
+        if records.where:
+            clauses.append(f"where {self.where(records.where)}")
         for edge, day in records.containing or ():
-            clauses += [f"holding {day} and taken to {edge} then"] * bool(day)
-        yield ", ".join([*clauses, *more]) + ", which as an event of its own has:" * bool(
-            records.having
-        )
+            if day:
+                clauses.append(f"holding {day} and taken to {edge} then")
+        clauses += more
+        if records.having:
+            clauses.append("which as an event of its own has:")
+        yield ", ".join(clauses)
         if records.having:
             yield from _indented(self.group(records.having))
 
@@ -198,13 +213,15 @@ class _Writer:
             parts = [" to ".join(dict.fromkeys(bounds.values()))]
         if given.concepts is not None:
             parts.append(" or ".join(_concept(c, self.names) for c in given.concepts) or "nothing")
-        parts += [f"in '{given.set}'"] * bool(given.set)
-        parts += [f"like '{given.like}'"] * (given.like is not None)
-        both = given.negated and len(parts) > 1
+        if given.set:
+            parts.append(f"in '{given.set}'")
+        if given.like is not None:
+            parts.append(f"like '{given.like}'")
+        both = "both " if given.negated and len(parts) > 1 else ""
         verb = "is not" if given.negated else "is"
         if ATTRIBUTES[name] is Kind.FLAG:
             return f"it {verb} {name}"
-        return f"the {_label(name)} {verb} {'both ' * both}{' and '.join(parts) or 'recorded'}"
+        return f"the {_label(name)} {verb} {both}{' and '.join(parts) or 'recorded'}"
 
     def named(self, records: Records) -> str:
         if records.lists_concepts:
@@ -213,16 +230,18 @@ class _Writer:
 
 
 def concept_list(given: ConceptSet, names: Mapping[int, str]) -> str:
-    below = " with descendants" * given.descendants
-    included = [_concept(c, names) + below for c in given.concepts] + [
-        c + below for c in given.codes
-    ]
+    below = " with descendants" if given.descendants else ""
+    included = [_concept(c, names) + below for c in given.concepts]
+    included += [code + below for code in given.codes]
     excluded = [_concept(c, names) + below for c in given.exclude]
     for item in given.items:
-        brought = ["descendants"] * item.descendants + ["what maps to it"] * item.mapped
-        text = _concept(item.concept, names) + f" with {' and '.join(brought)}" * bool(brought)
+        text = _concept(item.concept, names)
+        flags = {"descendants": item.descendants, "what maps to it": item.mapped}
+        if brought := [words for words, is_set in flags.items() if is_set]:
+            text += f" with {' and '.join(brought)}"
         (excluded if item.excluded else included).append(text)
-    return (_listed(included) or "empty") + f"; without {_listed(excluded)}" * bool(excluded)
+    text = _listed(included) or "empty"
+    return f"{text}; without {_listed(excluded)}" if excluded else text
 
 
 def _concept(concept_id: int, names: Mapping[int, str]) -> str:
@@ -230,5 +249,5 @@ def _concept(concept_id: int, names: Mapping[int, str]) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    more = len(names) - MAX_CONCEPTS_SHOWN
-    return ", ".join(names[:MAX_CONCEPTS_SHOWN]) + f" and {more:,} more" * (more > 0)
+    shown, more = ", ".join(names[:MAX_CONCEPTS_SHOWN]), len(names) - MAX_CONCEPTS_SHOWN
+    return f"{shown} and {more:,} more" if more > 0 else shown

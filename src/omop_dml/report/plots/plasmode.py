@@ -13,6 +13,7 @@ from omop_dml.report.plots.canvas import Plot, message
 from omop_dml.results.summary import main_estimands, method_label
 from omop_dml.simulation.summary import SCENARIO, PlasmodeResults
 from omop_dml.stats.effect import Z_95
+from omop_dml.stats.estimands import DIFFERENCES
 
 _MEASURES = {  # each one's title, and its ideal value
     "bias": ("Bias", 0.0),
@@ -33,7 +34,7 @@ def plot_plasmode(results: PlasmodeResults) -> Plot:
     rows = main_estimands(results.summary, SCENARIO)
     rows = rows.assign(
         label=[method_label(row) for row in rows.itertuples()],
-        scale=np.where(rows.estimand.str.endswith("log_or"), "log odds ratio", "risk difference"),
+        scale=np.where(rows.estimand.isin(DIFFERENCES), "risk difference", "log odds ratio"),
     )
     blocks = list(rows.groupby(["target", "comparator", "scale"], sort=False))
     if not blocks:

@@ -171,7 +171,7 @@ class _Translator:
             elif key not in given:
                 continue
             elif kind is Kind.FLAG:
-                filters = [{}] * given.take(key, bool, False)
+                filters = [{}] if given.take(key, bool, False) else []
             elif kind is Kind.TEXT:
                 filters = [_text(given.child(key))]
             else:
