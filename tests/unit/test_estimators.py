@@ -195,3 +195,26 @@ def test_a_fit_leaves_no_copy_of_the_covariates_for_the_garbage_collector(estima
         assert copies() == before
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("estimator", [od.OffsetDML, od.AIPW, od.PartiallyLinear, od.IPTW])
+@pytest.mark.parametrize("recoded", [lambda y: y, lambda y: 1 - y, lambda y: 3 + 0.1 * y])
+def test_the_outcome_among_the_covariates_is_refused(estimator, recoded):
+    X, treatment, outcome = claims(600, 40, seed=3)
+    leaking = sp.hstack([X[:, :7], recoded(outcome)[:, None], X[:, 7:]])
+    with pytest.raises(od.DataError, match="Column 7 of X, counting from 0, is the outcome"):
+        estimator().fit(leaking, treatment, outcome)
+
+
+def test_only_a_true_copy_is_taken_for_the_outcome():
+    X, treatment, outcome = claims(600, 40, seed=3)
+    rng = np.random.default_rng(0)
+    level, days = rng.normal(size=600), rng.integers(1, 300, 600)
+    with pytest.raises(od.DataError, match="is the outcome"):
+        od.AIPW().fit(sp.hstack([X, level[:, None]]), treatment, level)
+    with pytest.raises(od.DataError, match="is the time"):
+        od.HazardDML().fit(sp.hstack([X, days[:, None]]), treatment, days, outcome)
+    baseline = level + rng.normal(0, 0.05, 600)
+    assert od.AIPW().fit(sp.hstack([X, baseline[:, None]]), treatment, level).effect_.ok
+    two_events = np.isin(np.arange(600), [treatment.argmax(), treatment.argmin()])
+    assert od.IPTW().fit(sp.hstack([X, two_events[:, None]]), treatment, two_events).effect_.ok

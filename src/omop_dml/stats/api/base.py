@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from omop_dml.errors import DataError
 from omop_dml.stats.design import arrays
 from omop_dml.stats.design.columns import Design
+from omop_dml.stats.design.leaks import require_absent
 from omop_dml.stats.design.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.method_set import MethodSet
@@ -87,6 +88,9 @@ class EffectEstimator(BaseEstimator):
         y = arrays.numbers(outcome, "outcome", n, needed=weight > 0)
         if not method.takes_values:
             arrays.binary(y, "outcome", n, "Recode it, or for a mean use PartiallyLinear or AIPW.")
+        require_absent(matrix, y, "outcome", weight > 0)
+        if days:
+            require_absent(matrix, days[0], "time", weight > 0)
         if modifiers is not None and not method.takes_modifiers:
             raise DataError("modifiers need a difference. Use AIPW, or subgroups for odds ratios.")
         group, names = np.zeros(n, int), list[Any]()
