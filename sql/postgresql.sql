@@ -658,6 +658,19 @@ FROM
 GROUP BY anon_1.row_id / 2000;
 
 -- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.descendant_concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Drug'
+     AND concept_1.concept_class_id = 'Ingredient'
+     AND concept_1.standard_concept = 'S') AS anon_1
+GROUP BY anon_1.descendant_concept_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
 SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
        string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
 FROM

@@ -600,6 +600,15 @@ WHERE anon_1.start_date <= client_cohort.index_date
 GROUP BY client_cohort.row_id, anon_1.concept;
 
 -- The groups, or the ingredients, of some concepts.
+SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
+FROM concept_ancestor AS concept_ancestor_1
+JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+  AND concept_1.domain_id = 'Drug'
+  AND concept_1.concept_class_id = 'Ingredient'
+  AND concept_1.standard_concept = 'S';
+
+-- The groups, or the ingredients, of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
 FROM concept AS concept_1
 WHERE (concept_1.concept_id IN (1))

@@ -92,7 +92,7 @@ def test_nothing_forbidden_reaches_a_fit(database, monkeypatch):
     def people(with_forbidden):
         built = s.trial(200, also=lambda drug, rng: [(drug, 0)])
         for person in range(1000, 1100):
-            drug, extra = (s.ALPHA, [(s.ALPHA_VITAMIN_TABLET, -3)]) if person % 2 else (s.BETA, [])
+            drug, extra = (s.ALPHA, [(s.ALPHA_TABLET, -3)]) if person % 2 else (s.BETA, [])
             extra += [(s.HIP_SURGERY, 1), (s.GASTRIC_BLEED, 0)] * (person % 3 == 0)
             built.add(person, (drug, 0), *extra * with_forbidden)
         return built

@@ -58,9 +58,10 @@ class Indicators:
 @dataclass(frozen=True)
 class SourceHistory:
     recorded: list[tuple[Window, Indicators]]  # cohort rows by keys
-    concepts: Array  # all that were found, in rising order
+    concepts: Array  # all that were found and those ingredients, in rising order
     roll_ups: dict[Form, Indicators]  # those concepts by groups
     pairs: dict[int, tuple[int, int]]  # the concept and the value's concept behind a key
+    ingredients: Indicators | None = None  # the concepts by those, for a study drug's products
 
     def named_ids(self) -> list[int]:
         found = [self.concepts, *(roll_up.keys for roll_up in self.roll_ups.values())]
@@ -94,9 +95,12 @@ class History:
 
 
 def read_history(
-    cdm: Cdm, cohort: CohortRows, settings: Sequence[CovariateSettings]
+    cdm: Cdm,
+    cohort: CohortRows,
+    settings: Sequence[CovariateSettings],
+    study_drugs: Sequence[int] = (),
 ) -> tuple[History, list[str]]:
-    """And notes on what the database lacks."""
+    """And notes on what the database lacks. `study_drugs` are the concepts of all exposures."""
     wanted = list(dict.fromkeys(one for own in settings for one in own.wanted()))
     named = list(dict.fromkeys(filter(None, (one.analysis.source for one in wanted))))
     read_from = {source: _stand_in(cdm, source) for source in named}
@@ -106,7 +110,7 @@ def read_history(
             by_table[table].append(one)
     scans = [queries.Scan(table, tuple(own)) for table, own in by_table.items()]
     sources: dict[str, SourceHistory] = {}
-    for found in cdm.each(partial(_read_table, cdm, cohort), scans):
+    for found in cdm.each(partial(_read_table, cdm, cohort, study_drugs), scans):
         sources |= found
 
     demographics = Demographics.read(cdm, cohort, wanted)
@@ -124,7 +128,9 @@ def _stand_in(cdm: Cdm, source: str) -> str:
     return source if source == occurrences or cdm.has_rows(SOURCES[source].name) else occurrences
 
 
-def _read_table(cdm: Cdm, cohort: CohortRows, scan: queries.Scan) -> dict[str, SourceHistory]:
+def _read_table(
+    cdm: Cdm, cohort: CohortRows, study_drugs: Sequence[int], scan: queries.Scan
+) -> dict[str, SourceHistory]:
     query = partial(queries.history, cdm.layout, scan=scan)
     names = query(cohort.table).selected_columns.keys()
     found = dict(zip(names, cohort.scan(cdm, scan.source, query), strict=True))
@@ -132,23 +138,32 @@ def _read_table(cdm: Cdm, cohort: CohortRows, scan: queries.Scan) -> dict[str, S
     for source in dict.fromkeys(one.analysis.source for one in scan.wanted):
         own = _as_ingredients(cdm, found) if (source, scan.source) == ("DrugEra", "Drug") else found
         wanted = [one for one in scan.wanted if one.analysis.source == source]
-        sources[source] = _source_history(cdm, own, wanted, len(cohort))
+        sources[source] = _source_history(cdm, own, wanted, len(cohort), study_drugs)
     return sources
 
 
-def _source_history(cdm: Cdm, found: Found, wanted: list[Wanted], n_rows: int) -> SourceHistory:
+def _source_history(
+    cdm: Cdm, found: Found, wanted: list[Wanted], n_rows: int, study_drugs: Sequence[int]
+) -> SourceHistory:
     recorded = [
         (window, Indicators(*indicators(*_entries(found, window), n_rows)))
         for window in dict.fromkeys(map(Window.of, wanted))
     ]
     forms, domain = {one.analysis.form for one in wanted}, SOURCES[wanted[0].analysis.source].holds
     concepts, roll_ups = np.sort(pd.unique(found["concept"])), {}
+    ingredients = None
+    if domain == "Drug" and Form.ANCESTOR in forms and len(study_drugs):
+        held = np.intersect1d(concepts, study_drugs)
+        product, ingredient = cdm.fetch_integers(groups(cdm.layout, Form.CONCEPT, "Drug", held))
+        concepts = np.union1d(concepts, ingredient)  # so that they are rolled up too
+        places = np.searchsorted(concepts, product)
+        ingredients = Indicators(*indicators(places, ingredient, len(concepts)))
     for form in sorted(forms & {Form.GROUP, Form.ANCESTOR}):
         members, parents = cdm.fetch_integers(groups(cdm.layout, form, str(domain), concepts))
         places = np.searchsorted(concepts, members)
         roll_ups[form] = Indicators(*indicators(places, parents, len(concepts)))
     pairs = _pairs(found) if Form.VALUE_CONCEPT in forms else {}
-    return SourceHistory(recorded, concepts, roll_ups, pairs)
+    return SourceHistory(recorded, concepts, roll_ups, pairs, ingredients)
 
 
 def _entries(found: Found, window: Window) -> tuple[np.ndarray, np.ndarray]:

@@ -72,7 +72,8 @@ def read_study(cdm: Cdm, study: Study, progress: Progress = no_progress) -> Stud
     exclusions = reader.concepts.exclusions()
     rows, history_row = reader.rows.distinct()
     settings = [analysis.covariates for analysis in study.every_analysis.values()]
-    history, notes = read_history(cdm, rows, settings)
+    study_drugs = np.concatenate(list(exclusions.exposures.values())).tolist()
+    history, notes = read_history(cdm, rows, settings, study_drugs)
     [(version,)] = cdm.fetch_rows(vocabulary.version(cdm.layout))
     progress("Covariates", 1, 1)
     return StudyData(

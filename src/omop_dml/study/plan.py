@@ -37,7 +37,8 @@ class Batch:
         barred = data.exclusions.of(population.analysis, self.group)
         if without is not None:
             barred.update(data.exclusions.outcomes[without].tolist())
-        return covariate_matrix(history, settings, barred, apply)
+        study_drugs = [data.exclusions.exposures[name] for name in self.group.exposures]
+        return covariate_matrix(history, settings, barred, apply, study_drugs)
 
 
 def batches(data: StudyData) -> list[Batch]:
