@@ -161,6 +161,27 @@ def test_saved_data_serve_other_methods_and_no_other_window(cli, files):
         assert_refused(cli("run", "study.yaml", *from_data, name), Path(name).name)
     assert_refused(cli(*RUN, "--save-data", "cdm.duckdb"), "cdm.duckdb")
     assert_refused(cli(*RUN, "--data", "data.zip"), "--db")
+    assert_refused(cli(*RUN, "--save-data", "results/estimates.csv"), "The results need the name")
+    again = "data.zip", "--save-data", "data.zip"
+    assert_refused(cli("run", "study.yaml", *from_data, *again), "saved already")
+
+
+def test_saved_data_serve_each_analysis_alone(database):
+    study = STUDY.model_copy(
+        update={
+            "reference": None,
+            "comparisons": [
+                {"target": "alpha", "comparator": "beta", "population": {"max_age": 70}}
+            ],
+            "outcomes": {"bleed": {"concepts": s.BLEED, "follow_up": {"horizon_days": 200}}},
+            "analyses": STUDY.analyses | {"late": {"follow_up": {"start_day": 30}}},
+        }
+    )
+    data = od.extract_study(database(tables()), study)
+    together = od.fit_study(data)
+    for name, changes in study.analyses.items():
+        alone = od.fit_study(data, study.model_copy(update={"analyses": {name: changes}}))
+        s.assert_same_tables(together, alone, analysis=name)
 
 
 @pytest.mark.parametrize("command", ["run", "plasmode --repetitions 4", "extract", "check"])

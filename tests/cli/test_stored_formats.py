@@ -88,8 +88,8 @@ def test_results_of_0_4_pool_with_its_bundles_as_they_did_then(cli):
     ours = od.make_bundle(results, "Synthetic 1")
     pooled = od.pool([ours, FIXTURES / "bundle-format-1-subgroups.zip"])
     assert_holds(pooled.estimates, FIXTURES / "pooled-format-1/estimates.csv")
-    assert set(pooled.heterogeneity_sites.site) == {"Synthetic 1"}
-    assert any("Synthetic 2 sent no subgroups" in note for note in pooled.notes)
+    assert len(results.heterogeneity) > len(pooled.heterogeneity) == 0  # they were never diagnosed
+    assert sum("sent no subgroups" in note for note in pooled.notes) == 2
 
 
 def test_the_demo_gives_the_estimates_of_0_4(cli):
@@ -120,6 +120,8 @@ def horizon_in_an_older_format(manifest):
     [
         ("results-format-3", horizon),
         ("results-format-3", outcome),
+        ("results-format-3", lambda manifest: manifest.update(notes=None)),
+        ("results-format-2", lambda manifest: manifest.pop("files")),
         ("results-format-4", horizon),
         ("results-format-4", outcome),
         ("results-format-4", horizon_in_an_older_format),

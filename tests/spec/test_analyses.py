@@ -63,6 +63,48 @@ def test_an_analysis_changes_only_what_it_names():
     assert (found.min_age, found.sex, found.prior_outcome.lookback_days) == (18, "female", 90)
 
 
+ON_TREATMENT = {"risk_window": "on_treatment"}
+
+
+@pytest.mark.parametrize(
+    ("own", "changes"),
+    [
+        (ON_TREATMENT, {"gap_days": 90}),
+        (ON_TREATMENT | {"gap_days": 0, "grace_days": 0}, {"gap_days": 90}),
+        (ON_TREATMENT | {"gap_days": 30, "grace_days": 30}, {"gap_days": 90}),
+        ({}, ON_TREATMENT),
+        ({"censor_at_switch": False}, ON_TREATMENT),
+        (ON_TREATMENT, {"risk_window": "intention_to_treat"}),
+        (ON_TREATMENT | {"censor_at_switch": True}, {"risk_window": "intention_to_treat"}),
+    ],
+)
+def test_what_the_study_gives_is_inherited_even_if_it_is_the_default(own, changes):
+    separate = od.FollowUp(**own | changes).resolved()
+    by_analysis = s.study(follow_up=own, analyses={"main": {"follow_up": changes}})
+    by_outcome = s.study(follow_up=own, outcomes={"bleed": {"concepts": 1, "follow_up": changes}})
+    for given in by_analysis, by_outcome:
+        for study in given, od.Study(**given.written_out()):
+            assert (
+                study.analysis("main").follow_up_of(study.outcomes["bleed"]).resolved() == separate
+            )
+
+
+def test_an_outcome_that_overrules_says_so(people):
+    keep = {"population": {"prior_outcome": {"exclude": False}}}
+    own = {"prior_outcome": {"exclude": True}, "follow_up": {"horizon_days": 90}}
+    outcomes = {"bleed": {"concepts": s.BLEED} | own}
+    analyses = {"main": {}, "long": {"follow_up": {"horizon_days": 700}}, "keep": keep}
+    notes = s.results_of(people, s.study(outcomes=outcomes, analyses=analyses)).notes
+    assert [note for note in notes if "keeps its own" in note] == [
+        "outcomes.bleed keeps its own horizon_days in the analysis 'long', which sets another.",
+        "outcomes.bleed keeps its own exclude in the analysis 'keep', which sets another.",
+    ]
+    pair = {"target": "alpha", "comparator": "beta"} | keep
+    results = s.results_of(people, s.study(outcomes=outcomes, reference=None, comparisons=pair))
+    assert "keeps its own exclude in alpha against beta" in " ".join(results.notes)
+    assert "For bleed, we required no earlier record" in od.methods_paragraph(results)
+
+
 def scans(cdm, study, monkeypatch):
     """How often each event table is named in the queries that are run."""
     with monkeypatch.context() as patch:

@@ -135,6 +135,18 @@ def test_a_placeholder_is_read_alike_beside_another_pair(database):
         np.testing.assert_array_equal(rows.cohort_end_date, beside[name].cohort_end_date)
 
 
+def test_a_drug_under_two_names_gives_no_small_group_away():
+    people = s.trial(400).add(999, (s.ALPHA, 0), born=2005)
+    adults = {"target": "adults", "comparator": "beta", "population": {"min_age": 18}}
+    exposures = EXPOSURES | {"adults": EXPOSURES["alpha"]}
+    study = s.study(exposures=exposures, reference=None, comparisons=[PAIRS[0], adults])
+    results = s.results_of(people, study)
+    assert np.ptp(results.estimates.target_subjects) == 1
+    bundle = od.make_bundle(results, "site")
+    shown = np.concatenate([bundle.estimates.target_subjects, bundle.attrition.target_subjects])
+    assert len(set(shown[shown > 0])) == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

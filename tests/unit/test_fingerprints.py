@@ -1,7 +1,9 @@
 """A fingerprint is of what a study does, however its file is worded."""
 
 import pickle
+import random
 
+import pydantic
 import pytest
 import support as s
 import yaml
@@ -104,6 +106,43 @@ def test_a_packed_study_has_every_setting_and_the_same_ones(changes, tmp_path):
     every = set(fingerprint.flattened(Analysis().model_dump())) - {"covariates.feature_extraction"}
     assert every <= set(written)
     assert (written["follow_up.gap_days"] is not None) == study.follow_up.on_treatment
+
+
+def random_window(rng):
+    options = {
+        "risk_window": ["on_treatment", "on_treatment", "intention_to_treat"],
+        "gap_days": [0, 30, 90],
+        "grace_days": [0, 30, 90],
+        "censor_at_switch": [True, False],
+        "horizon_days": [90, 365],
+    }
+    return {"follow_up": {k: rng.choice(v) for k, v in options.items() if rng.random() < 0.4}}
+
+
+def test_equal_fingerprints_mean_equal_settings_and_survive_packing():
+    rng, seen = random.Random(0), {}
+    for _ in range(600):
+        analyses = {name: random_window(rng) for name in rng.choice([[], ["a"], ["a", "b"]])}
+        try:
+            study = s.study(analyses=analyses, **random_window(rng) | bleed(**random_window(rng)))
+        except pydantic.ValidationError:  # a gap by intention to treat
+            continue
+        packed = od.Study(**study.written_out())
+        assert (packed, settings_in_force(packed)) == (study, settings_in_force(study))
+        assert seen.setdefault(study.fingerprint, settings_in_force(study)) == settings_in_force(
+            study
+        )
+    assert len(seen) > 100
+
+
+def test_an_edit_of_a_packed_study_reaches_its_pairs_outcomes_and_analyses():
+    parts = pair(population={"min_age": 30}) | bleed(follow_up={"horizon_days": 90})
+    analyses = {"other": {"population": {"max_age": 70}, "follow_up": {"start_day": 2}}}
+    packed = s.study(analyses=analyses, **parts).written_out()
+    packed["population"]["sex"], packed["follow_up"]["end_date"] = "female", "2020-01-01"
+    [(_, population, window, _)] = settings_in_force(od.Study(**packed))
+    assert (population.sex, population.min_age, population.max_age) == ("female", 30, 70)
+    assert (window.end_date.year, window.start_day, window.horizon_days) == (2020, 2, 90)
 
 
 def test_what_a_cluster_sends_can_be_pickled():

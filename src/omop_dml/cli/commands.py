@@ -36,6 +36,12 @@ def run(arguments: Arguments) -> None:
     from omop_dml.study.executor import open_executor
     from omop_dml.study.run import fit_on
 
+    if saved := arguments.save_data:
+        if arguments.data:
+            raise OutputError("--data names data that are saved already. Leave out --save-data.")
+        out = arguments.out.resolve()
+        if saved.resolve() in (out, *(out / name for name in (*RESULT_FILES, RESULTS.manifest))):
+            raise OutputError(f"The results need the name {saved}. Give --save-data another.")
     with _progress_bars() as progress, open_executor(arguments.jobs, arguments.scheduler) as fits:
         # The database is closed before the fitting, and opened before any folder is made.
         with _source(arguments) as source:

@@ -26,7 +26,7 @@ from omop_dml.extract.study_concepts import StudyConcepts
 from omop_dml.extract.study_data import Starts, StudyCohorts, StudyData
 from omop_dml.extract.study_notes import (
     notes_on_database,
-    notes_on_own_windows,
+    notes_on_own_settings,
     notes_on_populations,
 )
 from omop_dml.extract.study_population import populations
@@ -87,7 +87,7 @@ class CohortReader:
     def __init__(self, cdm: Cdm, study: Study) -> None:
         self.cdm, self.study = cdm, study
         self.concepts = StudyConcepts(cdm, study)
-        self.notes = [*self.concepts.notes, *notes_on_own_windows(study), *notes_on_database(cdm)]
+        self.notes = [*self.concepts.notes, *notes_on_own_settings(study), *notes_on_database(cdm)]
         self._analyses = list(study.every_analysis.values())
         self._windows = [window for one in self._analyses for window in study.windows(one)]
         # By name, so that the order of a file's keys cannot change that of the rows.

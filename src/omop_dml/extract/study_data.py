@@ -17,6 +17,7 @@ from omop_dml.extract.record_days import RecordDays
 from omop_dml.extract.values import ValueRecords
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import Analysis, Comparison, ExposureGroup
+from omop_dml.spec.estimation import Estimation
 from omop_dml.spec.study import Study
 
 StoredStudy = Annotated[
@@ -24,7 +25,7 @@ StoredStudy = Annotated[
     PlainValidator(lambda content: Study.model_validate(content, context=NO_FILES)),
     PlainSerializer(Study.written_out),
 ]
-# The settings that decide what is read. All others only say what is done with it.
+# Those of the study's keys, besides its analyses, that decide what is read.
 _OF_THE_STUDY = (
     "indication",
     "exposures",
@@ -34,7 +35,6 @@ _OF_THE_STUDY = (
     "negative_controls",
     "subgroups",
 )
-_OF_AN_ANALYSIS = ("population", "follow_up", "covariates")
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,15 @@ class StudyData:
 
     def for_study(self, study: Study) -> Self:
         """The same data, for a study that needs no others. Its methods may differ, for example."""
-        own, wanted = (fingerprint.resolved(one.written_out()) for one in (self.study, study))
+        own, wanted = map(fingerprint.resolved, (self.study, study))
         differences = fingerprint.differences(
             _part(wanted, _OF_THE_STUDY), _part(own, _OF_THE_STUDY)
         )
-        read_for = [_part(one, _OF_AN_ANALYSIS) for one in own["analyses"].values()]
+        read_for = {name: _what_is_read(one) for name, one in own["analyses"].items()}
         for name, analysis in wanted["analyses"].items():
-            if not differences and (needs := _part(analysis, _OF_AN_ANALYSIS)) not in read_for:
-                nearest = own["analyses"].get(name, read_for[0])
-                differences = fingerprint.differences(needs, _part(nearest, _OF_AN_ANALYSIS))
+            if not differences and (needs := _what_is_read(analysis)) not in read_for.values():
+                nearest = read_for.get(name) or next(iter(read_for.values()))
+                differences = fingerprint.differences(needs, nearest)
         if differences:
             raise DefinitionError(
                 f"These data were read for another study: this one differs in {differences}. "
@@ -134,6 +134,10 @@ class StudyData:
 
     def __repr__(self) -> str:
         return f"Data of {self.study.name!r}, with {len(self.history_row):,} starts of an exposure"
+
+
+def _what_is_read(analysis: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in analysis.items() if key not in Estimation.model_fields}
 
 
 def _part(content: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

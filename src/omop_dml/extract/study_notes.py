@@ -7,6 +7,7 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract.population import HAS_INDICATION, IN_NESTING
 from omop_dml.extract.study_data import StudyCohorts
 from omop_dml.extract.study_population import StudyPopulation, populations
+from omop_dml.spec.settings import Changes, Settings
 from omop_dml.spec.study import Study
 
 _SEE_CHECK = "`check` shows the concepts near it that have records."
@@ -27,22 +28,27 @@ def notes_on_database(cdm: Cdm) -> Iterator[str]:
         )
 
 
-def notes_on_own_windows(study: Study) -> Iterator[str]:
-    """An analysis may be named for a follow-up that one of its outcomes does not have."""
-    own = study.follow_up.resolved()
+def notes_on_own_settings(study: Study) -> Iterator[str]:
+    """An analysis may be named for a setting that one of its outcomes does not have."""
     for analysis_name, analysis in study.every_analysis.items():
-        varied = analysis.follow_up.resolved()
+        owner = f"the analysis {analysis_name!r}"
         for name, outcome in study.outcomes.items():
-            used = analysis.follow_up_of(outcome).resolved()
-            if keys := [
-                key
-                for key in outcome.follow_up
-                if getattr(own, key) != getattr(varied, key) != getattr(used, key)
-            ]:
-                yield (
-                    f"outcomes.{name} keeps its own {' and '.join(keys)} in the analysis "
-                    f"{analysis_name!r}, which sets another."
-                )
+            windows = study.follow_up.resolved(), analysis.follow_up.resolved()
+            yield from _on_overruled(name, outcome.follow_up, *windows, owner)
+            priors = {owner: analysis.population.prior_outcome}
+            for pair in (pair for pair in study.comparisons if "prior_outcome" in pair.population):
+                priors[str(pair)] = analysis.population_of(pair).prior_outcome
+            for where, prior in priors.items():
+                usual = study.population.prior_outcome
+                yield from _on_overruled(name, outcome.prior_outcome, usual, prior, where)
+
+
+def _on_overruled(
+    outcome: str, changes: Changes, usual: Settings, varied: Settings, owner: str
+) -> Iterator[str]:
+    for key, value in changes.items():
+        if getattr(usual, key) != getattr(varied, key) != value:
+            yield f"outcomes.{outcome} keeps its own {key} in {owner}, which sets another."
 
 
 def notes_on_populations(cohorts: StudyCohorts) -> Iterator[str]:

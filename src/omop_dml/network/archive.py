@@ -96,7 +96,7 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         tables[name] = rows[list(COLUMNS[name])]
     check_settings(manifest["site"], manifest["min_count"])
     try:
-        study, own_fingerprint = _study(manifest["study"], is_current)
+        study, is_unedited = _study(manifest, is_current)
     except ValueError:
         raise BundleError(
             f"holds a study that this release cannot read. It is from omop-dml "
@@ -106,7 +106,7 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         all(isinstance(manifest[key], kind) for key, kind in SETTINGS.items())
         and version >= 1
         and all(f"{name}.csv" in manifest["files"] for name in stored)
-        and own_fingerprint == manifest["study_fingerprint"]
+        and is_unedited
         and _has_every_task(study, tables["estimates"])
         and _has_sound_curves(tables["estimates"], tables["curves"])
         and _has_sound_subgroups(study, tables["estimates"], tables["heterogeneity"])
@@ -115,11 +115,19 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
     return Bundle(study=study, **{key: manifest[key] for key in SETTINGS}, **tables)
 
 
-def _study(stored: dict[str, Any], is_current: bool) -> tuple[Study, str]:
-    """And the fingerprint that its own release would give it."""
+def _study(manifest: dict[str, Any], is_current: bool) -> tuple[Study, bool]:
+    """And whether it is as the export wrote it."""
+    stored = manifest["study"]
     if is_current:
-        return Study.model_validate(stored, context=NO_FILES), fingerprint.of(stored)
-    return migration.study_of_0_4(stored), migration.fingerprint_of_0_4(stored)
+        study = Study.model_validate(stored, context=NO_FILES)
+        return study, manifest["study_sha256"] == study_checksum(manifest)
+    is_unedited = manifest["study_fingerprint"] == migration.fingerprint_of_0_4(stored)
+    return migration.study_of_0_4(stored), is_unedited
+
+
+def study_checksum(manifest: dict[str, Any]) -> str:
+    """Of the text itself, as a later release with more settings may give another fingerprint."""
+    return fingerprint.digest([manifest["study"], manifest["study_fingerprint"]])
 
 
 def _keys(rows: pd.DataFrame, columns: list[str]) -> set[tuple[str, ...]]:

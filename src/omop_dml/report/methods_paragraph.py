@@ -41,9 +41,23 @@ def _design(study: Study, analysis: Analysis) -> Iterator[str]:
     for name, outcome in study.outcomes.items():
         if (window := analysis.follow_up_of(outcome)).resolved() != analysis.follow_up.resolved():
             yield f"For {name} it ran {_follow_up(study, window)}."
-        if (prior := analysis.prior_outcome_of(None, outcome)) != analysis.population.prior_outcome:
-            rule = f"we required {_free_of_outcome(prior)}"
-            yield f"For {name}, {rule if prior.exclude else 'persons who had it before were kept'}."
+        if outcome.value and (outcome.value.from_day or outcome.value.to_day):
+            first, last = outcome.value.window(window)
+            until = "" if last is None else f" to day {last:,}"
+            yield f"For {name} we took the last value from day {first:,}{until}."
+        yield from _of_prior_outcome(study, analysis, name)
+
+
+def _of_prior_outcome(study: Study, analysis: Analysis, name: str) -> Iterator[str]:
+    """Where the outcome has a rule of its own."""
+    pairs = [group.listed for group in study.groups]
+    used = [analysis.prior_outcome_of(pair, study.outcomes[name]) for pair in pairs]
+    if used == [analysis.population_of(pair).prior_outcome for pair in pairs]:
+        return
+    by_place = {f"{name} in {pair}": prior for pair, prior in zip(pairs, used, strict=True)}
+    for place, prior in ({name: used[0]} if len({*used}) == 1 else by_place).items():
+        rule = f"we required {_free_of_outcome(prior)}"
+        yield f"For {place}, {rule if prior.exclude else 'persons who had it before were kept'}."
 
 
 def _index(study: Study, rules: Population) -> str:

@@ -26,6 +26,7 @@ class Versions(NamedTuple):
 
 
 VERSIONS = Versions(current=4, first_with_fingerprint=3, first_with_analyses=4)
+_MANIFEST_TYPES = {"files": dict, "notes": list, "package_version": str}
 TABLE_FILES = tuple(f"{table}.csv" for table in COLUMNS)
 # The format that each table came with, unless that is 2.
 _FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3, "covariate_ref": 4}
@@ -61,7 +62,7 @@ def load_results(folder: str | os.PathLike[str]) -> Results:
         study=study,
         notes=tuple(manifest["notes"]),
         package_version=manifest["package_version"],
-        vocabulary_version=manifest["vocabulary_version"],
+        vocabulary_version=manifest.get("vocabulary_version"),
         **tables,
     )
 
@@ -84,7 +85,8 @@ def checked_manifest(
     try:
         if manifest["format_version"] > versions.current:
             raise OutputError(f"{folder} was written by a newer omop-dml. Upgrade to read it.")
-        study = _unedited_study(manifest, versions)
+        is_whole = all(isinstance(manifest[key], kind) for key, kind in _MANIFEST_TYPES.items())
+        study = _unedited_study(manifest, versions) if is_whole else None
     except (LookupError, TypeError, ValueError, AttributeError):
         study = None
     if study is None:

@@ -57,7 +57,7 @@ def run_plasmode(
     inherited = own.model_dump(include=set(Estimation.model_fields))
     of_risks = [name for name in own.methods if not METHODS[name].needs_times]
     inherited["methods"] = of_risks or own.methods
-    if "methods" not in settings and len(of_risks) < len(own.methods):
+    if "methods" not in settings and 0 < len(of_risks) < len(own.methods):
         notes.append("The invented outcomes have no days, so hazard ratios were left out.")
     checked = _settings(inherited | settings, study.targets)
     with open_executor(n_jobs, scheduler, follow_joblib=True) as executor:

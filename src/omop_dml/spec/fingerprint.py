@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from omop_dml.spec.analysis import MAIN, Analysis
-from omop_dml.spec.settings import Changes, Settings
 
 if TYPE_CHECKING:
     from omop_dml.spec.study import Study
@@ -18,34 +17,15 @@ MAX_DIFFERENCES_NAMED, MAX_VALUE_SHOWN = 12, 60
 
 
 def written_out(study: "Study") -> Content:
-    """The study's own settings in full, and in full each section that an analysis changes."""
-    own = study.own_settings.resolved().model_dump(mode="json")
+    """The study's own settings in full. An analysis, a pair or an outcome has what it changes."""
+    own = study.own_settings
+    own = own.resolved() if study.analyses else _spelled_out(study, own)
     content: Content = {"name": study.name}
-    content |= study.model_dump(mode="json", exclude=set(own)) | own
-    content["analyses"] = content.pop("analyses")  # last, as they change what comes before
-    analyses = study.every_analysis
-    for name, analysis in analyses.items():
-        sections = analysis.resolved().model_dump(mode="json")
-        content["analyses"][name] = {k: v for k, v in sections.items() if v != own[k]}
-    if content["analyses"] == {MAIN: {}}:
-        content["analyses"] = {}
-
-    populations = [analysis.population for analysis in analyses.values()]
-    for pair, written in zip(study.comparisons, content["comparisons"], strict=True):
-        written["population"] = _plain_changes(populations, pair.population)
-        written["covariates"]["exclude"] = sorted({*pair.covariates.exclude})
-
-    windows = [analysis.follow_up for analysis in analyses.values()]
-    prior_outcomes = [
-        analysis.population_of(group.listed).prior_outcome
-        for analysis in analyses.values()
-        for group in study.groups
-    ]
-    for name, outcome in study.outcomes.items():
-        written = content["outcomes"][name]
-        written["follow_up"] = _plain_changes(windows, outcome.follow_up)
-        written["prior_outcome"] = _plain_changes(prior_outcomes, outcome.prior_outcome)
-
+    content |= study.model_dump(mode="json", exclude={"analyses", *Analysis.model_fields})
+    content |= own.model_dump(mode="json")
+    content["analyses"] = {
+        name: _spelled_out(study, study.analysis(name)).changes_from(own) for name in study.analyses
+    }
     # A cohort's defaults belong to its language, which is ATLAS's, and are no settings of ours.
     for place, wanted in study.phenotypes.items():
         if wanted.cohort:
@@ -55,38 +35,50 @@ def written_out(study: "Study") -> Content:
     return content
 
 
-def _plain_changes(bases: Sequence[Settings], changes: Changes) -> Content:
-    """Nothing if they change none of the bases, and otherwise every value that all then share."""
-    if not changes:
-        return {}
-    changed = [base.changed(changes).resolved() for base in bases]
-    if changed == [base.resolved() for base in bases]:
-        return {}
-    return _shared([one.model_dump(mode="json") for one in changed])
+def _spelled_out(study: "Study", analysis: Analysis) -> Analysis:
+    """With no default left open, but for a grace or a switch that follows an outcome's window."""
+    plain = analysis.resolved()
+    if all(
+        plain.follow_up_of(outcome).resolved() == analysis.follow_up_of(outcome).resolved()
+        for outcome in study.outcomes.values()
+    ):
+        return plain
+    following = {
+        key: getattr(analysis.follow_up, key) for key in ("grace_days", "censor_at_switch")
+    }
+    return plain.changed({"follow_up": following})
 
 
-def _shared(versions: list[Content]) -> Content:
-    shared = {}
-    for key, value in versions[0].items():
-        values = [version[key] for version in versions]
-        if isinstance(value, dict):
-            shared[key] = _shared(values)
-        elif values.count(value) == len(values):
-            shared[key] = value
-    return shared
+def resolved(study: "Study") -> Content:
+    """Its definitions, and under each analysis's name all the settings that are in force there."""
+    content = {k: v for k, v in written_out(study).items() if k not in Analysis.model_fields}
+    for pair in content["comparisons"]:
+        del pair["population"]
+        pair["covariates"]["exclude"] = sorted({*pair["covariates"]["exclude"]})
+    for outcome in content["outcomes"].values():
+        del outcome["follow_up"], outcome["prior_outcome"]
+    content["analyses"] = {
+        name: analysis.resolved().model_dump(mode="json") | _exceptions(study, analysis)
+        for name, analysis in study.every_analysis.items()
+    }
+    return content
 
 
-def resolved(content: Content) -> Content:
-    """A written-out study, with its settings under each analysis and nowhere else."""
-    own = {key: value for key, value in content.items() if key in Analysis.model_fields}
-    analyses = {name: own | changes for name, changes in content["analyses"].items()}
-    definitions = {key: value for key, value in content.items() if key not in own}
-    return definitions | {"analyses": analyses or {MAIN: own}}
-
-
-def of(content: Content) -> str:
-    """The fingerprint of a written-out study."""
-    return digest(resolved(content))
+def _exceptions(study: "Study", analysis: Analysis) -> Content:
+    """By dotted keys, the settings that some pair or outcome has otherwise than its analysis."""
+    found: Content = {}
+    usual_window = analysis.follow_up.resolved()
+    for pair in study.comparisons:
+        changes = analysis.population_of(pair).changes_from(analysis.population)
+        found |= flattened(changes, f"comparisons.{pair}.population.")
+    priors = {analysis.population_of(group.listed).prior_outcome for group in study.groups}
+    for name, outcome in study.outcomes.items():
+        changes = analysis.follow_up_of(outcome).resolved().changes_from(usual_window)
+        found |= flattened(changes, f"outcomes.{name}.follow_up.")
+        for prior in priors:
+            changes = prior.changed(outcome.prior_outcome).changes_from(prior)
+            found |= flattened(changes, f"outcomes.{name}.prior_outcome.")
+    return found
 
 
 def digest(content: Any) -> str:
@@ -113,7 +105,7 @@ def _differences(found: Any, wanted: Any, path: tuple[str, ...]) -> Iterator[str
             if key in found and key in wanted:
                 yield from _differences(found[key], wanted[key], (*path, key))
             else:
-                yield f"{place}.{key} ({'added' if key in found else 'missing'})"
+                yield f"{'.'.join((*path, key))} ({'added' if key in found else 'missing'})"
         return
     values = [json.dumps(value, ensure_ascii=False) for value in (found, wanted)]
     is_short = max(map(len, values)) <= MAX_VALUE_SHOWN

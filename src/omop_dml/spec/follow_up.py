@@ -65,14 +65,8 @@ class FollowUp(Settings):
         return self.model_copy(update=days | {"censor_at_switch": self.ends_at_switch})
 
     def _inherited(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """A value that equals its default is inherited as that default. So it makes no difference
-        whether the default was written out.
-        """
+        """By intention to treat there is no end of treatment to allow for."""
         inherited = dict(self)
-        if self.grace == self.gap:
-            inherited["grace_days"] = None
-        if self.ends_at_switch == self.on_treatment:
-            inherited["censor_at_switch"] = None
         if changes.get("risk_window") == "intention_to_treat":
             inherited |= {"gap_days": None, "grace_days": None}
         return inherited

@@ -20,6 +20,15 @@ class Settings(Spec):
             merged[key] = own.changed(value) if isinstance(own, Settings) else value
         return self.model_validate(merged)
 
+    def changes_from(self, base: Self) -> Changes:
+        """The fewest that make `base` into these settings, as JSON's values."""
+        written, changes = self.model_dump(mode="json"), {}
+        for key, value in self:
+            if value != (before := getattr(base, key)):
+                is_nested = isinstance(value, Settings)
+                changes[key] = value.changes_from(before) if is_nested else written[key]
+        return changes
+
     def _inherited(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """What stands where `changes` is silent."""
         return dict(self)

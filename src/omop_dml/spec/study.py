@@ -223,7 +223,7 @@ class Study(Analysis):
     @property
     def fingerprint(self) -> str:
         """A SHA-256 of its definitions, and of each analysis's settings however they were given."""
-        return fingerprint.of(self.written_out())
+        return fingerprint.digest(fingerprint.resolved(self))
 
     @property
     def short_fingerprint(self) -> str:

@@ -24,7 +24,7 @@ def make_bundle(
     check_settings(site, min_count)
     study = results.study
     attrition = results.attrition[results.attrition.outcome.isin(study.outcomes)]
-    masks = {name: Mask(int(min_count), _persons(results, name)) for name in study.exposures}
+    masks = _masks(results, int(min_count))
     estimates, curves = release_estimates(results, masks, exact_curves)
     shown = {
         f"{arm}_subjects": [
@@ -54,8 +54,16 @@ def make_bundle(
     )
 
 
-def _persons(results: Results, drug: str) -> Iterator[int]:
-    """Its counts of persons, beginning with those whom the estimates are about."""
+def _masks(results: Results, min_count: int) -> dict[str, Mask]:
+    """By exposure. Those of listed pairs may hold the same persons, so they share one."""
+    names = list(results.study.exposures)
+    if results.study.comparisons:
+        return dict.fromkeys(names, Mask(min_count, _persons(results, names)))
+    return {name: Mask(min_count, _persons(results, [name])) for name in names}
+
+
+def _persons(results: Results, drugs: list[str]) -> Iterator[int]:
+    """Their counts of persons, beginning with those whom the estimates are about."""
     estimates = results.estimates[results.estimates.population != Among.MATCHED]
     outcomes, steps = estimates[~estimates.negative_control], results.attrition
     few = results.few_events.merge(estimates[METHOD].drop_duplicates())
@@ -63,4 +71,4 @@ def _persons(results: Results, drug: str) -> Iterator[int]:
     frames = outcomes, steps[steps.outcome.isin(results.study.outcomes)], few, estimates
     for frame, kind in *((frame, "subjects") for frame in frames), (measured, "outcomes"):
         for arm in ARM_NAMES:
-            yield from frame.loc[frame[arm] == drug, f"{arm}_{kind}"]
+            yield from frame.loc[frame[arm].isin(drugs), f"{arm}_{kind}"]

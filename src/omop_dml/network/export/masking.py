@@ -23,8 +23,8 @@ class Bounds(NamedTuple):
 
 
 class Mask:
-    """For one drug. No two counts of persons that it shows differ by less than the threshold, so no
-    difference between them is a small count. Those that are given first are the ones to stay exact.
+    """For groups that may overlap. No two counts of persons that it shows differ by less than the
+    threshold, so no difference is a small count. Those that are given first stay exact.
     """
 
     def __init__(self, min_count: int, persons: Iterable[int]) -> None:

@@ -80,9 +80,14 @@ def describe_populations(
         by_comparison[task.key.analysis, task.target, task.comparator].append(task)
     statuses = released.groupby(METHOD).status.agg(set)
     parts: dict[str, list[pd.DataFrame]] = {"balance": [], "preference": [], "incidence": []}
-    described = _Described()
+    described, exposures = _Described(), results.study.exposures
+    # An exposure that is listed again under another name is the same drug.
+    drug_of = {
+        name: next(k for k in exposures if exposures[k] == one) for name, one in exposures.items()
+    }
     for (_, target, comparator), tasks in by_comparison.items():
-        usable, drugs, own = [], (comparator, target), [masks[comparator], masks[target]]
+        drugs, own = (drug_of[comparator], drug_of[target]), [masks[comparator], masks[target]]
+        usable = []
         for task in tasks:
             persons, least = (
                 by_arm(task.at_risk, "subjects"),

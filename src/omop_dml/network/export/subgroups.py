@@ -4,6 +4,7 @@ A subgroup and its complement add up to a total that may be exact. So all their 
 and the masked ones reach beyond the threshold: subtraction then never confines one to 1 to 4.
 """
 
+import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -15,12 +16,13 @@ from omop_dml.network.bundle import COLUMNS, FAILED, MASKED, ReleasedRow, arm_co
 from omop_dml.network.export.figures import COARSE, moved_estimate, with_estimate, with_power
 from omop_dml.results.rows import EstimateKey
 from omop_dml.results.tables import OF_EVENTS, Results, table
-from omop_dml.results.verdicts import FAIL, VALIDITY
+from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, VALIDITY
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Estimand
 from omop_dml.stats.estimators.contrasts import contrast
 
+log = logging.getLogger(__name__)
 LEAST_STEPS_SHOWN = 2  # of the threshold
 
 
@@ -28,6 +30,12 @@ def release_subgroups(results: Results, overall: pd.DataFrame, min_count: int) -
     """A bundle's table `heterogeneity`. `overall` is its table `estimates`."""
     released = {EstimateKey.of(row): row for row in overall.itertuples()}
     sources = results.heterogeneity[results.heterogeneity.subgroup != ""]
+    if len(sources) and sources[list(DIAGNOSTICS.values())].isna().all(axis=None):
+        log.warning(
+            "The subgroups stay behind, as the release that made these results did not diagnose "
+            "them. To send them, run the study again."
+        )
+        sources = sources[:0]
     rows = (
         _release(source, released[EstimateKey.of(source)], min_count, results.study.diagnostics)
         for source in sources.itertuples()

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from omop_dml.atomic_write import staged_file
 from omop_dml.errors import BundleError, OutputError
-from omop_dml.network.archive import BUNDLE, DAMAGE, FORMAT_VERSION, SETTINGS, manifest_of
+from omop_dml.network.archive import (
+    BUNDLE,
+    DAMAGE,
+    FORMAT_VERSION,
+    SETTINGS,
+    manifest_of,
+    study_checksum,
+)
 from omop_dml.network.bundle import COLUMNS, Bundle
 from omop_dml.network.export.cohort_method import cohort_ids, cohort_method_tables
 from omop_dml.network.export.contents import render_contents
@@ -39,8 +46,11 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
         for copy in page, folder / PAGE:
             copy.write_text(render_contents(bundle, tables, digests), encoding="utf-8")
         about = {"format_version": FORMAT_VERSION} | {key: getattr(bundle, key) for key in SETTINGS}
-        about["study_fingerprint"] = bundle.study.fingerprint
-        write_manifest(folder, about | {"study": bundle.study.written_out()}, BUNDLE)
+        about |= {
+            "study_fingerprint": bundle.study.fingerprint,
+            "study": bundle.study.written_out(),
+        }
+        write_manifest(folder, about | {"study_sha256": study_checksum(about)}, BUNDLE)
         with zipfile.ZipFile(stage, "w") as archive:
             for file in sorted(folder.iterdir()):
                 entry = zipfile.ZipInfo(file.name)  # without the time, or the file's owner

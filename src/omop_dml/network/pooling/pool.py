@@ -109,8 +109,8 @@ def _notes(bundles: list[Bundle]) -> Iterator[str]:
     for bundle in bundles:
         if bundle.study.subgroups and bundle.heterogeneity.empty:
             yield (
-                f"{bundle.site} sent no subgroups, which omop-dml 0.4.0 did not export. To pool "
-                "them too, have it export the same results again."
+                f"{bundle.site} sent no subgroups, as its results are from before omop-dml 0.5.0. "
+                "To pool them too, have it run the study again."
             )
     meanings = pd.concat(bundle.concepts.assign(site=bundle.site) for bundle in bundles)
     for place, rows in meanings.groupby("concept_set", sort=False):

@@ -47,7 +47,7 @@ def gather(sources: Iterable[Source], study: Study | None) -> list[Bundle]:
     wanted = study or named[prints.index(max(prints, key=prints.count))][1].study
     for name, bundle in named:
         if bundle.study != wanted:
-            settings = (fingerprint.resolved(one.written_out()) for one in (bundle.study, wanted))
+            settings = map(fingerprint.resolved, (bundle.study, wanted))
             raise BundleError(
                 f"{name} is from another study: its fingerprint is "
                 f"{bundle.study.short_fingerprint}, not {wanted.short_fingerprint}, and it differs "
