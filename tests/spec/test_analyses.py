@@ -89,6 +89,16 @@ def test_what_the_study_gives_is_inherited_even_if_it_is_the_default(own, change
             )
 
 
+def test_a_gap_that_an_analysis_dropped_is_asked_for():
+    settings = {
+        "follow_up": ON_TREATMENT | {"gap_days": 60},
+        "analyses": {"itt": {"follow_up": {"risk_window": "intention_to_treat"}}},
+    }
+    with pytest.raises(ValueError, match="gap_days could be the study's or the default"):
+        s.study(outcomes={"bleed": {"concepts": 1, "follow_up": ON_TREATMENT}}, **settings)
+    s.study(outcomes={"bleed": {"concepts": 1, "follow_up": settings["follow_up"]}}, **settings)
+
+
 def test_an_outcome_that_overrules_says_so(people):
     keep = {"population": {"prior_outcome": {"exclude": False}}}
     own = {"prior_outcome": {"exclude": True}, "follow_up": {"horizon_days": 90}}

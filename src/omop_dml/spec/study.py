@@ -106,6 +106,7 @@ class Study(Analysis):
             for outcome_name, outcome in self.outcomes.items():
                 with _blaming(Place.at("outcomes", outcome_name), within):
                     _require_window(outcome, analysis.follow_up_of(outcome))
+                    self._require_one_end_of_treatment(analysis, outcome)
             if any(window.on_treatment for window in self.windows(analysis)):
                 self._require_ends_of_treatment()
         return self
@@ -121,6 +122,16 @@ class Study(Analysis):
         for key in own:
             if own[key] != varied[key] != paired[key]:
                 raise ValueError(f"{key} is set by the pair and by the analysis. Set it in one.")
+
+    def _require_one_end_of_treatment(self, analysis: Analysis, outcome: Outcome) -> None:
+        """An analysis by intention to treat has no gap or grace to hand on to the outcome."""
+        own, used = self.follow_up.resolved(), analysis.follow_up_of(outcome).resolved()
+        if own.on_treatment and used.on_treatment and not analysis.follow_up.on_treatment:
+            for key in "gap_days", "grace_days":
+                if key not in outcome.follow_up and getattr(own, key) != getattr(used, key):
+                    raise ValueError(
+                        f"its {key} could be the study's or the default. Give it here."
+                    )
 
     def _require_ends_of_treatment(self) -> None:
         for name in self.compared_exposures:
