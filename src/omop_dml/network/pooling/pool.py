@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from omop_dml.network.bundle import Bundle
-from omop_dml.network.pooling.diagnostics import for_calibration, pooled_balance, with_verdicts
+from omop_dml.network.pooling.balance import pooled_balance
+from omop_dml.network.pooling.diagnostics import for_calibration, with_verdicts
 from omop_dml.network.pooling.network import Curves, Network
 from omop_dml.network.pooling.results import COLUMNS, BundleRow, PooledResults
 from omop_dml.network.pooling.sites import Source, gather, site_rows

@@ -1,7 +1,9 @@
 """Pooled results as a page, as forest plots and in the terminal."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 from rich.console import RenderableType
@@ -29,7 +31,8 @@ from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES
 
 
-class _Task(NamedTuple):
+@dataclass
+class _Task:
     """One task's rows of each table, with each method's main estimand."""
 
     key: TaskKey
@@ -38,7 +41,7 @@ class _Task(NamedTuple):
     balance: pd.DataFrame
     heterogeneity: pd.DataFrame
 
-    @property
+    @cached_property
     def headline(self) -> Any:
         return headline(self.estimates)
 

@@ -1,0 +1,72 @@
+"""Balance over a network. A site can be too small to show an imbalance that all of them share."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from omop_dml.network.bundle import Bundle
+from omop_dml.network.pooling.results import COLUMNS, PooledBalanceRow
+from omop_dml.results.rows import METHOD
+from omop_dml.results.tables import table
+from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.stats.diagnostics.balance import chance_at_limit
+from omop_dml.stats.effect import Status
+
+MIN_EXPECTED_STEPS = 4  # of rounding, for a site's SMD to be pooled
+# A site sends the balance of one outcome, which stands for all that it is pooled for.
+_WEIGHTING = [name for name in METHOD if name != "outcome"]
+
+
+def pooled_balance(bundles: list[Bundle], sites: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
+    """The least balanced covariate of each method and outcome, over the sites of its estimate."""
+    sent = pd.concat(_usable_smds(bundle, sites[sites.site == bundle.site]) for bundle in bundles)
+    used = sites[(sites.left_out == "") & ~sites.negative_control]
+    covariates = pd.concat(bundle.covariates for bundle in bundles)
+    names = covariates.groupby(["analysis", "covariate_id"]).name.first()
+    rows = table("balance", _least_balanced(sent, used, names, limits), COLUMNS)
+    return rows.sort_values(METHOD, ignore_index=True)
+
+
+def _usable_smds(bundle: Bundle, estimates: pd.DataFrame) -> pd.DataFrame:
+    """Those of common covariates, each with its inverse variance as `weight`."""
+    given = estimates[estimates.status == Status.OK].drop_duplicates(METHOD)
+    persons = given[["target_subjects", "comparator_subjects"]].abs().astype(float)
+    spread = (1 / persons).sum(axis=1) * persons.min(axis=1)
+    given = given.assign(weight=given.effective_sample_size / spread)
+    rows = bundle.balance.merge(given[[*METHOD, "site", "weight", "effective_sample_size"]])
+    rows = rows.dropna(subset=["smd_after", "weight"])
+    share = (rows.target_mean_after + rows.comparator_mean_after) / 2
+    expected = np.minimum(share, abs(1 - share)) * rows.effective_sample_size
+    rows = rows[expected >= MIN_EXPECTED_STEPS * bundle.min_count]
+    rows = rows.assign(total=rows.weight * rows.smd_after)
+    return rows[[*_WEIGHTING, "site", "covariate_id", "weight", "total"]]
+
+
+def _least_balanced(
+    sent: pd.DataFrame, used: pd.DataFrame, names: pd.Series, limits: Diagnostics
+) -> Iterator[PooledBalanceRow]:
+    positions = sent.groupby(_WEIGHTING).indices
+    for key, estimates in used.groupby(_WEIGHTING):
+        own, weighting = sent.iloc[positions.get(key, [])], dict(zip(_WEIGHTING, key, strict=True))
+        outcomes_of = defaultdict(list)  # most outcomes have the same sites
+        for outcome, sites in estimates.groupby("outcome").site:
+            outcomes_of[frozenset(sites)].append(outcome)
+        for sites, outcomes in outcomes_of.items():
+            sums = own[own.site.isin(sites)].groupby("covariate_id")[["weight", "total"]].sum()
+            if sums.empty:
+                continue
+            smd = (sums.total / sums.weight).to_numpy()
+            p = chance_at_limit(smd, sums.weight.to_numpy() ** -0.5, limits.max_smd) * len(sums)
+            worst = p.argmin()
+            for outcome in outcomes:
+                yield PooledBalanceRow(
+                    **weighting,
+                    outcome=outcome,
+                    covariate_id=sums.index[worst],
+                    name=names.get((weighting["analysis"], sums.index[worst]), ""),
+                    smd=smd[worst],
+                    max_smd=abs(smd).max(),
+                    balance_p=min(p[worst], 1),
+                )
