@@ -87,3 +87,15 @@ def test_the_complier_effect():
     z = z_scores(effects, 1)
     assert abs(z.mean()) < 0.5
     assert z.std() == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.slow
+def test_the_errors_of_two_subgroups_add():
+    """They share their nuisance models, which the test of interaction takes no account of."""
+    z = []
+    for seed in range(200):
+        X, t, y = claims(4000, 200, seed, theta=0.5)
+        rows = od.OffsetDML().fit(X, t, y, subgroups=X[:, [0]].toarray() > 0).subgroups_
+        z.append(np.diff(rows.estimate)[0] / np.hypot(*rows.se))
+    assert np.std(z) == pytest.approx(1, abs=0.15)
+    assert np.mean(np.abs(z) > 1.96) < 0.09
