@@ -99,6 +99,50 @@ def test_what_is_part_of_the_treatment_gives_nothing_away(on_alpha, changes, cou
     assert drugs_among_covariates(results) == counted
 
 
+def test_products_of_two_drugs_count_as_their_ingredients_do():
+    tables = hospital((s.BYSTANDER_TABLET, 400, 1), *CONFOUNDED)
+    lists = [ALPHA, s.BYSTANDER], [ALPHA_TABLET, ALPHA_VITAMIN_TABLET, s.BYSTANDER_TABLET]
+    exposures = ({"alpha": {"concepts": ids}, "beta": {"concepts": BETA}} for ids in lists)
+    first, second = (
+        s.results_of(tables, s.study(exposures=own, methods=["aipw"])) for own in exposures
+    )
+    assert first.estimates.equals(second.estimates)
+    assert abs(first.estimates.estimate[0]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("target", "comparator", "taken", "exclude"),
+    [
+        ([s.GAMMA, ALPHA_TABLET], {"concepts": BETA}, [s.GAMMA, ALPHA_TABLET, BETA], []),
+        (
+            [s.GAMMA, ALPHA_VITAMIN_TABLET],
+            {"concepts": BETA},
+            [s.GAMMA, ALPHA_VITAMIN_TABLET, BETA],
+            [],
+        ),
+        (
+            [ALPHA_VITAMIN_TABLET],
+            {"concepts": ALPHA, "exclude": ALPHA_VITAMIN_TABLET},
+            [ALPHA_VITAMIN_TABLET, ALPHA_TABLET],
+            [],
+        ),
+        (
+            [ALPHA],
+            {"concepts": BETA},
+            [ALPHA_VITAMIN_TABLET, ALPHA_TABLET, BETA],
+            [ALPHA_VITAMIN_TABLET],
+        ),
+    ],
+    ids=["a plain product", "a combination by name", "against its own drug", "an excluded product"],
+)
+def test_no_study_drug_returns_as_another_ingredient(target, comparator, taken, exclude):
+    exposures = {"alpha": {"concepts": target}, "beta": comparator}
+    study = s.study(exposures=exposures, covariates={"exclude": exclude})
+    results = s.results_of(hospital(*((product, 100, 3) for product in taken)), study)
+    assert set(results.estimates.status) == {"ok"}
+    assert drugs_among_covariates(results) == set()
+
+
 def test_an_ingredient_that_cannot_be_adjusted_for_is_named():
     tables = hospital((ALPHA_VITAMIN_TABLET, 120, 6), (ALPHA, 80, 1), (BETA, 200, 1))
     row = s.results_of(tables, s.study(methods=["iptw"])).estimates.iloc[0]

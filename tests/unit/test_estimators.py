@@ -214,6 +214,8 @@ def test_only_a_true_copy_is_taken_for_the_outcome():
         od.AIPW().fit(sp.hstack([X, level[:, None]]), treatment, level)
     with pytest.raises(od.DataError, match="is the time"):
         od.HazardDML().fit(sp.hstack([X, days[:, None]]), treatment, days, outcome)
+    no_events = od.Cox().fit(sp.hstack([X, days[:, None]]), treatment, days, 0 * outcome)
+    assert no_events.effect_.status == "no_events"
     baseline = level + rng.normal(0, 0.05, 600)
     assert od.AIPW().fit(sp.hstack([X, baseline[:, None]]), treatment, level).effect_.ok
     two_events = np.isin(np.arange(600), [treatment.argmax(), treatment.argmin()])

@@ -145,6 +145,13 @@ def test_an_edit_of_a_packed_study_reaches_its_pairs_outcomes_and_analyses():
     assert (window.end_date.year, window.start_day, window.horizon_days) == (2020, 2, 90)
 
 
+def test_pairs_in_another_order_are_named_as_that():
+    pairs = [PAIR, {"target": "beta", "comparator": "alpha"}]
+    studies = (s.study(reference=None, comparisons=own) for own in (pairs, pairs[::-1]))
+    found = fingerprint.differences(*map(fingerprint.resolved, studies))
+    assert found == "the order of its comparisons"
+
+
 def test_what_a_cluster_sends_can_be_pickled():
     reason = pickle.loads(pickle.dumps(NotEstimable(Status.NO_EVENTS, "nobody has it")))
     assert (reason.status, reason.detail) == (Status.NO_EVENTS, "nobody has it")

@@ -1,32 +1,42 @@
 """What else is in a product that holds a study drug. That may be a confounder."""
 
+from typing import NamedTuple
+
 import numpy as np
-import scipy.sparse as sp
 
 from omop_dml.extract.history import Indicators, SourceHistory
 
-ALWAYS = 0.95  # of a drug's users: what so many take with it is part of the treatment
+ALWAYS = 0.95  # of an arm: what so many take with the drug is part of the treatment
 
 
-def other_ingredients(
-    source: SourceHistory, recorded: Indicators, study_drug: np.ndarray, barred: np.ndarray
-) -> Indicators:
-    """Rows by the ingredients that they have had in one product with a concept of `study_drug`.
+class StudyDrugs(NamedTuple):
+    concepts: np.ndarray  # of all the exposures that are compared, with their descendants
+    arms: list[np.ndarray]  # for each exposure, whether each row is on it
+    excluded: np.ndarray  # the concepts under covariates.exclude
 
-    A drug that always comes with something, as levodopa does, is a combination, and gives none.
-    """
+
+def other_ingredients(source: SourceHistory, recorded: Indicators, drugs: StudyDrugs) -> Indicators:
+    """Rows by the ingredients that they have had in one product with a study drug."""
     assert source.ingredients
-    is_product = np.isin(recorded.keys, study_drug)
-    products = recorded.matrix[:, is_product]
-    contents = source.ingredients.matrix[
-        np.searchsorted(source.concepts, recorded.keys[is_product])
-    ]
-    taken, nearly_all = products @ contents, ALWAYS * _n_rows_with_any(products)
-    is_other = ~np.isin(source.ingredients.keys, barred) & (np.diff(taken.indptr) < nearly_all)
-    if _n_rows_with_any(taken[:, is_other]) >= nearly_all:
-        is_other[:] = False
-    return Indicators(taken[:, is_other], source.ingredients.keys[is_other])
+    is_product, ingredients = np.isin(recorded.keys, drugs.concepts), source.ingredients.keys
+    products = recorded.keys[is_product]
+    holds = source.ingredients.matrix[np.searchsorted(source.concepts, products)]
 
+    # An exposure may list products and not their ingredient. A plain one then says which that is.
+    is_own = np.isin(ingredients, drugs.concepts) | (holds[holds.sum(axis=1) == 1].sum(axis=0) > 0)
+    # To exclude a study drug again, as CohortMethod's users do, says nothing of its products.
+    is_excluded = np.isin(ingredients, drugs.excluded)
+    is_left_out = np.isin(products, drugs.excluded) & ~(holds @ (is_own & is_excluded))
+    counts = (holds @ is_own) & ~is_left_out
+    is_other = ~is_own & ~is_excluded
+    taken = recorded.matrix[:, is_product][:, counts] @ holds[counts][:, is_other]
 
-def _n_rows_with_any(matrix: sp.csc_array) -> int:
-    return len(np.unique(matrix.indices))
+    is_kept = np.ones(taken.shape[1], bool)
+    for in_arm in drugs.arms:
+        of_arm, nearly_all = taken[in_arm], ALWAYS * max(in_arm.sum(), 1)
+        users = of_arm.sum(axis=0)
+        is_always = users >= nearly_all
+        if (of_arm @ ~is_always).sum() >= nearly_all:  # always one of several, as with levodopa
+            is_always = users > 0
+        is_kept &= ~is_always
+    return Indicators(taken[:, is_kept], ingredients[is_other][is_kept])

@@ -1,13 +1,13 @@
 """From a cohort's history to its covariates: windows, exclusions, roll-ups and names."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import scipy.sparse as sp
 
 from omop_dml.extract import risk_scores
 from omop_dml.extract.blocks import Block, Origin, block, measured, side_by_side
-from omop_dml.extract.combinations import other_ingredients
+from omop_dml.extract.combinations import StudyDrugs, other_ingredients
 from omop_dml.extract.history import RANGE_KEYS, History, SourceHistory, Window
 from omop_dml.spec.covariates import CovariateSettings, Wanted
 from omop_dml.spec.feature_extraction import Form
@@ -22,12 +22,12 @@ def covariate_matrix(
     settings: CovariateSettings,
     without: Iterable[int],
     apply: Map = map,
-    study_drugs: Sequence[np.ndarray] = (),
+    study_drugs: StudyDrugs | None = None,
 ) -> Block:
     """An excluded concept is no covariate and no group, and its records reach no group.
 
     `without` is kept out of the risk scores too, unlike FeatureExtraction's own lists.
-    `study_drugs` has each exposure's concepts, whose other ingredients still reach our groups.
+    What else is in the products of `study_drugs` still reaches our own groups.
     """
     builder = _Builder(history, settings, np.fromiter(without, np.int64), study_drugs)
     blocks = list(filter(None, apply(builder.block, settings.wanted())))
@@ -46,7 +46,7 @@ class _Builder:
         history: History,
         settings: CovariateSettings,
         barred: np.ndarray,
-        study_drugs: Sequence[np.ndarray],
+        study_drugs: StudyDrugs | None,
     ) -> None:
         self._history, self._barred, self._study_drugs = history, barred, study_drugs
         self._included: list[int] | None = None
@@ -114,12 +114,11 @@ class _Builder:
         kept = self._is_allowed(concepts) & ~np.isin(values, self._barred)
         matrix, keys, concepts = found.matrix[:, kept], keys[kept], concepts[kept]
         if roll_up := source.roll_ups.get(form):
-            if form is Form.ANCESTOR and source.ingredients:
-                for drug in self._study_drugs:
-                    others = other_ingredients(source, found, drug, self._barred)
-                    if others.matrix.nnz:
-                        matrix = sp.hstack([matrix, others.matrix], "csc")
-                        keys = np.concatenate([keys, others.keys])
+            if form is Form.ANCESTOR and source.ingredients and self._study_drugs:
+                others = other_ingredients(source, found, self._study_drugs)
+                if others.matrix.nnz:
+                    matrix = sp.hstack([matrix, others.matrix], "csc")
+                    keys = np.concatenate([keys, others.keys])
             allowed = self._is_allowed(roll_up.keys)
             # Boolean, so that it cannot overflow.
             grouped = matrix @ roll_up.matrix[np.searchsorted(source.concepts, keys)][:, allowed]

@@ -90,10 +90,13 @@ class Exclusions:
         if any(one.analysis.source == "DrugEra" for one in analysis.covariates.wanted()):
             # An era holds the ingredient, even where an exposure lists only its products.
             parts += [self.ingredients[name] for name in group.exposures]
+        return set(np.concatenate([*parts, self.listed_for(analysis, group)]).tolist())
+
+    def listed_for(self, analysis: Analysis, group: ExposureGroup) -> np.ndarray:
         owners: list[Analysis | Comparison | None] = [analysis, group.listed]
         lists = [{*owner.covariates.exclude} for owner in owners if owner]
-        parts += [concepts for ids, concepts in self.listed if {*ids} in lists]
-        return set(np.concatenate(parts).tolist())
+        parts = (concepts for ids, concepts in self.listed if {*ids} in lists)
+        return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 @dataclass(frozen=True, repr=False)

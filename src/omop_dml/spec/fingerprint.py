@@ -98,8 +98,10 @@ def _differences(found: Any, wanted: Any, path: tuple[str, ...]) -> Iterator[str
     place = ".".join(path)
     if found == wanted:
         return
-    if path == ("comparisons",) and _by_pair(found) != _by_pair(wanted):
+    if path == ("comparisons",):
         found, wanted = _by_pair(found), _by_pair(wanted)
+        if found == wanted:
+            yield "the order of its comparisons"
     if isinstance(found, dict) and isinstance(wanted, dict):
         for key in wanted | found:
             if key in found and key in wanted:

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from omop_dml.extract.blocks import Block
+from omop_dml.extract.combinations import StudyDrugs
 from omop_dml.extract.covariate_matrix import covariate_matrix
 from omop_dml.extract.study_data import StudyData
 from omop_dml.extract.study_population import StudyPopulation
@@ -37,7 +40,11 @@ class Batch:
         barred = data.exclusions.of(population.analysis, self.group)
         if without is not None:
             barred.update(data.exclusions.outcomes[without].tolist())
-        study_drugs = [data.exclusions.exposures[name] for name in self.group.exposures]
+        study_drugs = StudyDrugs(
+            np.concatenate([data.exclusions.exposures[name] for name in self.group.exposures]),
+            list(map(population.is_on, self.group.exposures)),
+            data.exclusions.listed_for(population.analysis, self.group),
+        )
         return covariate_matrix(history, settings, barred, apply, study_drugs)
 
 

@@ -89,7 +89,7 @@ class EffectEstimator(BaseEstimator):
         if not method.takes_values:
             arrays.binary(y, "outcome", n, "Recode it, or for a mean use PartiallyLinear or AIPW.")
         require_absent(matrix, y, "outcome", weight > 0)
-        if days:
+        if days and y.any():  # with no event, the days may rightly follow from the index date
             require_absent(matrix, days[0], "time", weight > 0)
         if modifiers is not None and not method.takes_modifiers:
             raise DataError("modifiers need a difference. Use AIPW, or subgroups for odds ratios.")
