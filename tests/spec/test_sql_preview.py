@@ -52,16 +52,9 @@ def hospital(last_day=1000, also=()):
     people.row("measurement", 0, measurement_date=5, value_as_number=1.0, **measured)
     for table, values in also:
         people.row(table, 0, **values)
-    empty = {name: pd.DataFrame({columns[0]: []}) for name, columns in first_columns().items()}
-    return empty | people.tables
-
-
-def first_columns():
-    return {
-        name: ["cdm_source_name" if name == "cdm_source" else "person_id"]
-        for name in TABLES
-        if name not in (*VOCABULARY_TABLES, "provider", "care_site")
-    }
+    clinical = TABLES.keys() - {*VOCABULARY_TABLES, "provider", "care_site"}
+    empty = dict.fromkeys(sorted(clinical), pd.DataFrame({"person_id": []}))
+    return empty | {"cdm_source": pd.DataFrame({"cdm_source_name": []})} | people.tables
 
 
 ERAS = [

@@ -16,6 +16,7 @@ from omop_dml.extract.search import count_records
 from omop_dml.extract.snomed import looks_like_snomed
 from omop_dml.queries import vocabulary
 from omop_dml.queries.records import Members
+from omop_dml.spec.base import first_few
 from omop_dml.spec.cohort import Listing
 from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
 from omop_dml.spec.outcomes import Outcome
@@ -120,8 +121,7 @@ def _named(concept: Concept) -> str:
 
 
 def _some(ids: list[int]) -> str:
-    more = f" and {len(ids) - MAX_NAMED:,} more" if len(ids) > MAX_NAMED else ""
-    return ", ".join(map(str, ids[:MAX_NAMED])) + more
+    return first_few(list(map(str, ids)), MAX_NAMED)
 
 
 def _as_code(concept: Concept) -> str:

@@ -30,17 +30,16 @@ def notes_on_database(cdm: Cdm) -> Iterator[str]:
 
 def notes_on_own_settings(study: Study) -> Iterator[str]:
     """An analysis may be named for a setting that one of its outcomes does not have."""
+    usual_window, usual_prior = study.follow_up.resolved(), study.population.prior_outcome
     for analysis_name, analysis in study.every_analysis.items():
-        owner = f"the analysis {analysis_name!r}"
+        owner, window = f"the analysis {analysis_name!r}", analysis.follow_up.resolved()
+        priors = {owner: analysis.population.prior_outcome}
+        for pair in (pair for pair in study.comparisons if "prior_outcome" in pair.population):
+            priors[str(pair)] = analysis.population_of(pair).prior_outcome
         for name, outcome in study.outcomes.items():
-            windows = study.follow_up.resolved(), analysis.follow_up.resolved()
-            yield from _on_overruled(name, outcome.follow_up, *windows, owner)
-            priors = {owner: analysis.population.prior_outcome}
-            for pair in (pair for pair in study.comparisons if "prior_outcome" in pair.population):
-                priors[str(pair)] = analysis.population_of(pair).prior_outcome
+            yield from _on_overruled(name, outcome.follow_up, usual_window, window, owner)
             for where, prior in priors.items():
-                usual = study.population.prior_outcome
-                yield from _on_overruled(name, outcome.prior_outcome, usual, prior, where)
+                yield from _on_overruled(name, outcome.prior_outcome, usual_prior, prior, where)
 
 
 def _on_overruled(

@@ -1,6 +1,6 @@
 """What all the models share: they are frozen, and refuse keys that they do not know."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from difflib import get_close_matches
 from typing import Annotated, Any, Self, TypeVar
@@ -49,6 +49,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     close = get_close_matches(word.lower(), choices, n=1) or get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """With commas between them, and a count of the rest."""
+    shown, more = ", ".join(names[:limit]), len(names) - limit
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def require_order(model: BaseModel, low: str, high: str) -> None:

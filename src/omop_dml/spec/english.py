@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
+from omop_dml.spec.base import first_few
 from omop_dml.spec.cohort import CohortDefinition, Count, Exit, Group, Limit, Records, Window
 from omop_dml.spec.concepts import ConceptSet
 from omop_dml.spec.filters import Filter
@@ -249,5 +250,4 @@ def _concept(concept_id: int, names: Mapping[int, str]) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    shown, more = ", ".join(names[:MAX_CONCEPTS_SHOWN]), len(names) - MAX_CONCEPTS_SHOWN
-    return f"{shown} and {more:,} more" if more > 0 else shown
+    return first_few(names, MAX_CONCEPTS_SHOWN)

@@ -8,6 +8,7 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from omop_dml.spec.analysis import MAIN, Analysis
+from omop_dml.spec.base import first_few
 
 if TYPE_CHECKING:
     from omop_dml.spec.study import Study
@@ -89,9 +90,7 @@ def differences(found: Content, wanted: Content) -> str:
     """The settings in which two resolved studies differ, with both values where they are short."""
     if found.get("analyses", {}).keys() == wanted.get("analyses", {}).keys() == {MAIN}:
         found, wanted = (one | one["analyses"][MAIN] | {"analyses": {}} for one in (found, wanted))
-    named = list(_differences(found, wanted, ()))
-    more = len(named) - MAX_DIFFERENCES_NAMED
-    return ", ".join(named[:MAX_DIFFERENCES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(list(_differences(found, wanted, ())), MAX_DIFFERENCES_NAMED)
 
 
 def _differences(found: Any, wanted: Any, path: tuple[str, ...]) -> Iterator[str]:

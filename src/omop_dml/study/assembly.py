@@ -1,11 +1,11 @@
 """From the results of a study's tasks to its tables."""
 
-import logging
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from omop_dml import __version__
+from omop_dml.extract.study import log_notes
 from omop_dml.extract.study_data import StudyCohorts, StudyData
 from omop_dml.extract.study_population import attrition, populations
 from omop_dml.results.diagnostics import diagnose
@@ -16,7 +16,6 @@ from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Estimand
 from omop_dml.study.task import TaskResult
 
-log = logging.getLogger(__name__)
 _OF_RISKS = (Estimand.CONDITIONAL_LOG_OR, Estimand.RISK_DIFFERENCE)
 
 
@@ -36,8 +35,7 @@ def assemble(data: StudyData, finished: Iterable[TaskResult]) -> Results:
         tables["covariate_ref"] = tables["covariate_ref"].drop_duplicates(ignore_index=True)
 
     notes = list(_notes(study, rows))
-    for note in notes:
-        log.warning(note)
+    log_notes(notes)
     return Results(
         study=study,
         attrition=attrition_table(data.cohorts),

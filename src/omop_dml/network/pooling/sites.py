@@ -45,8 +45,9 @@ def gather(sources: Iterable[Source], study: Study | None) -> list[Bundle]:
     ]
     prints = [bundle.study.fingerprint for _, bundle in named]
     wanted = study or named[prints.index(max(prints, key=prints.count))][1].study
-    for name, bundle in named:
-        if bundle.study != wanted:
+    wanted_print = wanted.fingerprint
+    for (name, bundle), own_print in zip(named, prints, strict=True):
+        if own_print != wanted_print:
             settings = map(fingerprint.resolved, (bundle.study, wanted))
             raise BundleError(
                 f"{name} is from another study: its fingerprint is "
