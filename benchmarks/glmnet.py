@@ -17,8 +17,9 @@ from worlds import make_world
 
 import omop_dml as od
 from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.response import Response
+from omop_dml.stats.nuisance.terms import Terms
 from omop_dml.stats.sample import Comparison
-from omop_dml.stats.solvers.lasso.losses import Loss
 
 TEST_PERSONS = 60_000
 GLMNET_STEP = 1e-4 ** (1 / 99)
@@ -65,8 +66,10 @@ def our_models(X, t, y, folds):
     """The folds, and the first ones' models as rows of: intercept, covariates, treatment."""
     fitter = Fitter(Comparison(X, t))
     fold = fitter.folds(2 * y + t)
-    m = fitter.lassos(t, 1 - y, fold, Loss.LOGISTIC)[:folds]
-    r = fitter.lassos(y, np.ones(len(y)), fold, Loss.LOGISTIC, with_arm=True)[:folds]
+    m = fitter.lassos(Response.of(t, 1 - y, fold, True), Terms(fitter.comparison))[:folds]
+    r = fitter.lassos(Response.of(y, np.ones(len(y)), fold, True), Terms(fitter.comparison, True))[
+        :folds
+    ]
     rows = [np.r_[f.intercept, f.coefficients, 0][: X.shape[1] + 2] for f in m + r]
     return fold, np.array(rows)
 

@@ -13,7 +13,8 @@ from support import claims
 
 import omop_dml as od
 from omop_dml.stats.methods import METHODS, Nuisance
-from omop_dml.stats.nuisance.cross_fitting import Fitter, Models
+from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import Comparison, Sample
 
 

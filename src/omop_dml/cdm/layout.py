@@ -1,6 +1,6 @@
 """How one database stores the CDM, so that queries can use the standard names and types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -67,6 +67,7 @@ class Layout:
     tables: dict[str, StoredTable]
     read_as_empty: frozenset[str] = _OPTIONAL_TABLES  # if they are missing
     lacks_self_rows: bool = False  # in CONCEPT_ANCESTOR
+    columns_read_as_empty: frozenset[str] = frozenset(_OPTIONAL_COLUMNS)
 
     @classmethod
     def standard(
@@ -93,6 +94,10 @@ class Layout:
             for name, column in stored.columns.items()
             if name.endswith("_date") and "with time zone" in column.type.lower()
         ]
+
+    def tolerating(self, columns: Iterable[str]) -> "Layout":
+        """One in which these columns too are empty if they are missing."""
+        return replace(self, columns_read_as_empty=self.columns_read_as_empty.union(columns))
 
     def __contains__(self, table: str) -> bool:
         return table in self.tables
@@ -122,7 +127,7 @@ class Layout:
             )
         stored = self.tables[name]
         found = {c: stored.columns[c] for c in columns if c in stored.columns}
-        if missing := set(columns) - found.keys() - _OPTIONAL_COLUMNS:
+        if missing := set(columns) - found.keys() - self.columns_read_as_empty:
             raise DatabaseError(
                 f"{name.upper()} lacks the column {min(missing)}. Add it, as the CDM defines it."
             )

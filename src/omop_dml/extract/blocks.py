@@ -14,6 +14,9 @@ class Block(NamedTuple):
     matrix: sp.csc_array
     covariates: pd.DataFrame  # a row for each column, as `block` makes it
 
+    def as_detail(self) -> "Block":
+        return Block(self.matrix, self.covariates.assign(is_detail=True))
+
     def only(self, kept: np.ndarray) -> "Block":
         return self if kept.all() else Block(self.matrix[:, kept], self.covariates[kept])
 
@@ -47,8 +50,13 @@ def block(
         "source": pd.array([origin.source for origin in origins], "str"),
         "start_day": np.array([origin.start_day for origin in origins], float),
         "is_share": is_share,
+        "is_detail": False,
     }
     return Block(matrix, pd.DataFrame(covariates))
+
+
+def source_noun(table: str) -> str:
+    return table.removesuffix("_occurrence").removesuffix("_exposure").replace("_", " ")
 
 
 def measured(values: np.ndarray, label: str, analysis: int) -> Block:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omop_dml.extract.blocks import indicators
 from omop_dml.extract.history import Indicators, SourceHistory
 
 ALWAYS = 0.95  # of an arm: what so many take with the drug is part of the treatment
@@ -16,7 +17,7 @@ class StudyDrugs(NamedTuple):
 
 
 def other_ingredients(source: SourceHistory, recorded: Indicators, drugs: StudyDrugs) -> Indicators:
-    """Rows by the ingredients that they have had in one product with a study drug."""
+    """The source's concepts by the ingredients that each holds beside a study drug."""
     assert source.ingredients
     is_product, ingredients = np.isin(recorded.keys, drugs.concepts), source.ingredients.keys
     products = recorded.keys[is_product]
@@ -29,7 +30,8 @@ def other_ingredients(source: SourceHistory, recorded: Indicators, drugs: StudyD
     is_left_out = np.isin(products, drugs.excluded) & ~(holds @ (is_own & is_excluded))
     counts = (holds @ is_own) & ~is_left_out
     is_other = ~is_own & ~is_excluded
-    taken = recorded.matrix[:, is_product][:, counts] @ holds[counts][:, is_other]
+    others = holds[counts][:, is_other]
+    taken = recorded.matrix[:, is_product][:, counts] @ others
 
     is_kept = np.ones(taken.shape[1], bool)
     for in_arm in drugs.arms:
@@ -39,4 +41,8 @@ def other_ingredients(source: SourceHistory, recorded: Indicators, drugs: StudyD
         if (of_arm @ ~is_always).sum() >= nearly_all:  # always one of several, as with levodopa
             is_always = users > 0
         is_kept &= ~is_always
-    return Indicators(taken[:, is_kept], ingredients[is_other][is_kept])
+    found = others[:, is_kept].tocoo()
+    held_by = np.searchsorted(source.concepts, products[counts])[found.row]
+    return Indicators(
+        *indicators(held_by, ingredients[is_other][is_kept][found.col], len(source.concepts))
+    )

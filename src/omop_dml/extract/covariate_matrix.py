@@ -1,14 +1,24 @@
 """From a cohort's history to its covariates: windows, exclusions, roll-ups and names."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import scipy.sparse as sp
 
 from omop_dml.extract import risk_scores
-from omop_dml.extract.blocks import Block, Origin, block, measured, side_by_side
+from omop_dml.extract.blocks import (
+    Block,
+    Origin,
+    block,
+    indicators,
+    measured,
+    side_by_side,
+    source_noun,
+)
 from omop_dml.extract.combinations import StudyDrugs, other_ingredients
-from omop_dml.extract.history import RANGE_KEYS, History, SourceHistory, Window
+from omop_dml.extract.details import Details, last_values, start_of_treatment
+from omop_dml.extract.history import EVER, RANGE_KEYS, History, Indicators, SourceHistory, Window
 from omop_dml.spec.covariates import CovariateSettings, Wanted
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
@@ -30,7 +40,7 @@ def covariate_matrix(
     What else is in the products of `study_drugs` still reaches our own groups.
     """
     builder = _Builder(history, settings, np.fromiter(without, np.int64), study_drugs)
-    blocks = list(filter(None, apply(builder.block, settings.wanted())))
+    blocks = list(chain.from_iterable(apply(builder.blocks, settings.wanted())))
     found = side_by_side(blocks, history.n_rows)
     if chosen := settings.feature_extraction:
         kept = np.diff(found.matrix.indptr) > 0
@@ -38,6 +48,14 @@ def covariate_matrix(
             kept &= found.covariates.covariate_id.isin(ids).to_numpy()
         found = found.only(kept)
     return Block(found.matrix, found.covariates.reset_index(drop=True))
+
+
+def taken_for_treatment(
+    history: History, settings: CovariateSettings, without: Iterable[int], study_drugs: StudyDrugs
+) -> list[str]:
+    """The names of the groups whose records on the index day `covariate_matrix` leaves out."""
+    builder = _Builder(history, settings, np.fromiter(without, np.int64), study_drugs)
+    return [name for wanted in settings.wanted() for name in builder.treatment_names(wanted)]
 
 
 class _Builder:
@@ -63,18 +81,75 @@ class _Builder:
             return list(ids)
         return [below for concept in ids for below in self._history.descendants[concept].tolist()]
 
-    def block(self, wanted: Wanted) -> Block | None:
-        if wanted.analysis.form is Form.DEMOGRAPHIC:
-            found = self._history.demographics.block(wanted)
-            concepts = found.covariates.concept_id.to_numpy()
-            return found.only((concepts == 0) | self._is_listed(concepts))
-        if (source := self._history.sources.get(wanted.analysis.source)) is None:
-            return None
-        if wanted.analysis.form is Form.SCORE:
-            return self._score(source, wanted)
-        if wanted.analysis.form is Form.RANGE:
-            return self._ranges(source, wanted)
-        return self._of_concepts(source, wanted)
+    def blocks(self, wanted: Wanted) -> list[Block]:
+        return [found.as_detail() if wanted.is_detail else found for found in self._blocks(wanted)]
+
+    def _blocks(self, wanted: Wanted) -> Iterator[Block]:
+        source = self._history.sources.get(wanted.analysis.source)
+        match wanted.analysis.form:
+            case Form.DEMOGRAPHIC:
+                for found in self._history.demographics.blocks(wanted):
+                    concepts = found.covariates.concept_id.to_numpy()
+                    is_kept = self._is_allowed if wanted.is_detail else self._is_listed
+                    yield found.only((concepts == 0) | is_kept(concepts))
+            case _ if source is None:
+                return
+            case Form.SCORE:
+                yield self._score(source, wanted)
+            case Form.RANGE:
+                yield self._ranges(source, wanted)
+            case Form.TIMELINE:
+                assert source.timeline
+                groups = self._groups_or_selves(source)
+                is_treatment = self._is_treatment(source, wanted, groups)
+                yield from Details(
+                    wanted, source.timeline, groups, is_treatment, self._name
+                ).blocks()
+            case Form.LAST_VALUE:
+                assert source.results
+                allowed, n_rows = self._is_allowed(source.concepts), self._history.n_rows
+                yield from last_values(
+                    wanted, source.results, source.concepts, allowed, n_rows, self._name
+                )
+            case _:
+                yield self._of_concepts(source, wanted)
+
+    def treatment_names(self, wanted: Wanted) -> list[str]:
+        source = self._history.sources.get(wanted.analysis.source)
+        if wanted.analysis.form is not Form.TIMELINE or source is None:
+            return []
+        groups = self._groups_or_selves(source)
+        return list(
+            map(self._name, groups.keys[self._is_treatment(source, wanted, groups)].tolist())
+        )
+
+    def _is_treatment(
+        self, source: SourceHistory, wanted: Wanted, groups: Indicators
+    ) -> np.ndarray:
+        """A diagnosis never is."""
+        assert source.timeline
+        can_be = self._study_drugs and wanted.analysis.source != "Condition"
+        arms = self._study_drugs.arms if self._study_drugs and can_be else []
+        return start_of_treatment(source.timeline, groups, arms)
+
+    def _groups(self, source: SourceHistory, form: Form) -> Indicators:
+        """The source's concepts by the groups that their records reach."""
+        roll_up = source.roll_ups[form]
+        reached = sp.diags_array(self._is_allowed(source.concepts), dtype=bool) @ roll_up.matrix
+        if form is Form.ANCESTOR and source.ingredients and self._study_drugs:
+            others = other_ingredients(source, dict(source.recorded)[EVER], self._study_drugs)
+            reached += others.matrix @ roll_up.matrix[np.searchsorted(source.concepts, others.keys)]
+        allowed = self._is_allowed(roll_up.keys)
+        return Indicators(sp.csc_array(reached)[:, allowed], roll_up.keys[allowed])
+
+    def _groups_or_selves(self, source: SourceHistory) -> Indicators:
+        """A concept that the vocabulary puts in no group stands for itself."""
+        groups = self._groups(source, Form.ANCESTOR)
+        is_alone = source.roll_ups[Form.ANCESTOR].matrix.sum(axis=1) == 0
+        alone = np.flatnonzero(is_alone & self._is_allowed(source.concepts))
+        members, places = groups.matrix.nonzero()
+        keys = np.r_[groups.keys[places], source.concepts[alone]]
+        return Indicators(*indicators(np.r_[members, alone], keys, len(source.concepts)))
 
     def _is_listed(self, concepts: np.ndarray) -> np.ndarray:
         """Whether FeatureExtraction's lists let each in."""
@@ -112,26 +187,22 @@ class _Builder:
             pairs = [source.pairs[key] for key in keys.tolist()]
             concepts, values = np.array(pairs, np.int64).reshape(-1, 2).T
         kept = self._is_allowed(concepts) & ~np.isin(values, self._barred)
-        matrix, keys, concepts = found.matrix[:, kept], keys[kept], concepts[kept]
-        if roll_up := source.roll_ups.get(form):
-            if form is Form.ANCESTOR and source.ingredients and self._study_drugs:
-                others = other_ingredients(source, found, self._study_drugs)
-                if others.matrix.nnz:
-                    matrix = sp.hstack([matrix, others.matrix], "csc")
-                    keys = np.concatenate([keys, others.keys])
-            allowed = self._is_allowed(roll_up.keys)
+        if is_grouped := form in source.roll_ups:
+            groups = self._groups(source, form)
             # Boolean, so that it cannot overflow.
-            grouped = matrix @ roll_up.matrix[np.searchsorted(source.concepts, keys)][:, allowed]
+            grouped = found.matrix @ groups.matrix[np.searchsorted(source.concepts, found.keys)]
             filled = np.diff(grouped.indptr) > 0
             matrix = grouped[:, filled].tocsr().tocsc()  # the quickest way to sort its rows
-            keys = concepts = roll_up.keys[allowed][filled]
+            keys = concepts = groups.keys[filled]
+        else:
+            matrix, keys, concepts = found.matrix[:, kept], keys[kept], concepts[kept]
         labels = list(map(self._name, concepts.tolist()))
         if form is Form.VALUE_CONCEPT:
             named_values = map(self._name, values[kept].tolist())
             labels = [
                 f"{label} = {value}" for label, value in zip(labels, named_values, strict=True)
             ]
-        origin = _origin(wanted, " group" if roll_up else "")
+        origin = _origin(wanted, " group" if is_grouped else "")
         return block(matrix, keys, labels, concepts, wanted.analysis.id, [origin] * len(labels))
 
 
@@ -142,5 +213,4 @@ def _origin(wanted: Wanted, kind: str) -> Origin:
         since = f"during {since}"
     analysis = f" ({wanted.name})" if form is Form.GROUP else ""
     prefix = f"{table}{kind}{analysis} {since} through {wanted.end_day} days relative to index: "
-    noun = table.removesuffix("_occurrence").removesuffix("_exposure").replace("_", " ")
-    return Origin(prefix, noun + kind, wanted.start_day)
+    return Origin(prefix, source_noun(table) + kind, wanted.start_day)

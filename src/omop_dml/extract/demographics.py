@@ -1,21 +1,24 @@
 """Covariates of the person and of the index date."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from omop_dml.array_archive import Array
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import Block, block, indicators, measured
 from omop_dml.extract.concepts import describe
+from omop_dml.extract.nested import Nested
+from omop_dml.extract.ranks import in_steps
 from omop_dml.queries.history import demographics
 from omop_dml.spec.concepts import SEXES
 from omop_dml.spec.covariates import Wanted
 
-AGE_BAND, EPOCH_YEAR = 5, 1970
+AGE_BAND, EPOCH_YEAR, MID_MONTH = 5, 1970, 15
 # Small vocabularies leave them out.
 _GENDERS = {concept: sex.upper() for sex, concept in SEXES.items()}
 
@@ -27,6 +30,8 @@ class Demographics:
     concepts: dict[str, Array]  # of gender and, if they were asked for, of race and ethnicity
     names: dict[int, str]  # of those concepts, as are the next
     classes: dict[int, str]
+    day_of_month: Array | None = None  # of the index, from 0
+    days_of_history: Array | None = None  # since observation first began; NaN where unknown
 
     @classmethod
     def read(cls, cdm: Cdm, cohort: CohortRows, wanted: Sequence[Wanted]) -> Self:
@@ -34,6 +39,10 @@ class Demographics:
         persons = persons.set_index("row_id").reindex(range(len(cohort)))
         month = cohort.index_date.astype("datetime64[M]").astype(np.int64)
         born = persons.pop("year_of_birth").to_numpy(float, na_value=np.nan)
+        day = (cohort.index_date - cohort.index_date.astype("datetime64[M]")).astype(np.int8)
+        history = None
+        if "days_of_history" in persons:
+            history = persons.pop("days_of_history").to_numpy(float, na_value=np.nan)
         concepts = {
             str(name).removesuffix("_concept_id"): ids.to_numpy(np.int64, na_value=0)
             for name, ids in persons.items()
@@ -41,15 +50,44 @@ class Demographics:
         known = describe(cdm, np.unique(list(concepts.values())))
         names = {concept: one.concept_name for concept, one in known.items()}
         classes = {concept: one.concept_class_id for concept, one in known.items()}
-        return cls(month, _year(month) - born, concepts, names, classes)
+        return cls(month, _year(month) - born, concepts, names, classes, day, history)
 
     def of_rows(self, rows: np.ndarray) -> Self:
         concepts = {kind: ids[rows] for kind, ids in self.concepts.items()}
-        return replace(
-            self, index_month=self.index_month[rows], age=self.age[rows], concepts=concepts
-        )
+        arrays: dict[str, Any] = {
+            k: x[rows] for k, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
+        return replace(self, concepts=concepts, **arrays)
 
-    def block(self, wanted: Wanted) -> Block:
+    def blocks(self, wanted: Wanted) -> Iterator[Block]:
+        match wanted.name.removeprefix("Demographics"):
+            case "History":
+                assert self.days_of_history is not None
+                yield from in_steps(self.days_of_history, "length of history", wanted.analysis.id)
+            case "IndexDate":
+                yield from self._within_year(wanted.analysis.id)
+            case _:
+                yield self._block(wanted)
+
+    def _within_year(self, number: int) -> Iterator[Block]:
+        """From each half month to the end of its year, so that one column marks a sudden change."""
+        assert self.day_of_month is not None
+        half_month = 2 * (self.index_month % 12) + (self.day_of_month >= MID_MONTH)
+        in_year, years = indicators(
+            np.arange(len(half_month)), _year(self.index_month), len(half_month)
+        )
+        wider = np.diff(in_year.indptr)
+        for k in range(1, 24):
+            level = sp.csc_array(sp.diags_array(half_month >= k, dtype=bool) @ in_year)
+            (matrix, places), wider = Nested.within(level, wider)
+            month, day = k // 2 + 1, k % 2 * MID_MONTH + 1
+            labels = [
+                f"index date: {year}-{month:02}-{day:02} to {year}-12-31" for year in years[places]
+            ]
+            if labels:
+                yield block(matrix, years[places] * 10_000 + month * 100 + day, labels, 0, number)
+
+    def _block(self, wanted: Wanted) -> Block:
         number, everyone = wanted.analysis.id, np.arange(len(self.age))
         match kind := wanted.name.removeprefix("Demographics"):
             case "Age":
@@ -66,13 +104,16 @@ class Demographics:
                 matrix, keys = indicators(everyone, self.index_month % 12 + 1, len(everyone))
                 labels = [f"index month: {month}" for month in keys]
             case _:
-                return self._of_concepts(kind, number)
+                return self._of_concepts(
+                    kind, number, takes_any=wanted.is_detail or kind == "Gender"
+                )
         return block(matrix, keys, labels, 0, number)
 
-    def _of_concepts(self, kind: str, number: int) -> Block:
+    def _of_concepts(self, kind: str, number: int, takes_any: bool) -> Block:
+        """FeatureExtraction takes only a race or an ethnicity of that concept class."""
         ids, names = self.concepts[kind.lower()], _GENDERS | self.names
         fits = [concept for concept, own_class in self.classes.items() if own_class == kind]
-        rows = np.flatnonzero(ids if kind == "Gender" else np.isin(ids, fits))
+        rows = np.flatnonzero(ids if takes_any else np.isin(ids, fits))
         matrix, keys = indicators(rows, ids[rows], len(ids))
         labels = [names.get(key, f"Unknown concept {key}") for key in keys.tolist()]
         return block(matrix, keys, [f"{kind.lower()} = {label}" for label in labels], keys, number)

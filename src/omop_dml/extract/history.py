@@ -16,6 +16,7 @@ from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import indicators
 from omop_dml.extract.concepts import descendants
 from omop_dml.extract.demographics import Demographics
+from omop_dml.extract.timeline import Found, Results, Timeline
 from omop_dml.queries import history as queries
 from omop_dml.queries import vocabulary
 from omop_dml.queries.groups import groups
@@ -23,7 +24,6 @@ from omop_dml.spec.covariates import CovariateSettings, Wanted
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
 
-Found = dict[str, np.ndarray]  # the columns of a scan
 RANGE_KEYS = 10  # a key of that form is the concept times this, plus the range's number
 _GOLDEN = np.uint64(2654435769)  # of FeatureExtraction's hash for a pair of concepts
 
@@ -41,6 +41,9 @@ class Window(NamedTuple):
         form = wanted.analysis.form
         keyed_by = form if form in (Form.RANGE, Form.VALUE_CONCEPT) else Form.CONCEPT
         return cls(keyed_by, wanted.start_day, wanted.end_day, queries.last_day_column(wanted))
+
+
+EVER = Window(Form.CONCEPT, None, 0, "last_start")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class SourceHistory:
     roll_ups: dict[Form, Indicators]  # those concepts by groups
     pairs: dict[int, tuple[int, int]]  # the concept and the value's concept behind a key
     ingredients: Indicators | None = None  # the concepts by those, for a study drug's products
+    timeline: Timeline | None = None
+    results: Results | None = None
 
     def named_ids(self) -> list[int]:
         found = [self.concepts, *(roll_up.keys for roll_up in self.roll_ups.values())]
@@ -82,15 +87,21 @@ class History:
     def n_rows(self) -> int:
         return len(self.demographics.age)
 
+    @property
+    def is_detailed(self) -> bool:
+        return self.demographics.days_of_history is not None
+
     def of_rows(self, rows: np.ndarray, settings: CovariateSettings) -> Self:
         """As if it had been read for these rows and settings alone."""
         if np.array_equal(rows, np.arange(self.n_rows)):
             return self
         needed = {(one.analysis.source, Window.of(one)) for one in settings.wanted()}
-        sources = {}
+        sources, is_detailed = {}, settings.is_detailed
         for name, source in self.sources.items():
             own = [(w, found.of_rows(rows)) for w, found in source.recorded if (name, w) in needed]
-            sources[name] = replace(source, recorded=own)
+            timeline = source.timeline.of_rows(rows) if source.timeline and is_detailed else None
+            results = source.results.of_rows(rows) if source.results and is_detailed else None
+            sources[name] = replace(source, recorded=own, timeline=timeline, results=results)
         return replace(self, sources=sources, demographics=self.demographics.of_rows(rows))
 
 
@@ -152,6 +163,8 @@ def _source_history(
     forms, domain = {one.analysis.form for one in wanted}, SOURCES[wanted[0].analysis.source].holds
     concepts, roll_ups = np.sort(pd.unique(found["concept"])), {}
     ingredients = None
+    if Form.TIMELINE in forms:
+        forms.add(Form.ANCESTOR)
     if domain == "Drug" and Form.ANCESTOR in forms and len(study_drugs):
         held = np.intersect1d(concepts, study_drugs)
         product, ingredient = cdm.fetch_integers(groups(cdm.layout, Form.CONCEPT, "Drug", held))
@@ -163,7 +176,9 @@ def _source_history(
         places = np.searchsorted(concepts, members)
         roll_ups[form] = Indicators(*indicators(places, parents, len(concepts)))
     pairs = _pairs(found) if Form.VALUE_CONCEPT in forms else {}
-    return SourceHistory(recorded, concepts, roll_ups, pairs, ingredients)
+    timeline = Timeline.of(found, concepts, n_rows) if Form.TIMELINE in forms else None
+    results = Results.of(found, concepts) if Form.LAST_VALUE in forms else None
+    return SourceHistory(recorded, concepts, roll_ups, pairs, ingredients, timeline, results)
 
 
 def _entries(found: Found, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -190,7 +205,8 @@ def _pair_key(concept: np.ndarray, value: np.ndarray) -> np.ndarray:
 
 
 def _pairs(found: Found) -> dict[int, tuple[int, int]]:
-    pairs = pd.DataFrame({name: found[name] for name in ("concept", "value_concept")})
+    has_one = found["value_concept"] != 0
+    pairs = pd.DataFrame({name: found[name][has_one] for name in ("concept", "value_concept")})
     concept, value = pairs.drop_duplicates().sort_values(list(pairs)).to_numpy().T
     both = zip(concept.tolist(), value.tolist(), strict=True)
     return dict(zip(_pair_key(concept, value).tolist(), both, strict=True))
@@ -237,6 +253,10 @@ def _notes(cdm: Cdm, history: History, read_from: dict[str, str]) -> Iterator[st
             f"No covariates came from {', '.join(silent)}: the table is missing, or has no "
             "record for the cohort by its index day."
         )
+    for table, columns in queries.DETAIL_COLUMNS.items() if history.is_detailed else ():
+        stored = cdm.layout.tables.get(table)
+        if stored and (missing := [name for name in columns if name not in stored.columns]):
+            yield f"{table.upper()} lacks {', '.join(missing)}, so no covariate comes from that."
     if lost := [concept for concept, below in history.descendants.items() if concept not in below]:
         yield (
             f"The covariate settings list {', '.join(map(str, lost))} with descendants, but "

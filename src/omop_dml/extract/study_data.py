@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
 from omop_dml.array_archive import Array
-from omop_dml.documents import NO_FILES
 from omop_dml.errors import DefinitionError
 from omop_dml.extract.concepts import Listed
 from omop_dml.extract.history import History
@@ -18,11 +17,11 @@ from omop_dml.extract.values import ValueRecords
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import Analysis, Comparison, ExposureGroup
 from omop_dml.spec.estimation import Estimation
-from omop_dml.spec.study import Study
+from omop_dml.spec.study import Study, stored_study
 
 StoredStudy = Annotated[
     Study,
-    PlainValidator(lambda content: Study.model_validate(content, context=NO_FILES)),
+    PlainValidator(stored_study),
     PlainSerializer(Study.written_out),
 ]
 # Those of the study's keys, besides its analyses, that decide what is read.

@@ -12,7 +12,6 @@ from typing import Any
 
 import pandas as pd
 
-from omop_dml.documents import NO_FILES
 from omop_dml.errors import BundleError
 from omop_dml.network.bundle import COLUMNS, COUNTS, Bundle, check_settings
 from omop_dml.results import migration
@@ -22,7 +21,7 @@ from omop_dml.results.rows import ESTIMATE, TASK, every_task
 from omop_dml.results.tables import table
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import MAIN
-from omop_dml.spec.study import Study
+from omop_dml.spec.study import Study, stored_study
 from omop_dml.stats.estimands import POPULATIONS
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 2
@@ -119,8 +118,7 @@ def _study(manifest: dict[str, Any], is_current: bool) -> tuple[Study, bool]:
     """And whether it is as the export wrote it."""
     stored = manifest["study"]
     if is_current:
-        study = Study.model_validate(stored, context=NO_FILES)
-        return study, manifest["study_sha256"] == study_checksum(manifest)
+        return stored_study(stored), manifest["study_sha256"] == study_checksum(manifest)
     is_unedited = manifest["study_fingerprint"] == migration.fingerprint_of_0_4(stored)
     return migration.study_of_0_4(stored), is_unedited
 

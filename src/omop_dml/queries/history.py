@@ -7,15 +7,28 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, integer
 from omop_dml.cdm.layout import Layout
+from omop_dml.queries import last_value
 from omop_dml.queries.purposes import described, purpose
-from omop_dml.queries.records import domain_records, persons
+from omop_dml.queries.records import domain_records, observation_periods, persons
 from omop_dml.queries.vocabulary import Query
-from omop_dml.spec.covariates import Wanted
+from omop_dml.spec.covariates import LAST_YEAR, Wanted
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
 
 NEVER = -(2**30)
+# A study can do without the covariates that the preset `detailed` makes of these.
+DETAIL_COLUMNS = {
+    "person": ("race_concept_id", "ethnicity_concept_id"),
+    "measurement": (
+        "value_as_number",
+        "unit_concept_id",
+        "operator_concept_id",
+        "value_as_concept_id",
+    ),
+    "observation": ("value_as_number", "unit_concept_id", "value_as_concept_id"),
+}
 _DATES = {"last_start": "start_date", "last_end": "end_date"}
+_OF_VALUES = (Form.RANGE, Form.VALUE_CONCEPT)
 
 
 class Scan(NamedTuple):
@@ -44,16 +57,23 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
 
     With several end days, records are grouped by the first that they start by, as `end_day`.
     """
-    days = sorted({last_day_column(one) for one in scan.wanted if one.start_day is not None})
+    days = sorted({last_day_column(one) for one in scan.wanted if one.has_days})
     columns = ["end_date"] if "last_end" in days else []
-    if Form.RANGE in scan.forms:
+    source, has_values = SOURCES[scan.source], Form.LAST_VALUE in scan.forms
+    # Days are counted within the keys, so these must not depend on what else the scan serves.
+    by_range = Form.RANGE in scan.forms or (has_values and source.has("range_low"))
+    if by_range:
         columns += ["value", "range_low", "range_high"]
+    if has_values:
+        columns += filter(source.has, ["value", "unit", "operator"])
     if Form.VALUE_CONCEPT in scan.forms:
         columns.append("value_concept")
-    found = domain_records(layout, scan.source, "concept", *columns).subquery()
+    if not any(one.analysis.form in _OF_VALUES and not one.is_detail for one in scan.wanted):
+        layout = layout.tolerating([*DETAIL_COLUMNS["measurement"], "range_low", "range_high"])
+    found = domain_records(layout, scan.source, "concept", *dict.fromkeys(columns)).subquery()
 
     keys: list[Expression] = [found.c.concept]
-    if Form.RANGE in scan.forms:
+    if by_range:
         value, low, high = found.c.value, found.c.range_low, found.c.range_high
         groups = (low.is_(None) | high.is_(None), 0), (value < low, 1), (value > high, 3)
         keys.append(
@@ -61,27 +81,30 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         )
     if Form.VALUE_CONCEPT in scan.forms:
         keys.append(sa.func.coalesce(found.c.value_concept, integer(0)).label("value_concept"))
-    started = {
-        day: found.c.start_date <= add_days(cohort.c.index_date, day) for day in scan.end_days
-    }
+    if has_values:
+        keys.append(sa.func.coalesce(found.c.unit, integer(0)).label("unit"))
+    started = {k: found.c.start_date <= add_days(cohort.c.index_date, k) for k in scan.end_days}
     if len(started) > 1:
-        keys.append(sa.case(*((t, integer(day)) for day, t in started.items())).label("end_day"))
+        keys.append(sa.case(*((t, integer(k)) for k, t in started.items())).label("end_day"))
     dates = {name: found.c[_DATES[name]] for name in days}
-    latest = (
-        sa.func.coalesce(
-            sa.func.max(days_between(cohort.c.index_date, date)), integer(NEVER)
-        ).label(name)
-        for name, date in dates.items()
-    )
+    day = days_between(cohort.c.index_date, found.c.start_date)
+    latest = [_last(days_between(cohort.c.index_date, date), name) for name, date in dates.items()]
+    if Form.TIMELINE in scan.forms:
+        in_last_year = day.between(integer(LAST_YEAR), integer(-1))
+        latest.append(_last(sa.case((day < integer(0), day)), "last_before"))
+        latest.append(sa.func.count(day.distinct()).filter(in_last_year).label("days_last_year"))
+    if has_values:
+        packed = last_value.packed(day, found.c.value, found.c.get("operator"))
+        latest.append(_last(packed, "last_value", last_value.NO_VALUE))
     tests = [started[scan.end_days[-1]], found.c.concept != 0]
     starts = [one.start_day for one in scan.wanted if one.start_day is not None]
     if len(starts) == len(scan.wanted):  # no analysis looks further back
         earliest = add_days(cohort.c.index_date, min(starts))
         tests.append(sa.or_(*(date >= earliest for date in dates.values())))
 
-    text = f"The covariates from {SOURCES[scan.source].name.upper()}."
+    text = f"The covariates from {source.name.upper()}."
     row, is_own = cohort.c.row_id, found.c.person_id == cohort.c.person_id
-    if not layout.finds_by_person(SOURCES[scan.source].name):
+    if not layout.finds_by_person(source.name):
         joined = sa.select(row, *keys, *latest).join_from(cohort, found, is_own)
         return described(joined.where(*tests).group_by(row, *keys), text)
     # Each person's few records are grouped on their own, which keeps the work in the cache.
@@ -90,11 +113,24 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     return described(sa.select(row, *each.c).join_from(cohort, each, sa.true()), text)
 
 
-@purpose("Age and sex, and race and ethnicity if they are covariates.")
+def _last(values: Expression, name: str, if_none: int = NEVER) -> Expression:
+    return sa.func.coalesce(sa.func.max(values), integer(if_none)).label(name)
+
+
+@purpose("Age and sex and, if they are covariates, race, ethnicity and the length of history.")
 def demographics(layout: Layout, cohort: ClientTable, wanted: Sequence[Wanted]) -> Query:
     names = {one.name.removeprefix("Demographics").lower() for one in wanted}
     kinds = ["gender", *(kind for kind in ("race", "ethnicity") if kind in names)]
+    if all(one.is_detail for one in wanted if one.name.endswith(("Race", "Ethnicity"))):
+        layout = layout.tolerating(DETAIL_COLUMNS["person"])
     person = persons(layout, [f"{kind}_concept_id" for kind in kinds])
-    return sa.select(cohort.c.row_id, *list(person.c)[1:]).join_from(
+    query = sa.select(cohort.c.row_id, *list(person.c)[1:]).join_from(
         cohort, person, person.c.person_id == cohort.c.person_id
     )
+    if "history" not in names:
+        return query
+    period = observation_periods(layout)
+    since = sa.func.min(period.c.start_date).label("start_date")
+    first = sa.select(period.c.person_id, since).group_by(period.c.person_id).subquery()
+    days = days_between(first.c.start_date, cohort.c.index_date).label("days_of_history")
+    return query.add_columns(days).outerjoin(first, first.c.person_id == cohort.c.person_id)

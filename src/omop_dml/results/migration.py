@@ -33,6 +33,7 @@ _DEFAULTS_OF_0_4: Content = {
     "follow_up": {"start_day": 1, "horizon_days": 365, "risk_window": "intention_to_treat"}
     | dict.fromkeys(["gap_days", "grace_days", "censor_at_switch"]),
     "covariates": {
+        "preset": "ever",
         "domains": ["Condition", "Drug", "Procedure", "Measurement", "Observation", "Device"],
         "exclude": [],
     },

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from omop_dml.atomic_write import last_complete
-from omop_dml.documents import NO_FILES
 from omop_dml.errors import OutputError
 from omop_dml.results import migration
 from omop_dml.results.csv_files import read_csv, write_csv
 from omop_dml.results.folder import RESULTS, Kind, digest, is_sealed, read_manifest, write_manifest
 from omop_dml.results.rows import Columns
 from omop_dml.results.tables import COLUMNS, Results
-from omop_dml.spec.study import Study
+from omop_dml.spec.study import Study, stored_study
 
 
 class Versions(NamedTuple):
@@ -100,7 +99,7 @@ def checked_manifest(
 def _unedited_study(manifest: dict[str, Any], versions: Versions) -> Study | None:
     version, stored = manifest["format_version"], manifest["study"]
     if version >= versions.first_with_analyses or "analyses" in stored:
-        return Study.model_validate(stored, context=NO_FILES) if is_sealed(manifest) else None
+        return stored_study(stored) if is_sealed(manifest) else None
     has_fingerprint = version >= versions.first_with_fingerprint or "study_fingerprint" in manifest
     if has_fingerprint and manifest["study_fingerprint"] != migration.fingerprint_of_0_4(stored):
         return None

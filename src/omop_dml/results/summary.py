@@ -13,6 +13,7 @@ from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, failed, with_ve
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS, Among
+from omop_dml.stats.settings import EXPANDED_LASSO, LASSO
 
 _SHOWN = {  # of each method's estimands, the first that it has
     "conditional_log_or": "conditional OR",
@@ -97,7 +98,9 @@ def pair_label(key: Any, study: Study) -> str:
 
 
 def method_label(row: Any) -> str:
-    return str(row.method if row.learner in ("", "lasso") else f"{row.method}, {row.learner}")
+    return str(
+        row.method if row.learner in ("", EXPANDED_LASSO, LASSO) else f"{row.method}, {row.learner}"
+    )
 
 
 def estimand_label(row: Any, unit: str = "") -> str:

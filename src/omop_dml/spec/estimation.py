@@ -11,8 +11,8 @@ from omop_dml.spec.settings import Settings
 from omop_dml.stats.methods import METHOD_NAMES, METHODS, Method
 from omop_dml.stats.settings import (
     CALIPER,
+    EXPANDED_LASSO,
     FOLDS,
-    LASSO,
     LEARNER_NAMES,
     MEAN_WEIGHT,
     REPEATS,
@@ -62,7 +62,7 @@ class Estimation(Settings):
     methods: Annotated[OneOrMore[MethodName], DISTINCT] = Field(
         ("offset_dml", "aipw", "iptw"), min_length=1
     )
-    learners: Annotated[OneOrMore[LearnerName], DISTINCT] = Field((LASSO,), min_length=1)
+    learners: Annotated[OneOrMore[LearnerName], DISTINCT] = Field((EXPANDED_LASSO,), min_length=1)
     cross_fitting: CrossFitting = CrossFitting()
     weighting: Weighting = Weighting()
     matching: Matching = Matching()
@@ -72,6 +72,11 @@ class Estimation(Settings):
     @property
     def limits(self) -> Limits:
         return Limits(self.weighting.trim, self.weighting.max_weight or math.inf)
+
+    def learners_of(self, method: Method) -> list[str]:
+        """One with no model is run once."""
+        chosen = self.learners if method.needs else self.learners[:1]
+        return list(dict.fromkeys(map(method.learner_for, chosen)))
 
     def configured_methods(self, *, for_values: bool = False) -> dict[str, Method]:
         """By name, with these settings as their options."""

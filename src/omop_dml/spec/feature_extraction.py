@@ -18,6 +18,8 @@ class Form(StrEnum):
     RANGE = auto()
     VALUE_CONCEPT = auto()
     SCORE = auto()
+    TIMELINE = auto()  # how lately and how often, and totals. This one and the next are ours
+    LAST_VALUE = auto()
 
 
 class CovariateAnalysis(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from omop_dml.documents import SettingError, reason
+from omop_dml.documents import NO_FILES, SettingError, reason
 from omop_dml.errors import Place
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import MAIN, Analysis, Comparison, ExposureGroup
@@ -242,6 +242,12 @@ class Study(Analysis):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Study) and self.fingerprint == other.fingerprint
+
+
+def stored_study(content: dict[str, Any]) -> Study:
+    """From what `written_out` gave. Before 0.6.0 that had no preset, as there was only one."""
+    covariates = {"preset": "ever"} | content["covariates"]
+    return Study.model_validate(content | {"covariates": covariates}, context=NO_FILES)
 
 
 @contextmanager

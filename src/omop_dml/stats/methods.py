@@ -7,6 +7,7 @@ from typing import Any
 
 from omop_dml.stats import estimators
 from omop_dml.stats.estimands import OF_RISKS, Among, Estimand
+from omop_dml.stats.settings import EXPANDED_LASSO, LASSO
 
 _CONDITIONAL = (Estimand.CONDITIONAL_LOG_OR,)
 _DIFFERENCE = (Estimand.RISK_DIFFERENCE,)
@@ -78,6 +79,11 @@ class Method:
     @property
     def takes_modifiers(self) -> bool:
         return self.takes_values and bool(self.needs)
+
+    def learner_for(self, name: str) -> str:
+        """The paper's estimators keep its plain lasso."""
+        is_the_papers = any(nuisance.is_the_papers for nuisance in self.needs)
+        return LASSO if is_the_papers and name == EXPANDED_LASSO else name
 
     def estimands(self, binary: bool) -> tuple[Estimand, ...]:
         return self.of_events if binary else (Estimand.MEAN_DIFFERENCE,)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from omop_dml.stats.design.columns import Design
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.solvers.lasso.near_duplicates import find_near_duplicates
+from omop_dml.stats.solvers.lasso.near_duplicates import NearDuplicates, find_near_duplicates
 
 ARM_NAMES = ("comparator", "target")
 ARMS = np.array([[0], [1]])
@@ -20,10 +20,26 @@ FEW_EVENTS = 30  # in an arm; under this, even a textbook error gets a floor
 class Comparison:
     """Covariates and arms: all that the outcomes of one comparison share."""
 
-    def __init__(self, covariates: sp.sparray | Design, treatment: np.ndarray) -> None:
+    def __init__(
+        self, covariates: sp.sparray | Design, treatment: np.ndarray, n_derived: int = 0
+    ) -> None:
+        """The last `n_derived` columns are made from the others."""
         self.treatment = treatment.astype(float)
         self.design = covariates if isinstance(covariates, Design) else Design.of(covariates)
-        self.near_duplicates = find_near_duplicates(self.design)
+        self.n_covariates = self.design.n_columns - n_derived
+
+    @cached_property
+    def near_duplicates(self) -> NearDuplicates:
+        return find_near_duplicates(self.design)
+
+    def with_derived(self, *columns: Design) -> "Comparison":
+        design = self.design.beside(*columns)
+        return Comparison(design, self.treatment, design.n_columns - self.n_covariates)
+
+    @cached_property
+    def plain(self) -> "Comparison":
+        """Without the derived columns."""
+        return Comparison(self.design.first(self.n_covariates), self.treatment)
 
     @cached_property
     def with_arm(self) -> Design:

@@ -17,10 +17,12 @@ CALIPER = 0.2  # in standard deviations of the propensity score's log odds
 TRIM_BELOW = 0.5  # at which nobody would be left
 MEAN_WEIGHT = 1  # a cap on the weights must be above it
 
-LASSO, RANDOM_FOREST, GRADIENT_BOOSTING = LEARNER_NAMES = (
+EXPANDED_LASSO, LASSO, RANDOM_FOREST, GRADIENT_BOOSTING, STACK = LEARNER_NAMES = (
+    "expanded_lasso",
     "lasso",
     "random_forest",
     "gradient_boosting",
+    "stack",
 )
 
 

@@ -14,6 +14,7 @@ from omop_dml.results.tables import Results, joined, table
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Estimand
+from omop_dml.study.plan import batches
 from omop_dml.study.task import TaskResult
 
 _OF_RISKS = (Estimand.CONDITIONAL_LOG_OR, Estimand.RISK_DIFFERENCE)
@@ -34,7 +35,8 @@ def assemble(data: StudyData, finished: Iterable[TaskResult]) -> Results:
     if "covariate_ref" in tables:
         tables["covariate_ref"] = tables["covariate_ref"].drop_duplicates(ignore_index=True)
 
-    notes = list(_notes(study, rows))
+    notes = [note for batch in batches(data) for note in batch.notes(data)]
+    notes = list(dict.fromkeys([*notes, *_notes(study, rows)]))
     log_notes(notes)
     return Results(
         study=study,

@@ -18,7 +18,8 @@ from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.follow_up.incidence import curve_days, incidence
 from omop_dml.stats.methods import METHODS
-from omop_dml.stats.nuisance.cross_fitting import Fitter, Models
+from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.estimation import MethodEstimate
 from omop_dml.study.preparation import GroupCovariates
@@ -174,6 +175,7 @@ class DiagnosticTables:
         spread = np.sqrt((before.sds**2).mean(axis=0) + before.means.var(axis=0))[kept]
         for model, slopes in models.items():
             if slopes is not None:
+                slopes = slopes[: len(kept)]  # the derived columns have no names
                 importance = slopes * spread
                 first = np.argsort(-abs(importance), kind="stable")[:PREDICTORS]
                 first = first[importance[first] != 0]

@@ -12,11 +12,12 @@ import scipy.sparse as sp
 from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.method_set import Estimates, MethodSet
-from omop_dml.stats.methods import METHODS, Nuisance, View
+from omop_dml.stats.methods import METHODS, Method, Nuisance, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.learners import make_learner, takes_derived_columns
 from omop_dml.stats.nuisance.memo import Memo
 from omop_dml.stats.sample import Comparison, Sample
-from omop_dml.stats.settings import LASSO
+from omop_dml.stats.settings import EXPANDED_LASSO, LASSO
 from omop_dml.stats.threads import Map
 
 
@@ -29,7 +30,7 @@ class Fitters(NamedTuple):
             name: [replace(fitter, memo=memo) for fitter in repeats]
             for name, repeats in self.by_learner.items()
         }
-        return Fitters(by_learner, by_learner.get(LASSO, [replace(self.lasso, memo=memo)])[0])
+        return Fitters(by_learner, replace(self.lasso, memo=memo))
 
 
 class MethodEstimate(NamedTuple):
@@ -49,26 +50,33 @@ def make_fitters(
 
     Settings with the same learner, folds and seed share theirs too.
     """
-    comparison, by_row = Comparison(matrix, treatment), cache(matrix.tocsr)
+    plain, by_row = Comparison(matrix, treatment), cache(matrix.tocsr)
 
     @cache
     def fitter(name: str, seed: int, repeat: int, folds: int) -> Fitter:
-        if name == LASSO:
-            return Fitter(comparison, seed, repeat, folds)
-        from omop_dml.stats.nuisance.learners import make_learner  # brings in scikit-learn
-
-        learner = make_learner(name, by_row(), seed + repeat)
-        return Fitter(comparison, seed, repeat, folds, learner, learner)
+        learner = make_learner(name, by_row, seed + repeat)
+        own = Fitter(plain, seed, repeat, folds, learner, learner)
+        if (name, repeat) == (EXPANDED_LASSO, 0):
+            return own.expanded()
+        if takes_derived_columns(learner):
+            return replace(own, comparison=fitter(EXPANDED_LASSO, seed, 0, folds).comparison)
+        return own
 
     found = []
     for one in settings:
         folds, repeats = one.cross_fitting.folds, range(one.cross_fitting.repeats)
+        pairs = [(METHODS[m], name) for m in one.methods for name in one.learners_of(METHODS[m])]
         by_learner = {
-            name: [fitter(name, one.seed, k, folds) for k in repeats] for name in one.learners
+            name: [fitter(name, one.seed, k, folds) for k in repeats]
+            for name in (*one.learners, *(name for _, name in pairs))
         }
-        found.append(Fitters(by_learner, fitter(LASSO, one.seed, 0, folds)))
-        if any(Nuisance.PROPENSITY in METHODS[name].needs for name in one.methods):
-            for own in (own for each in by_learner.values() for own in each):
+        is_expanded = any(
+            takes_derived_columns(own[0].outcome_learner) for own in by_learner.values()
+        )
+        lasso = fitter(EXPANDED_LASSO if is_expanded else LASSO, one.seed, 0, folds)
+        found.append(Fitters(by_learner, lasso))
+        for method, name in pairs:
+            for own in by_learner[name] if Nuisance.PROPENSITY in method.needs else ():
                 own.fit_propensity()
         if for_diagnostics:
             found[-1].lasso.fit_propensity()
@@ -86,14 +94,16 @@ class Estimator:
         modifiers: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.binary, self.methods = binary, settings.configured_methods(for_values=not binary)
-        self._sets: dict[View, dict[str, MethodSet]] = {}
-        for view in dict.fromkeys(method.view for method in self.methods.values()):
-            own = {name: method for name, method in self.methods.items() if method.view is view}
-            modelled = {name: method for name, method in own.items() if method.needs}
-            self._sets[view] = {
-                learner: MethodSet(modelled if k else own, subgroups or {}, modifiers or {})
-                for k, learner in enumerate(settings.learners)
-            }
+        self._learners = {
+            name: settings.learners_of(method) for name, method in self.methods.items()
+        }
+        chosen: dict[tuple[View, str], dict[str, Method]] = defaultdict(dict)
+        for name, method in self.methods.items():
+            for learner in self._learners[name]:
+                chosen[method.view, learner][name] = method
+        self._sets: dict[View, dict[str, MethodSet]] = defaultdict(dict)
+        for (view, learner), methods in chosen.items():
+            self._sets[view][learner] = MethodSet(methods, subgroups or {}, modifiers or {})
 
     def run(
         self, sample_of: Callable[[View], Sample], fitters: Fitters, apply: Map = map
@@ -120,6 +130,6 @@ class Estimator:
         return [
             MethodEstimate(name, learner if method.needs else "", estimate)
             for name, method in self.methods.items()
-            for learner, by_method in found.items()
-            for estimate in by_method.get(name, [])
+            for learner in self._learners[name]
+            for estimate in found[learner][name]
         ]

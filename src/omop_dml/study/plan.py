@@ -8,13 +8,17 @@ import numpy as np
 
 from omop_dml.extract.blocks import Block
 from omop_dml.extract.combinations import StudyDrugs
-from omop_dml.extract.covariate_matrix import covariate_matrix
+from omop_dml.extract.covariate_matrix import covariate_matrix, taken_for_treatment
+from omop_dml.extract.history import History
 from omop_dml.extract.study_data import StudyData
 from omop_dml.extract.study_population import StudyPopulation
 from omop_dml.spec.analysis import ExposureGroup
+from omop_dml.spec.base import first_few
+from omop_dml.spec.covariates import CovariateSettings
 from omop_dml.stats.nuisance.memo import content_key
 from omop_dml.stats.threads import Map
 
+MAX_NAMED = 5
 JOBS_PER_WORKER = 8  # with so many, few workers stand idle at the end of a wave
 
 
@@ -34,18 +38,31 @@ class Batch:
 
     def covariates(self, data: StudyData, apply: Map = map, without: str | None = None) -> Block:
         """For all the group's new users. `without` is an outcome whose concepts stay out too."""
+        history, settings, barred, study_drugs = self._sources(data)
+        if without is not None:
+            barred.update(data.exclusions.outcomes[without].tolist())
+        return covariate_matrix(history, settings, barred, apply, study_drugs)
+
+    def notes(self, data: StudyData) -> Iterator[str]:
+        if names := taken_for_treatment(*self._sources(data)):
+            listed = first_few(list(map(repr, names)), MAX_NAMED)
+            yield self.group.says(
+                f"Nearly all new users of one drug, unlike those of another, have {listed} on "
+                "record on the index day. That was taken for part of the treatment, and counts "
+                "for no recency, frequency or visit. If it is a reason for choosing the drug, "
+                "narrow the population."
+            )
+
+    def _sources(self, data: StudyData) -> tuple[History, CovariateSettings, set[int], StudyDrugs]:
         population = self.population(data)
         settings = population.analysis.covariates
         history = data.history.of_rows(data.history_row[population.starts], settings)
-        barred = data.exclusions.of(population.analysis, self.group)
-        if without is not None:
-            barred.update(data.exclusions.outcomes[without].tolist())
         study_drugs = StudyDrugs(
             np.concatenate([data.exclusions.exposures[name] for name in self.group.exposures]),
             list(map(population.is_on, self.group.exposures)),
             data.exclusions.listed_for(population.analysis, self.group),
         )
-        return covariate_matrix(history, settings, barred, apply, study_drugs)
+        return history, settings, data.exclusions.of(population.analysis, self.group), study_drugs
 
 
 def batches(data: StudyData) -> list[Batch]:

@@ -56,7 +56,7 @@ def tidied(matrix: sp.csc_array, arms: Arms) -> tuple[sp.csc_array, np.ndarray]:
 
 def require_comparable(matrix: sp.csc_array, covariates: pd.DataFrame, arms: Arms) -> None:
     require_both_arms(arms.treatment)
-    if found := find_give_aways(matrix, arms.treatment):
+    if found := find_give_aways(matrix, arms.treatment, covariates.is_detail.to_numpy()):
         raise NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, _explain(found, covariates, arms))
 
 

@@ -13,7 +13,7 @@ from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.estimators.sparse_counts import FEW, RareOutcomeWeights, count_events
 from omop_dml.stats.methods import METHODS, Nuisance, View
-from omop_dml.stats.nuisance.cross_fitting import Models
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.diagnostic_tables import DiagnosticTables
 from omop_dml.study.estimation import Fitters

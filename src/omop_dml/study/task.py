@@ -149,8 +149,7 @@ def _fit(
         require_both_arms(arms.treatment[followed.at_risk])
         if isinstance(inputs.fitters, NotEstimable):
             raise NotEstimable(inputs.fitters.status, inputs.fitters.detail)
-        first_fitter = inputs.fitters.by_learner[settings.learners[0]][0]
-        samples = Samples(arms, followed, population.index_date[arms.rows], first_fitter)
+        samples = Samples(arms, followed, population.index_date[arms.rows], inputs.fitters.lasso)
         found = estimator.run(samples.of, inputs.fitters, apply)
     except NotEstimable as reason:
         found = estimator.failed(reason)

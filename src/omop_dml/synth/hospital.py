@@ -1,6 +1,7 @@
 """The patients' lives as CDM tables, and the true effects to compare estimates with."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ from scipy.special import expit, logit
 
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import DataError
-from omop_dml.spec.concepts import Domain
+from omop_dml.spec.sources import SOURCES
+from omop_dml.synth.histories import YEAR
 from omop_dml.synth.patients import LOG_ODDS_RATIOS, Patients, make_patients
 from omop_dml.synth.vocabulary import (
     DRUGS,
@@ -24,7 +26,6 @@ from omop_dml.synth.vocabulary import (
 )
 
 MAX_PERSONS = 5_000_000
-YEAR = 365
 EHR = 32817  # the type concept of every record
 FIRST_YEAR_DROPOUT = np.array([0.15, 0.30, 0.25, 0.10])  # by drug
 SYSTOLIC_EFFECTS = np.array([0.0, 0.0, 4.0, -1.0])  # in mm Hg
@@ -99,11 +100,11 @@ class _Lives:
         self, vocabulary: Vocabulary, patients: Patients, rng: np.random.Generator
     ) -> None:
         self.vocabulary, self.patients, self.rng = vocabulary, patients, rng
-        self.n = n = len(patients.age)
-        self.records: dict[Domain, list[tuple[np.ndarray, ...]]] = {d: [] for d in EVENT_TABLES}
-        self.index_date = np.datetime64("2005-01-01") + rng.integers(0, 17 * YEAR, n)
-        self.first_day = -np.where(
-            rng.random(n) < 0.04, rng.integers(30, YEAR, n), rng.integers(YEAR, 10 * YEAR, n)
+        self.n = len(patients.age)
+        self.records: dict[str, list[pd.DataFrame]] = {d: [] for d in (*EVENT_TABLES, "Visit")}
+        self.index_date, self.first_day = (
+            patients.histories.index_date,
+            patients.histories.first_day,
         )
         self.eligible = (self.first_day <= -YEAR) & (patients.age >= 18)
 
@@ -115,24 +116,25 @@ class _Lives:
         self.last_day = np.minimum(leaves, self.death_day)
 
         self._add_background()
+        for records in patients.histories.records:
+            self._add(*records)
         self._add_indication_and_drugs()
         self._add_outcomes()
         self._add_blood_pressures()
 
     def _add(
         self,
-        domain: Domain,
+        domain: str,
         who: np.ndarray,
-        concept: np.ndarray,
+        concept: np.ndarray | int,
         day: np.ndarray,
-        value: np.ndarray | float = np.nan,
+        further: dict[str, Any] | None = None,
     ) -> None:
         """What happens outside observation is not recorded."""
         seen = (day >= self.first_day[who]) & (day <= self.last_day[who])
-        columns = [who, concept, day]
-        if domain == "Measurement":
-            columns.append(np.broadcast_to(value, len(who)))
-        self.records[domain].append(tuple(column[seen] for column in columns))
+        given = {"who": who, "concept": concept, "day": day}
+        columns = {name: np.int32(values) for name, values in given.items()}
+        self.records[domain].append(pd.DataFrame(columns | (further or {}))[seen])
 
     def _some(self, share: float) -> np.ndarray:
         return np.flatnonzero(self.rng.random(self.n) < share)
@@ -207,7 +209,9 @@ class _Lives:
         for chosen, value, days in visits:
             who = np.flatnonzero(chosen)
             day = rng.integers(*days, len(who), endpoint=True)
-            self._add("Measurement", who, np.full(len(who), SYSTOLIC), day, value[who].round())
+            unit = pd.array(np.full(len(who), MM_HG), "Int32")
+            further = {"value_as_number": value[who].round(), "unit_concept_id": unit}
+            self._add("Measurement", who, SYSTOLIC, day, further)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         person_id = np.arange(1, self.n + 1)
@@ -217,8 +221,8 @@ class _Lives:
             "person_id": person_id,
             "gender_concept_id": np.where(self.patients.female, FEMALE, MALE),
             "year_of_birth": year - self.patients.age,
-            "race_concept_id": 0,
-            "ethnicity_concept_id": 0,
+            "race_concept_id": self.patients.histories.race,
+            "ethnicity_concept_id": self.patients.histories.ethnicity,
         }
         period = {
             "observation_period_id": person_id,
@@ -230,25 +234,26 @@ class _Lives:
         death = {"person_id": person_id[died], "death_date": end_date[died]}
         tables = {"person": person, "observation_period": period, "death": death}
         frames = {name: pd.DataFrame(columns) for name, columns in tables.items()}
-        return frames | {table.name: self._events(d) for d, table in EVENT_TABLES.items()}
+        return frames | {SOURCES[d].name: self._events(d) for d in list(self.records)}
 
-    def _events(self, domain: Domain) -> pd.DataFrame:
-        table = EVENT_TABLES[domain]
-        who, concept, day, *value = map(np.concatenate, zip(*self.records.pop(domain), strict=True))
-        order = np.argsort(who, kind="stable")
+    def _events(self, domain: str) -> pd.DataFrame:
+        table = SOURCES[domain]
+        found = pd.concat(self.records.pop(domain)).sort_values(
+            "who", kind="stable", ignore_index=True
+        )
+        who, concept, day = (found.pop(name).to_numpy() for name in ("who", "concept", "day"))
         frame = pd.DataFrame(
             {
                 f"{table.name}_id": np.arange(1, len(who) + 1, dtype=np.int32),
-                "person_id": (who[order] + 1).astype(np.int32),
-                table.concept: concept[order].astype(np.int32),
-                table.start: (self.index_date[who] + day)[order].astype("datetime64[s]"),
+                "person_id": who + 1,
+                table.concept: concept,
+                table.start: (self.index_date[who] + day).astype("datetime64[s]"),
                 table.concept.replace("concept_id", "type_concept_id"): np.int32(EHR),
+                **found,
             }
         )
-        if value:
-            frame["value_as_number"] = value[0][order]
-            has_value = frame.value_as_number.notna()
-            frame["unit_concept_id"] = pd.Series(MM_HG, frame.index, "Int32").where(has_value)
+        if domain == "Visit":
+            frame[table.end] = frame[table.start]
         if domain == "Drug":
             frame[table.end] = frame[table.start] + np.timedelta64(29, "D")
             frame["days_supply"] = np.int32(30)

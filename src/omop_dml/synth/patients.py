@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.special import expit, softmax
 
 from omop_dml.stats.solvers.regression import root
+from omop_dml.synth.histories import Histories, make_histories, standardised
 from omop_dml.synth.vocabulary import N_CLUSTERS, NULL_OUTCOMES, Vocabulary
 
 SHARES = np.array([0.41, 0.25, 0.08, 0.26])  # in the order of DRUGS, as is the next
@@ -25,6 +26,7 @@ class Patients:
     frailty: np.ndarray
     # [outcome, person]: the log odds of an event within a year on methotrexate; GI bleed first.
     log_odds: np.ndarray
+    histories: Histories
 
 
 def make_patients(
@@ -38,6 +40,7 @@ def make_patients(
     person, code = _records(vocabulary, older, world, rng)
     has_code = sp.csr_array((np.ones(len(code), bool), (person, code)), (n, len(vocabulary.codes)))
     has_code = has_code.astype(float)
+    histories = make_histories(np.diff(has_code.indptr), rng)
 
     prevalence = vocabulary.codes.prevalence.to_numpy()
     chance = prevalence**0.7 / (prevalence**0.7).sum()
@@ -48,12 +51,12 @@ def make_patients(
         return beta
 
     def score(beta: np.ndarray) -> np.ndarray:
-        values = has_code @ beta
-        return (values - values.mean()) / (values.std() or 1)
+        return standardised(has_code @ beta)
 
     # Doctors see a third of the bleed's risk factors, and choose the drug partly by them.
     on_bleed = coefficients(N_RISK_FACTORS)
     frailty = score(on_bleed * (world.random(len(chance)) < 1 / 3)) + 0.4 * older
+    frailty += histories.score
     preference = np.column_stack(
         [
             pull * frailty + 0.4 * score(coefficients(60)) + by_sex * female
@@ -68,11 +71,12 @@ def make_patients(
         preference += np.log(SHARES / softmax(preference, axis=1).mean(axis=0))
     drug = (preference + rng.gumbel(size=preference.shape)).argmax(axis=1)
 
-    log_odds = [_with_risk(score(on_bleed) + 0.3 * older - 0.2 * female + hidden, GI_BLEED_RISK)]
+    bleed_score = score(on_bleed) + 0.3 * older - 0.2 * female + histories.score
+    log_odds = [_with_risk(bleed_score + hidden, GI_BLEED_RISK)]
     for loading in loadings[1:]:
         risk_score = world.uniform(0.1, 0.6) * frailty + 0.7 * score(coefficients(100))
         log_odds.append(_with_risk(risk_score + loading * hidden, world.uniform(0.03, 0.10)))
-    return Patients(age, female, person, code, drug, frailty, np.array(log_odds))
+    return Patients(age, female, person, code, drug, frailty, np.array(log_odds), histories)
 
 
 def _records(

@@ -26,8 +26,12 @@ _DISEASES = {
 GI_BLEED = 192671
 NULL_OUTCOMES = tuple(range(2_000_900_001, 2_000_900_051))
 SYSTOLIC, MM_HG = 3004249, 8876
+CREATININE, MG_PER_DL, MICROMOL_PER_L, LESS_THAN = 3016723, 8840, 8749, 4171756
+ADMISSION, CLINIC_VISIT, HISTORY_OF = 9201, 9202, 1340204
 MALE, FEMALE = 8507, 8532
-VERSION = "omop-dml synthetic 1"
+FLARE, JOINT_PAIN, ULCER, FRACTURE, *_GROUPS = range(2_000_800_001, 2_000_800_010)
+RACES, ETHNICITIES = _GROUPS[:3], _GROUPS[3:]
+VERSION = "omop-dml synthetic 2"
 
 N_CLUSTERS = 60
 _CODES_PER_DOMAIN: dict[Domain, int] = {
@@ -128,8 +132,34 @@ def make_vocabulary() -> Vocabulary:
     endoscopy = add("Invented endoscopy", "Procedure", "Procedure")
 
     codes = _background(builder, np.random.default_rng(0))
+    _add_details(builder)
     indications, bleeds = np.ravel(forms[:2]), np.array(forms[2])
     return Vocabulary(codes, np.array(products), indications, bleeds, endoscopy, builder.tables())
+
+
+def _add_details(builder: _Builder) -> None:
+    add = builder.add
+    add(
+        "Creatinine in serum or plasma",
+        "Measurement",
+        "Lab Test",
+        concept_id=CREATININE,
+        code="LOINC:2160-0",
+    )
+    add("milligram per deciliter", "Unit", "Unit", concept_id=MG_PER_DL, code="UCUM:mg/dL")
+    add("micromole per liter", "Unit", "Unit", concept_id=MICROMOL_PER_L, code="UCUM:umol/L")
+    add(
+        "<", "Meas Value Operator", "Qualifier Value", concept_id=LESS_THAN, code="SNOMED:276139006"
+    )
+    add("Inpatient Visit", "Visit", "Visit", concept_id=ADMISSION, code="Visit:IP")
+    add("Outpatient Visit", "Visit", "Visit", concept_id=CLINIC_VISIT, code="Visit:OP")
+    add("History of event", "Observation", "Clinical Finding", concept_id=HISTORY_OF)
+    named = {FLARE: "flare", JOINT_PAIN: "joint pain", ULCER: "ulcer", FRACTURE: "fracture"}
+    for concept_id, name in named.items():
+        add(f"Invented {name}", "Condition", "Clinical Finding", concept_id=concept_id)
+    for kind, ids in ("Race", RACES), ("Ethnicity", ETHNICITIES):
+        for k, concept_id in enumerate(ids, 1):
+            add(f"Invented {kind.lower()} {k}", kind, kind, concept_id=concept_id)
 
 
 def _background(builder: _Builder, rng: np.random.Generator) -> pd.DataFrame:

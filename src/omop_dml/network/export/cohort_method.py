@@ -85,10 +85,13 @@ def cohort_method_tables(bundle: Bundle) -> dict[str, pd.DataFrame]:
         covariate_name=bundle.covariates.name,
         covariate_analysis_id=covariate_analysis_id(bundle.covariates.covariate_id),
     ).merge(analyses)
+    used = set(found["covariate"].covariate_analysis_id)
     kinds = [
-        (name, one.analysis.id, one.name or one.analysis.source + one.analysis.form.name.title())
+        (name, number, one.name or one.analysis.source + one.analysis.form.name.title())
         for name, analysis in bundle.study.every_analysis.items()
         for one in analysis.covariates.wanted()
+        for number in one.ids
+        if number == one.analysis.id or number in used
     ]
     columns = ["analysis", "covariate_analysis_id", "covariate_analysis_name"]
     found["covariate_analysis"] = pd.DataFrame(kinds, columns=columns).merge(analyses)
@@ -107,7 +110,7 @@ def _numbered(bundle: Bundle) -> pd.DataFrame:
     ids = {(row.role, row.name): row.cohort_id for row in cohort_ids(bundle).itertuples()}
     # By name, as the order of a file's analyses is no part of its fingerprint.
     numbered = (
-        (name, method, learner if METHODS[method].needs or k else "")
+        (name, method, METHODS[method].learner_for(learner) if METHODS[method].needs or k else "")
         for name, analysis in sorted(study.every_analysis.items())
         for method in analysis.methods
         for k, learner in enumerate(analysis.learners)

@@ -1,6 +1,8 @@
 """What every estimator class does: check the arrays, run its method, and keep the effects."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -19,9 +21,9 @@ from omop_dml.stats.estimators.simultaneous import simultaneous_intervals
 from omop_dml.stats.follow_up.censoring import Times
 from omop_dml.stats.methods import METHODS, Method
 from omop_dml.stats.nuisance.cross_fitting import Fitter
-from omop_dml.stats.nuisance.learners import make_learner
+from omop_dml.stats.nuisance.learners import make_learner, takes_derived_columns
 from omop_dml.stats.sample import Comparison, Sample
-from omop_dml.stats.settings import FOLDS, REPEATS, Count
+from omop_dml.stats.settings import EXPANDED_LASSO, FOLDS, REPEATS, Count
 from omop_dml.stats.threads import threads
 
 
@@ -29,9 +31,9 @@ from omop_dml.stats.threads import threads
 class EffectEstimator(BaseEstimator):
     """After `fit`, `effect_` is the main estimand, and `effects_` holds every one by name.
 
-    A learner is a scikit-learn estimator, "random_forest" or "gradient_boosting"; None is the
-    cross-validated lasso. The result depends on the data and `random_state`, never on the order
-    of the rows or on `n_jobs`.
+    A learner is a scikit-learn estimator, "lasso", "random_forest", "gradient_boosting" or "stack".
+    None is "expanded_lasso", or "lasso" for the paper's estimators. The result depends on the data
+    and `random_state`, never on the order of the rows or on `n_jobs`.
     """
 
     method: ClassVar[str]
@@ -109,11 +111,9 @@ class EffectEstimator(BaseEstimator):
             {str(k + 1): group[order] == k for k in range(len(names))},
             {name: values[order] for name, values in terms.items()},
         )
-        covariates = None  # the lasso needs only the design
-        if self.treatment_learner is not None or self.outcome_learner is not None:
-            covariates = matrix[order] if arrays.is_sparse(X) else matrix[order].toarray()
-        fitters = self._fitters(comparison, covariates, *(f[order] for f in fold))
+        by_row = cache(lambda: matrix[order] if arrays.is_sparse(X) else matrix[order].toarray())
         with threads(self.n_jobs) as apply:
+            fitters = self._fitters(method, comparison, by_row, *(f[order] for f in fold))
             try:
                 if days:
                     day, event = days[0][order], y[order] == 1
@@ -127,7 +127,11 @@ class EffectEstimator(BaseEstimator):
         return self
 
     def _fitters(
-        self, comparison: Comparison, covariates: Any, fold: np.ndarray | None = None
+        self,
+        method: Method,
+        comparison: Comparison,
+        by_row: Callable[[], Any],
+        fold: np.ndarray | None = None,
     ) -> list[Fitter]:
         n_folds = self.n_folds if fold is None else int(fold.max(initial=0)) + 1
         require_count("n_folds" if fold is None else "The folds", n_folds, FOLDS)
@@ -136,19 +140,21 @@ class EffectEstimator(BaseEstimator):
             raise DataError("Repeats draw their own folds. Leave out folds, or n_repeats.")
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
-        given = self.treatment_learner, self.outcome_learner
-        return [
-            Fitter(
-                comparison,
-                seed,
-                repeat,
-                n_folds,
-                make_learner(given[0], covariates, seed + repeat),
-                make_learner(given[1], covariates, seed + repeat),
-                fold,
-            )
-            for repeat in range(self.n_repeats)
+        default = method.learner_for(EXPANDED_LASSO)
+        given = [
+            default if one is None else one
+            for one in (self.treatment_learner, self.outcome_learner)
         ]
+        fitters = []
+        for repeat in range(self.n_repeats):
+            learners = [make_learner(one, by_row, seed + repeat) for one in given]
+            fitter = Fitter(comparison, seed, repeat, n_folds, learners[0], learners[1], fold)
+            needed = {learners[not nuisance.of_treatment] for nuisance in method.needs}
+            if repeat == 0 and any(map(takes_derived_columns, needed)):
+                fitter = fitter.expanded()
+            comparison = fitter.comparison
+            fitters.append(fitter)
+        return fitters
 
     def _keep(self, found: list[Estimate], names: list[Any], order: np.ndarray) -> None:
         def as_given(values: np.ndarray | None) -> np.ndarray | None:

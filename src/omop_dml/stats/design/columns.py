@@ -1,5 +1,6 @@
 """The solvers' copy of a covariate matrix: by column, and without values where they are all 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -168,16 +169,56 @@ class Design:
     def n_columns(self) -> int:
         return len(self.scale)
 
+    @property
+    def is_valued(self) -> np.ndarray:
+        """For each column, whether it holds more than 0 and 1."""
+        return np.diff(self.columns.value_starts) > 0
+
+    @classmethod
+    def of_indicators(cls, marked: Sequence[np.ndarray], n_rows: int) -> "Design":
+        """A column for each list of rows, as it is."""
+        rows = np.concatenate([np.empty(0, np.uint32), *marked], dtype=np.uint32, casting="unsafe")
+        starts = _starts(np.array([len(own) for own in marked]))
+        columns = Columns(starts, rows, np.zeros_like(starts), np.empty(0, np.float32))
+        return cls(n_rows, columns, np.zeros(len(marked)), np.ones(len(marked)))
+
     def with_indicator(self, indicator: np.ndarray) -> "Design":
         """This design with one more column, last."""
-        starts, rows, value_starts, values = self.columns
-        rows = np.concatenate([rows, np.flatnonzero(indicator).astype(np.uint32)])
+        return self.beside(self.of_indicators([np.flatnonzero(indicator)], self.n_rows))
+
+    def beside(self, *others: "Design") -> "Design":
+        parts = [self, *others]
+        starts, rows, value_starts, values = zip(*(part.columns for part in parts), strict=True)
+
+        def continued(each: Sequence[np.ndarray]) -> np.ndarray:
+            return _starts(np.concatenate([np.diff(own) for own in each]))
+
         columns = Columns(
-            np.r_[starts, len(rows)], rows, np.r_[value_starts, value_starts[-1]], values
+            continued(starts), np.concatenate(rows), continued(value_starts), np.concatenate(values)
         )
-        return replace(
-            self, columns=columns, centre=np.r_[self.centre, 0], scale=np.r_[self.scale, 1]
-        )
+        centre, scale = np.hstack([(part.centre, part.scale) for part in parts])
+        return Design(self.n_rows, columns, centre, scale)
+
+    def first(self, count: int) -> "Design":
+        """So many columns, in this design's own memory."""
+        starts, rows, value_starts, values = self.columns
+        starts, value_starts = starts[: count + 1], value_starts[: count + 1]
+        columns = Columns(starts, rows[: starts[-1]], value_starts, values[: value_starts[-1]])
+        return Design(self.n_rows, columns, self.centre[:count], self.scale[:count])
+
+    def column(self, j: int) -> np.ndarray:
+        return self.times(np.arange(self.n_columns) == j)
+
+    def selected(self, chosen: np.ndarray) -> sp.csc_array:
+        """Those columns, as they are held here."""
+        rows, values = [np.empty(0, np.uint32)], [np.empty(0)]
+        for j in chosen:
+            own_rows, own_values = column.py_func(self.columns, j)
+            rows.append(own_rows)
+            values.append(own_values if len(own_values) else np.ones(len(own_rows)))
+        starts = _starts(np.diff(self.columns.starts)[chosen])
+        entries = np.concatenate(values), np.concatenate(rows), starts
+        return sp.csc_array(entries, (self.n_rows, len(chosen)))
 
     def of_rows(self, kept: np.ndarray) -> "Design":
         starts, rows, value_starts, values = self.columns

@@ -7,10 +7,9 @@ import scipy.sparse as sp
 from scipy.special import expit, logit
 
 from omop_dml.stats.design.columns import valued_columns
+from omop_dml.stats.diagnostics.one_sided import telling
 from omop_dml.stats.effect import NotEstimable, Status
 
-MIN_CORRELATION = 0.5
-MIN_PREVALENCE_RATIO = 8
 MAX_CHANCE = 1e-3  # of any false alarm among all the covariates
 MIN_OVERLAP = 0.1
 EQUIPOISE = 0.3, 0.7
@@ -24,8 +23,13 @@ class GiveAway:
     comparator_count: int
 
 
-def find_give_aways(matrix: sp.csc_array, treatment: np.ndarray) -> list[GiveAway]:
-    """Covariates that all but name the arm, the most telling first."""
+def find_give_aways(
+    matrix: sp.csc_array, treatment: np.ndarray, is_tolerated: np.ndarray | bool = False
+) -> list[GiveAway]:
+    """Covariates that all but name the arm, the most telling first.
+
+    One that `is_tolerated` counts only if, all by itself, it leaves the arms without overlap.
+    """
     arms = np.column_stack([treatment, 1 - treatment]).astype(np.float32)
     sizes = arms.sum(axis=0, dtype=float)
     counts = (matrix.T @ arms).astype(float)
@@ -36,26 +40,17 @@ def find_give_aways(matrix: sp.csc_array, treatment: np.ndarray) -> list[GiveAwa
         above = np.array([arms[x > cut].sum(axis=0) for cut in deciles], float)
         best = _telling(above, sizes).argmax()
         counts[j], cuts[j] = above[best], float(deciles[best])
-    telling = _telling(counts, sizes)
+    correlation = _telling(counts, sizes)
+    correlation[is_tolerated & (1 - correlation**2 >= MIN_OVERLAP)] = 0
     return [
         GiveAway(int(j), cuts.get(j), *map(int, counts[j]))
-        for j in np.argsort(-telling, kind="stable")[: np.count_nonzero(telling)]
+        for j in np.argsort(-correlation, kind="stable")[: np.count_nonzero(correlation)]
         if _chance(counts[j], sizes) * len(counts) < MAX_CHANCE
     ]
 
 
 def _telling(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The correlation with treatment if the arms were of one size; 0 where it is harmless.
-
-    A strong confounder is harmless while both arms have people with it and people without it.
-    """
-    low, high = np.sort(counts / sizes, axis=1).T
-    mean = (low + high) / 2
-    correlation = (high - low) / 2 / np.sqrt(np.maximum(mean * (1 - mean), 1e-12))
-    one_sided = (high >= MIN_PREVALENCE_RATIO * low) | (
-        1 - low >= MIN_PREVALENCE_RATIO * (1 - high)
-    )
-    return np.where(one_sided & (correlation >= MIN_CORRELATION - 1e-9), correlation, 0)
+    return telling(*np.sort(counts / sizes, axis=1).T)
 
 
 def _chance(counts: np.ndarray, sizes: np.ndarray) -> float:

@@ -11,7 +11,8 @@ from omop_dml.stats.estimators.balancing import ROW_INFORMATION, balanced
 from omop_dml.stats.estimators.contrasts import Means, contrasts
 from omop_dml.stats.estimators.weighting import check_overlap, propensities
 from omop_dml.stats.methods import Nuisance
-from omop_dml.stats.nuisance.cross_fitting import CrossFit, Models
+from omop_dml.stats.nuisance.cross_fitting import CrossFit
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.nuisance.residual_confounding import (
     ResidualConfounding,
     find_residual_confounding,

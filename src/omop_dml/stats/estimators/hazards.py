@@ -12,7 +12,7 @@ from omop_dml.stats.estimators.balancing import balanced, offset_and_groups
 from omop_dml.stats.estimators.matching import match, stratify
 from omop_dml.stats.estimators.weighting import check_overlap, weigh
 from omop_dml.stats.methods import Nuisance
-from omop_dml.stats.nuisance.cross_fitting import Models
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.nuisance.residual_confounding import find_residual_confounding
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.settings import CALIPER, STRATA, Limits

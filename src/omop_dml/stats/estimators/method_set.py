@@ -11,7 +11,8 @@ from omop_dml.stats.effect import Estimate, NotEstimable, Status
 from omop_dml.stats.estimands import DIFFERENCES, INTERCEPT, Among, Estimand
 from omop_dml.stats.estimators.heterogeneity import higher, linear_effect
 from omop_dml.stats.methods import Method
-from omop_dml.stats.nuisance.cross_fitting import Fitter, Models
+from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.threads import Map
 
@@ -61,6 +62,7 @@ class MethodSet:
         return sample.stratified(self.subgroups[group]).among(self.subgroups[group])
 
     def _run_once(self, sample: Sample, fitter: Fitter, apply: Map) -> Estimates:
+        sample = replace(sample, comparison=fitter.comparison)  # with this learner's columns
         models = Models(fitter, sample)
         usable = [m for m in self.methods.values() if sample.binary or m.takes_values]
         models.fit([nuisance for method in usable for nuisance in method.needs], apply)

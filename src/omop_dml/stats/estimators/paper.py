@@ -7,7 +7,10 @@ from omop_dml.stats.diagnostics.overlap import require_overlap
 from omop_dml.stats.effect import Effect, Estimate, NotEstimable, Status
 from omop_dml.stats.estimands import Estimand
 from omop_dml.stats.methods import Nuisance
-from omop_dml.stats.nuisance.cross_fitting import GLMNET_POWER, Models
+from omop_dml.stats.nuisance.cross_fitting import GLMNET_POWER
+from omop_dml.stats.nuisance.models import Models
+from omop_dml.stats.nuisance.response import Response
+from omop_dml.stats.nuisance.terms import Terms
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.solvers.lasso.losses import Loss
 from omop_dml.stats.solvers.regression import FLAT, WIDEST_LOG_RATIO, regress
@@ -38,14 +41,10 @@ def hd_dml(sample: Sample, models: Models) -> list[Estimate]:
     m = expit(treatment.closest)
     found = _solve(sample, psi * (t - m), r)
     if first.is_lasso:
+        tilted = y * np.exp(-found.effect.estimate * t)
+        response = Response(tilted, psi * m * (1 - m), models.fold, Loss.POISSON, 1 - y)
         fit = fitter.lassos(
-            y * np.exp(-found.effect.estimate * t),
-            psi * m * (1 - m),
-            models.fold,
-            Loss.POISSON,
-            exposure=1 - y,
-            power=GLMNET_POWER,
-            tolerance=CALIBRATION_TOLERANCE,
+            response, Terms(sample.comparison), power=GLMNET_POWER, tolerance=CALIBRATION_TOLERANCE
         )[-1]
         if not fit.converged:
             raise NotEstimable(Status.NOT_CONVERGED, "the calibrating lasso's loss is unbounded")

@@ -10,7 +10,8 @@ from omop_dml.stats.estimators.balancing import ROW_INFORMATION, balanced
 from omop_dml.stats.estimators.sandwich import floored_error, shortfall
 from omop_dml.stats.estimators.weighting import check_overlap
 from omop_dml.stats.methods import Nuisance
-from omop_dml.stats.nuisance.cross_fitting import CrossFit, Models
+from omop_dml.stats.nuisance.cross_fitting import CrossFit
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.nuisance.residual_confounding import find_residual_confounding
 from omop_dml.stats.sample import Sample
 from omop_dml.stats.solvers.regression import FLAT, regress

@@ -8,7 +8,7 @@ from omop_dml.stats.estimands import Among, Estimand
 from omop_dml.stats.estimators.hazards import matched
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.methods import Method
-from omop_dml.stats.nuisance.cross_fitting import Models
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARMS, Sample
 from omop_dml.stats.settings import Limits
 

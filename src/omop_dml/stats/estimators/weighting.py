@@ -11,7 +11,7 @@ from omop_dml.stats.effect import Estimate
 from omop_dml.stats.estimands import Among, EstimandPopulation
 from omop_dml.stats.estimators.contrasts import Means, contrasts
 from omop_dml.stats.methods import Nuisance
-from omop_dml.stats.nuisance.cross_fitting import Models
+from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, in_own_arm, require_both_arms
 from omop_dml.stats.settings import Limits
 from omop_dml.stats.solvers.regression import recalibrate

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from omop_dml.stats.effect import NotEstimable
-from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.cross_fitting import Fitter, Lasso
 from omop_dml.stats.nuisance.residual_confounding import posterior
+from omop_dml.stats.nuisance.response import Response
 from omop_dml.stats.solvers.cox import RiskSets, cox
+from omop_dml.stats.solvers.lasso.losses import Loss
 from omop_dml.stats.solvers.regression import FLAT, newton
 
 MIN_LEAVERS = 20  # fewer teach a model nothing, and can do little harm
@@ -58,7 +60,9 @@ def fit_dropout(
     of_arm = Fitter(fitter.comparison.arms[arm], fitter.seed, memo=fitter.memo)
     arm_design = of_arm.comparison.design
     fold = of_arm.folds(np.where(weight, leaves, NOT_AT_RISK))
-    model = of_arm.cross_fit(None, leaves, weight, fold, False, exposure=sets.expected())
+    model = of_arm.cross_fit(
+        Lasso.PLAIN, Response(leaves, weight, fold, Loss.POISSON, sets.expected())
+    )
     assert model.coefficients is not None
     if not (model.explained > 0 and model.coefficients.any()):
         return None

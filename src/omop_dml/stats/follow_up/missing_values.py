@@ -8,7 +8,8 @@ from scipy.special import expit
 from omop_dml.stats.design import arrays
 from omop_dml.stats.design.matrices import as_sparse, canonical_order, fingerprints
 from omop_dml.stats.effect import NotEstimable, Status
-from omop_dml.stats.nuisance.cross_fitting import Fitter
+from omop_dml.stats.nuisance.cross_fitting import Fitter, Lasso
+from omop_dml.stats.nuisance.response import Response
 from omop_dml.stats.sample import ARM_NAMES, Comparison, require_both_arms
 from omop_dml.stats.solvers.regression import recalibrate
 from omop_dml.stats.threads import threads
@@ -45,7 +46,8 @@ def weigh_measured(fitter: Fitter, measured: np.ndarray, at_risk: np.ndarray) ->
             detail = f"only {share:.1%} of the {name} arm have a value; widen the window"
             raise NotEstimable(Status.TOO_FEW_VALUES, detail)
         if share < 1:
-            log_odds = fitter.cross_fit(None, measured, rows * 1.0, fold, True).closest
+            response = Response.of(measured, rows * 1.0, fold, binary=True)
+            log_odds = fitter.cross_fit(Lasso.EXPANDED, response).closest
             intercept, slope = recalibrate(measured, rows, log_odds)
             chance = np.maximum(expit(intercept + slope * log_odds), share / MAX_RELATIVE_WEIGHT)
         own = rows * measured / chance

@@ -1,166 +1,40 @@
-"""Any scikit-learn classifier or regressor as a nuisance model, and two that have names."""
+"""From a learner's name, or a scikit-learn estimator, to what a `Fitter` takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import logit
-from sklearn.base import clone, is_classifier
-from sklearn.dummy import DummyRegressor
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from omop_dml.errors import DataError
-from omop_dml.stats.settings import GRADIENT_BOOSTING, LASSO, RANDOM_FOREST
+from omop_dml.stats.nuisance.boosting import Booster
+from omop_dml.stats.nuisance.cross_fitting import Lasso, Stack
+from omop_dml.stats.settings import EXPANDED_LASSO, GRADIENT_BOOSTING, LASSO, LEARNER_NAMES, STACK
 
-SMALLEST_PROBABILITY = 1e-4  # trees predict 0 and 1, whose log odds are infinite
-EVENTS_PER_COEFFICIENT = 10
-MIN_TO_VALIDATE = 25  # of the rarer class; with fewer, boosting takes a few steps and no more
-# Both read sparse matrices as they are. Large leaves keep their probabilities moderate.
-NAMED = {
-    RANDOM_FOREST: ("RandomForest", {"n_estimators": 200, "max_samples": 0.5}),
-    GRADIENT_BOOSTING: (
-        "GradientBoosting",
-        {"n_estimators": 500, "max_depth": 4, "learning_rate": 0.05, "tol": 0},
-    ),
-}
+LASSOS = {LASSO: Lasso.PLAIN, EXPANDED_LASSO: Lasso.EXPANDED}
 
 
-@dataclass(frozen=True, eq=False)
-class Learner:
-    estimator: Any  # or one of the names
-    covariates: sp.csr_array | np.ndarray
-    seed: int
-
-    def __post_init__(self) -> None:
-        given = self.estimator
-        if isinstance(given, str):
-            if given not in NAMED:
-                raise DataError(
-                    f"No learner is named {given!r}. Use {LASSO}, {' or '.join(NAMED)}."
-                )
-        elif isinstance(given, type) or not (hasattr(given, "fit") and hasattr(given, "predict")):
+def make_learner(given: Any, by_row: Callable[[], sp.csr_array | np.ndarray], seed: int) -> Any:
+    """`by_row` gives the covariates, which a lasso has no need of."""
+    if isinstance(given, str):
+        if given not in LEARNER_NAMES:
             raise DataError(
-                f"A learner must be a scikit-learn estimator, such as Ridge(); got {given!r}."
+                f"No learner is named {given!r}. Use one of {', '.join(LEARNER_NAMES)}."
             )
-        elif not self.classifies and hasattr(given, "__sklearn_tags__") and is_classifier(given):
-            raise DataError(
-                f"{given!r} has no predict_proba. Wrap it in sklearn's CalibratedClassifierCV."
-            )
+        if given in LASSOS:
+            return LASSOS[given]
+        if given in (GRADIENT_BOOSTING, STACK):
+            booster = Booster(by_row(), seed)
+            return Stack(booster) if given == STACK else booster
 
-    @property
-    def classifies(self) -> bool:
-        return isinstance(self.estimator, str) or hasattr(self.estimator, "predict_proba")
+    from omop_dml.stats.nuisance.scikit import ScikitLearner  # slow to import
 
-    def cross_fit(
-        self,
-        y: np.ndarray,
-        weight: np.ndarray,
-        fold: np.ndarray,
-        binary: bool,
-        treatment: np.ndarray | None,
-    ) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """Every row's log odds, or mean, from a model without each fold. Then the same from a
-        model on all rows, if the learner is a classical regression with few terms.
-        """
-        observed = self._with_column(treatment)
-        arms = [] if treatment is None else [self._with_column(np.full(len(y), a)) for a in (0, 1)]
-
-        def predict(model: Any) -> np.ndarray:
-            if not arms:
-                return _predict(model, observed, binary)
-            return np.array([_predict(model, arm, binary) for arm in arms])
-
-        by_fold = []
-        for k in range(fold.max() + 1):
-            model = self._fit(observed, y, weight * (fold != k), binary)
-            by_fold.append(predict(model))
-        terms = np.size(getattr(_last_step(model), "coef_", np.empty(len(y))))
-        if max(terms, observed.shape[1]) * EVENTS_PER_COEFFICIENT > _size(y[weight > 0], binary):
-            return by_fold, None
-        return by_fold, predict(self._fit(observed, y, weight, binary))
-
-    def _with_column(self, values: np.ndarray | None) -> sp.csr_array | np.ndarray:
-        if values is None:
-            return self.covariates
-        if sp.issparse(self.covariates):
-            column = sp.csr_array(values[:, None], dtype=self.covariates.dtype)
-            return sp.hstack([self.covariates, column], format="csr")
-        return np.column_stack([self.covariates, values])
-
-    def _unfitted(self, binary: bool, size: float) -> Any:
-        if isinstance(self.estimator, str):
-            from sklearn import ensemble  # slow to import
-
-            kind, settings = NAMED[self.estimator]
-            # Among few covariates, a square root of them would often hold none that matters.
-            n_columns = self.covariates.shape[1]
-            tried = max(int(n_columns**0.5), min(n_columns // 3 + 1, 30))
-            make = getattr(ensemble, kind + ("Classifier" if binary else "Regressor"))
-            model = make(min_samples_leaf=20, max_features=tried, **settings)
-            if kind == "GradientBoosting" and size >= MIN_TO_VALIDATE:
-                model.set_params(validation_fraction=0.2, n_iter_no_change=15)
-            elif kind == "GradientBoosting":
-                model.set_params(n_estimators=20)
-        elif self.classifies and not binary:
-            raise DataError(
-                f"{self.estimator!r} is a classifier, but must fit continuous values here. "
-                "Use a regressor."
-            )
-        else:
-            model = clone(self.estimator)
-        unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.endswith("random_state") and value is None
-        ]
-        return model.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
-
-    def _fit(self, covariates: Any, y: np.ndarray, weight: np.ndarray, binary: bool) -> Any:
-        rows = np.flatnonzero(weight)
-        model = self._unfitted(binary, _size(y[rows], binary))
-        if len(rows) == 0:
-            raise DataError("A fold holds a whole arm, which leaves none to fit. Use other folds.")
-        if np.ptp(y[rows]) == 0 or covariates.shape[1] == 0:
-            return DummyRegressor().fit(covariates[rows], y[rows], weight[rows])
-        labels = y[rows].astype(int) if hasattr(model, "predict_proba") else y[rows]
-        if np.ptp(weight[rows]) == 0:
-            return model.fit(covariates[rows], labels)
-        last = _last_step(model)
-        searched = last.estimator if hasattr(last, "refit") and hasattr(last, "estimator") else last
-        if not has_fit_parameter(searched, "sample_weight"):
-            raise DataError(f"{model!r} takes no sample_weight, which is needed here. Use another.")
-        prefix = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-        # Penalties and a forest's sample sizes take weights for counts.
-        counts = {f"{prefix}sample_weight": weight[rows] / weight[rows].mean()}
-        return model.fit(covariates[rows], labels, **counts)
-
-
-def make_learner(given: Any, covariates: sp.csr_array | np.ndarray, seed: int) -> Learner | None:
-    """None stands for the lasso."""
-    if given is None or (isinstance(given, str) and given == LASSO):
-        return None
+    covariates = by_row()
     if sp.issparse(covariates):  # trees take only 32-bit indices
         indices, starts = sp.safely_cast_index_arrays(covariates, np.int32)
         covariates = sp.csr_array((covariates.data, indices, starts), covariates.shape)
-    return Learner(given, covariates, seed)
+    return ScikitLearner(given, covariates, seed)
 
 
-def _predict(model: Any, covariates: Any, binary: bool) -> np.ndarray:
-    if hasattr(model, "predict_proba"):
-        mean = model.predict_proba(covariates)[:, 1]
-    else:
-        mean = np.ravel(model.predict(covariates))
-    if not np.isfinite(mean).all():
-        raise DataError(f"{model!r} predicted missing or infinite values. Use another learner.")
-    mean = mean.astype(float)
-    return logit(np.clip(mean, SMALLEST_PROBABILITY, 1 - SMALLEST_PROBABILITY)) if binary else mean
-
-
-def _size(y: np.ndarray, binary: bool) -> float:
-    return float(min(y.sum(), (1 - y).sum())) if binary else len(y)
-
-
-def _last_step(model: Any) -> Any:
-    return model[-1] if isinstance(model, Pipeline) else model
+def takes_derived_columns(learner: Any) -> bool:
+    return learner is Lasso.EXPANDED or isinstance(learner, Stack)

@@ -1,0 +1,177 @@
+"""What the default covariates add to "ever on record": recency, frequency, totals and values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from omop_dml.extract.blocks import Block, Origin, block, source_noun
+from omop_dml.extract.history import Indicators
+from omop_dml.extract.nested import MIN_SHARE_OF_PERSONS, Nested, tells_apart
+from omop_dml.extract.ranks import centile_steps, centile_words, centiles, comparable, in_steps
+from omop_dml.extract.timeline import Results, Timeline
+from omop_dml.queries.last_value import unpacked
+from omop_dml.spec.covariates import LAST_YEAR, Wanted
+from omop_dml.spec.sources import SOURCES
+from omop_dml.stats.diagnostics.one_sided import telling
+
+TIMES = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 75, 100, 150)
+FIRST_FREQUENCY, FIRST_TOTAL = 10, 40  # their analysis ids, counted from the timeline's
+CENTILE_KEYS = 100  # the key of a value's step is its concept times this, plus the centile
+NEARLY_ALL, SMALLEST_ARM = 0.8, 10
+
+Names = Callable[[int], str]
+
+
+def start_of_treatment(
+    timeline: Timeline, groups: Indicators, arms: Sequence[np.ndarray]
+) -> np.ndarray:
+    """For each group: whether nearly all of an arm have it on the index day, and that gives the arm
+    away. An infusion's visit does. It is part of the treatment, and no reason for it.
+    """
+    arms = [arm for arm in arms if arm.sum() >= SMALLEST_ARM]
+    if len(arms) < 2:
+        return np.zeros(len(groups.keys), bool)
+    on_the_day = timeline.on_index_day @ groups.matrix
+    shares = np.array([arm / arm.sum() for arm in arms]) @ on_the_day
+    low, high = shares.min(axis=0), shares.max(axis=0)
+    return (high >= NEARLY_ALL) & (telling(low, high) > 0)
+
+
+class Details:
+    """Of one source. `groups` has its concepts by the groups that their records reach."""
+
+    def __init__(
+        self,
+        wanted: Wanted,
+        timeline: Timeline,
+        groups: Indicators,
+        is_treatment: np.ndarray,
+        name: Names,
+    ) -> None:
+        """A group that `is_treatment` loses its records of the index day."""
+        self._wanted, self._timeline, self._name = wanted, timeline, name
+        self._table, self._n_rows = SOURCES[wanted.analysis.source].name, timeline.before.shape[0]
+        self._is_counted = groups.matrix.sum(axis=1) > 0
+        # A wide group may owe that to a narrow one, whose concepts alone are then meant.
+        narrow = is_treatment.copy()
+        narrow[_holders(groups.matrix[:, is_treatment], np.flatnonzero(is_treatment))] = False
+        is_kept = ~(groups.matrix @ narrow)
+        self._on_index_day = timeline.on_index_day @ sp.diags_array(is_kept, dtype=bool)
+
+        ever = self._rolled_up(timeline.before, groups.matrix)
+        common = np.diff(ever.indptr) >= max(int(MIN_SHARE_OF_PERSONS * self._n_rows), 1)
+        self._ever, self._groups = (
+            ever[:, common],
+            Indicators(groups.matrix[:, common], groups.keys[common]),
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        return chain(self._recency_and_frequency(), self._totals())
+
+    def _rolled_up(self, before: sp.csc_array, groups: sp.csc_array) -> sp.csc_array:
+        return (before + self._on_index_day.astype(before.dtype)) @ groups
+
+    def _recency_and_frequency(self) -> Iterator[Block]:
+        timeline, groups, wider = self._timeline, self._groups.matrix, np.diff(self._ever.indptr)
+        if self._wanted.analysis.source == "Visit":  # the other sources have this level already
+            yield self._level(self._ever, np.full(len(wider), 2 * self._n_rows), 0)[0]
+        for k, (day, recent) in enumerate(timeline.since.items(), 1):
+            found, wider = self._level(self._rolled_up(recent, groups), wider, k, day)
+            if day == LAST_YEAR:
+                in_last_year = wider
+            yield found
+
+        days, wider = self._rolled_up(timeline.days_last_year, groups), in_last_year
+        for k, times in enumerate(TIMES, FIRST_FREQUENCY):
+            days.data[days.data < times] = 0
+            days.eliminate_zeros()
+            if not days.nnz:
+                break
+            found, wider = self._level(days.astype(bool), wider, k, LAST_YEAR, times)
+            yield found
+
+    def _level(
+        self,
+        level: sp.csc_array,
+        wider: np.ndarray,
+        offset: int,
+        start_day: int | None = None,
+        times: int = 1,
+    ) -> tuple[Block, np.ndarray]:
+        """A group that a narrower one all but fills gives way to that one."""
+        count, (inner, outer) = np.diff(level.indptr), self._nesting
+        is_wanted = np.ones(len(count), bool)
+        is_filled = (count[inner] > 0) & ~tells_apart(count[inner], count[outer], self._n_rows)
+        is_wanted[outer[is_filled & tells_apart(count, wider, self._n_rows)[inner]]] = False
+        (matrix, places), wider = Nested.within(level, wider, is_wanted)
+
+        keys = self._groups.keys[places]
+        often = f", {times} times or more" if times > 1 else ""
+        since = "any time prior" if start_day is None else f"during day {start_day}"
+        prefix = f"{self._table} group {since} through 0 days relative to index{often}: "
+        origins = [Origin(prefix, f"{source_noun(self._table)} group{often}", start_day)] * len(
+            keys
+        )
+        labels, number = list(map(self._name, keys.tolist())), self._wanted.analysis.id + offset
+        return block(matrix.sorted_indices(), keys, labels, keys, number, origins), wider
+
+    @cached_property
+    def _nesting(self) -> tuple[np.ndarray, np.ndarray]:
+        """Among the concepts that these rows have."""
+        recorded = np.diff((self._timeline.before + self._timeline.on_index_day).indptr) > 0
+        return _nested_pairs(self._groups.matrix[recorded])
+
+    def _totals(self) -> Iterator[Block]:
+        """Without the index day, on which one drug may bring more records than another."""
+        timeline, noun = self._timeline, source_noun(self._table)
+        totals = {
+            f"{noun} records in the year before index": timeline.days_last_year,
+            f"different {noun} concepts in the year before index": timeline.since[LAST_YEAR],
+            f"different {noun} concepts before index": timeline.before,
+        }
+        for k, (words, matrix) in enumerate(totals.items(), FIRST_TOTAL):
+            total = matrix @ self._is_counted.astype(np.int64)
+            yield from in_steps(total, f"number of {words}", self._wanted.analysis.id + k)
+
+
+def _nested_pairs(members: sp.csc_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each group, and each one that holds all its concepts. Of equal ones the first is the inner."""
+    counted, sizes = members.astype(np.int32), np.diff(members.indptr)
+    shared = (counted.T @ counted).tocoo()
+    inner, outer = shared.row, shared.col
+    is_within = (shared.data == sizes[inner]) & ((sizes[inner] < sizes[outer]) | (inner < outer))
+    return inner[is_within], outer[is_within]
+
+
+def _holders(members: sp.csc_array, places: np.ndarray) -> np.ndarray:
+    return places[_nested_pairs(members)[1]]
+
+
+def last_values(
+    wanted: Wanted,
+    results: Results,
+    concepts: np.ndarray,
+    is_allowed: np.ndarray,
+    n_rows: int,
+    name: Names,
+) -> Iterator[Block]:
+    """Values are ranked within their unit, and a concept's units then share its steps."""
+    own = is_allowed[results.concept]
+    rows, columns = results.row[own], results.concept[own]
+    units, distinct = pd.factorize(results.unit[own])
+    groups = pd.factorize(columns * np.int64(len(distinct)) + units)[0]
+    ranks = centiles(comparable(unpacked(results.packed[own]), groups), groups)
+    shape, table = (n_rows, len(concepts)), SOURCES[wanted.analysis.source].name
+    # Those without a value would otherwise pass for those with a middling one.
+    has_value = sp.csc_array((np.ones(len(rows), bool), (rows, columns)), shape)
+    steps = [(0, Nested.within(has_value, np.full(len(concepts), n_rows))[0])]
+    for centile, (matrix, places) in steps + centile_steps(rows, columns, ranks, shape):
+        words = f"last value {centile_words(centile)}" if centile else "with a value"
+        origin = Origin(f"{table} {words} through 0 days relative to index: ", f"{table}, {words}")
+        found, labels = concepts[places], list(map(name, concepts[places].tolist()))
+        keys = found * CENTILE_KEYS + centile
+        yield block(matrix, keys, labels, found, wanted.analysis.id, [origin] * len(found))
