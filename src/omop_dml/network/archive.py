@@ -24,7 +24,7 @@ from omop_dml.spec.analysis import MAIN
 from omop_dml.spec.study import Study, stored_study
 from omop_dml.stats.estimands import POPULATIONS
 
-BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 2
+BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 3
 FIRST_WITH_ANALYSES = 2
 MAX_BYTES, MAX_MANIFEST_BYTES, MAX_FILES = 2_000_000_000, 100_000_000, 200  # unpacked
 SETTINGS: dict[str, Any] = {"site": str, "min_count": int, "exact_curves": bool}
@@ -90,7 +90,7 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
     tables = {"heterogeneity": table("heterogeneity", [], COLUMNS)}
     for name in stored:
         with archive.open(folder + f"{name}.csv") as file:
-            rows = read_csv(file, COLUMNS[name])
+            rows = migration.with_later_columns(read_csv(file, COLUMNS[name]), COLUMNS[name])
         rows = rows if is_current else rows.assign(analysis=MAIN).astype({"analysis": "str"})
         tables[name] = rows[list(COLUMNS[name])]
     check_settings(manifest["site"], manifest["min_count"])

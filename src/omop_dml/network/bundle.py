@@ -54,6 +54,7 @@ class ReleasedRow(EffectRow):
     effective_sample_size_diagnostic: str = NOT_EVALUATED
     model_fit_diagnostic: str = NOT_EVALUATED
     unblind: bool = False
+    risk_score_smd: float = NONE
     subgroup: str = ""  # only in the table `heterogeneity`
 
     @classmethod
@@ -73,7 +74,14 @@ class CurvePoint(TaskRow):
     gradient: float
 
 
-_NOT_OF_SUBGROUPS = ("target_days", "comparator_days", "equipoise", "ease", "effective_sample_size")
+_NOT_OF_SUBGROUPS = (
+    "target_days",
+    "comparator_days",
+    "equipoise",
+    "ease",
+    "effective_sample_size",
+    "risk_score_smd",
+)
 COLUMNS = {
     "estimates": columns_of(ReleasedRow, without=("subgroup",)),
     "curves": columns_of(CurvePoint),

@@ -173,11 +173,12 @@ def _estimands(rows: pd.DataFrame, window: FollowUp) -> Iterator[str]:
 
 def _diagnostics(study: Study) -> str:
     limits = study.diagnostics
-    chance = " or within chance of that" if limits.balance_alpha else ""
     return (
-        f"The diagnostics asked for standardised differences under {limits.max_smd:g}{chance}, "
+        f"The diagnostics asked for standardised differences under {limits.max_smd:g} in each "
+        f"covariate and in the predicted risk, "
         f"{limits.min_equipoise:.0%} of persons in equipoise, a minimum detectable ratio under "
         f"{limits.max_mdrr:g}, an expected absolute systematic error under {limits.max_ease:g}, an "
         f"effective sample size of {limits.min_effective_sample_size:g} in each arm, and models "
-        f"that explain at least {limits.min_model_fit:.0%} of the deviance out of fold."
+        f"that explain at least {limits.min_model_fit:.0%} of the deviance out of fold. Where "
+        "the data could not decide one, the estimate is given and marked as inconclusive."
     )

@@ -6,7 +6,7 @@ from typing import Any
 from omop_dml.results import summary
 from omop_dml.results.blinding import is_shown
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.verdicts import failed
+from omop_dml.results.verdicts import INCONCLUSIVE, failed, undecided
 from omop_dml.spec.follow_up import FollowUp
 from omop_dml.stats.estimands import Estimand
 
@@ -19,6 +19,13 @@ _FAILURES = {
     "model_fit": "a model predicts worse than no model at all",
     "i_squared": "the sites disagree by more than chance",
     "tau": "the effect differs too much between the sites",
+}
+_DOUBTS = {
+    "balance": "the arms are alike in every covariate",
+    "equipoise": "enough persons could have been given either drug",
+    "mdrr": "even a large effect would have been found",
+    "ease": "the systematic error is small",
+    "i_squared": "the sites agree",
 }
 
 
@@ -35,6 +42,10 @@ def answer_of(row: Any, window: FollowUp, unblind: bool, risks: str = "") -> str
         return f"The estimate is withheld, because {reasons}."
     sentences = [f"This estimate failed its diagnostics: {reasons}."] if reasons else []
     sentences += [_effect(window, row), _conclusion(row), risks]
+    if doubts := listing([_DOUBTS[name] for name in undecided(row)]):
+        sentences.append(
+            f"The diagnostics are {INCONCLUSIVE}: these data cannot show that {doubts}."
+        )
     if row.detail:
         sentences.append(f"Note that {row.detail}.")
     return " ".join(filter(None, sentences))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.results.rows import COMPARISON, CalibrationRow
-from omop_dml.results.tables import CALIBRATED, table
+from omop_dml.results.tables import CALIBRATED, EASE, table
 from omop_dml.results.verdicts import FAIL, VALIDITY
 from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS, Null, fit_null, is_usable
 from omop_dml.stats.estimands import DIFFERENCES
@@ -47,7 +47,7 @@ def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         rows.method.map(method_for_events),
         rows.learner,
     ]
-    first = rows.groupby(by_method)[["ease", "ease_p"]].transform("first")
+    first = rows.groupby(by_method)[EASE].transform("first")
     rows.update(first[rows.estimand.isin(DIFFERENCES)])
     return rows, nulls
 
@@ -66,19 +66,23 @@ def _nulls(rows: pd.DataFrame) -> Iterator[CalibrationRow]:
         if found.used >= MIN_CONTROLS:
             used = controls[controls.use == USED]
             null = fit_null(used.estimate, used.se)
-            found = replace(
-                found, mean=null.mean, sd=null.sd, mean_se=null.mean_se, ease=null.ease, p=null.p
-            )
+            names = "mean", "sd", "mean_se", "ease", "p", "ease_upper"
+            found = replace(found, **{name: getattr(null, name) for name in names})
         yield found
 
 
 def with_calibration(rows: pd.DataFrame, nulls: pd.DataFrame) -> pd.DataFrame:
     """Each ratio, calibrated on its own null if that was fitted."""
-    figures = rows[[*CALIBRATED, "ease", "ease_p"]].to_numpy(float, copy=True)
+    figures = rows[[*CALIBRATED, *EASE]].to_numpy(float, copy=True)
     estimates, errors = rows.estimate.to_numpy(), rows.se.to_numpy()
     positions = rows.groupby(NULL).indices
-    for fitted in nulls.dropna().itertuples():
+    for fitted in nulls.dropna(subset="mean").itertuples():
         null = Null(fitted.mean, fitted.sd, fitted.mean_se, fitted.used, fitted.p).widened()
         for k in positions.get(tuple(getattr(fitted, name) for name in NULL), ()):
-            figures[k] = *null.calibrate(estimates[k], errors[k]), fitted.ease, fitted.p
-    return rows.assign(**dict(zip([*CALIBRATED, "ease", "ease_p"], figures.T, strict=True)))
+            figures[k] = (
+                *null.calibrate(estimates[k], errors[k]),
+                fitted.ease,
+                fitted.p,
+                fitted.ease_upper,
+            )
+    return rows.assign(**dict(zip([*CALIBRATED, *EASE], figures.T, strict=True)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ import pandas as pd
 from omop_dml.results.calibration import calibrate, with_calibration
 from omop_dml.results.interaction import with_interactions
 from omop_dml.results.rows import ESTIMATE, DiagnosticRow, EstimateKey, EstimateRow, columns_of
-from omop_dml.results.tables import frame_of, table
-from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS
+from omop_dml.results.tables import EASE, frame_of, table
+from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, INCONCLUSIVE, NOT_EVALUATED, PASS
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.spec.study import Study
 from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
 from omop_dml.stats.diagnostics.power import STANDARD_ERRORS_TO_DETECT, minimum_detectable_ratio
-from omop_dml.stats.estimands import Estimand
+from omop_dml.stats.estimands import DIFFERENCES, Estimand
 
 ALPHA = 0.05  # a few imprecise controls, or sites, can reach a threshold by chance
+# Of balance_alpha. The risk score is tested against no difference, so chance would use all of it.
+RISK_SCORE_SHARE = 0.4
+_BALANCE = ["max_smd", "balance_p", "risk_score_smd", "risk_score_p"]
 
 
 def diagnose(found: Sequence[EstimateRow], study: Study) -> dict[str, pd.DataFrame]:
@@ -60,8 +64,8 @@ def _judged_parts(
     withheld with it.
     """
     own_overall = rows[ESTIMATE].merge(overall, "left")
-    rows = with_calibration(rows, nulls).assign(ease=own_overall.ease, ease_p=own_overall.ease_p)
-    rows.loc[rows.term != "", list(DIAGNOSTICS.values())] = math.nan
+    rows = with_calibration(rows, nulls).assign(**own_overall[EASE])
+    rows.loc[rows.term != "", [*DIAGNOSTICS.values(), *EASE]] = math.nan
     rows = judged(rows, limits)
     return rows.assign(unblind=rows.unblind & own_overall.unblind)
 
@@ -78,10 +82,33 @@ def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
     }
 
 
-def balance_verdict(limits: Diagnostics, max_smd: float, p: float) -> str:
-    if math.isnan(max_smd):
+def balance_verdict(limits: Diagnostics, row: Any) -> str:
+    """A difference fails if it is beyond the threshold and chance cannot account for it."""
+    if math.isnan(row.max_smd) and math.isnan(row.risk_score_smd):
         return NOT_EVALUATED
-    return PASS if max_smd < limits.max_smd or p > (limits.balance_alpha or 1) else FAIL
+    if _covariate_fails(limits, row) or _risk_score_fails(limits, row):
+        return FAIL
+    is_met = row.max_smd < limits.max_smd and not abs(row.risk_score_smd) >= limits.max_smd
+    return PASS if is_met else INCONCLUSIVE
+
+
+def _covariate_fails(limits: Diagnostics, row: Any) -> bool:
+    return bool(row.max_smd >= limits.max_smd and row.balance_p <= (limits.balance_alpha or 1))
+
+
+def _risk_score_fails(limits: Diagnostics, row: Any) -> bool:
+    alpha = limits.balance_alpha * RISK_SCORE_SHARE if limits.balance_alpha else 1
+    return bool(abs(row.risk_score_smd) >= limits.max_smd and row.risk_score_p <= alpha)
+
+
+def power_verdict(limits: Diagnostics, mdrr: float, estimand: str, se: float) -> str:
+    """The counts may promise a power that the weights then take away."""
+    if math.isnan(mdrr):
+        return NOT_EVALUATED
+    if mdrr >= limits.max_mdrr:
+        return FAIL
+    is_too_wide = STANDARD_ERRORS_TO_DETECT * se >= math.log(limits.max_mdrr)
+    return INCONCLUSIVE if is_too_wide and estimand not in DIFFERENCES else PASS
 
 
 def judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
@@ -89,13 +116,21 @@ def judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     for name, (threshold, is_ceiling) in thresholds(limits).items():
         values = rows[DIAGNOSTICS[name]]
         passes = np.where((values < threshold) == is_ceiling, PASS, FAIL)
-        verdicts[f"{name}_diagnostic"] = np.where(values.isna(), NOT_EVALUATED, passes)
-    pairs = zip(rows.max_smd, rows.balance_p, strict=True)
-    verdicts["balance_diagnostic"] = [balance_verdict(limits, *pair) for pair in pairs]
-    unclear = (rows.ease >= limits.max_ease) & (rows.ease_p > ALPHA)
-    verdicts["ease_diagnostic"] = np.where(unclear, NOT_EVALUATED, verdicts["ease_diagnostic"])
+        verdicts[name] = np.where(values.isna(), NOT_EVALUATED, passes)
+    verdicts["balance"] = [balance_verdict(limits, row) for row in rows[_BALANCE].itertuples()]
+    verdicts["mdrr"] = list(map(partial(power_verdict, limits), rows.mdrr, rows.estimand, rows.se))
+    is_unclear = {
+        "equipoise": (verdicts["equipoise"] == PASS)
+        & (rows.equipoise_lower < limits.min_equipoise),
+        "ease": np.where(
+            rows.ease < limits.max_ease, rows.ease_upper >= limits.max_ease, rows.ease_p > ALPHA
+        ),
+    }
+    for name, unclear in is_unclear.items():
+        verdicts[name] = np.where(unclear, INCONCLUSIVE, verdicts[name])
     return rows.assign(
-        **verdicts, unblind=(np.array(list(verdicts.values()), str) != FAIL).all(axis=0)
+        **{f"{name}_diagnostic": found for name, found in verdicts.items()},
+        unblind=(np.array(list(verdicts.values()), str) != FAIL).all(axis=0),
     )
 
 
@@ -107,14 +142,12 @@ def detectable_ratio(estimand: str, *counts: Any) -> float:
 
 def _detail(name: str, row: Any, limits: Diagnostics) -> str:
     verdict = getattr(row, f"{name}_diagnostic")
-    if name == "balance" and verdict == FAIL:
-        return f"{row.least_balanced}; family-wise p = {row.balance_p:.2g}"
-    if name == "balance" and row.max_smd >= limits.max_smd:
-        return f"beyond the threshold by no more than chance; family-wise p = {row.balance_p:.2g}"
+    if name == "balance" and verdict in (FAIL, INCONCLUSIVE):
+        return _imbalance(row, limits)
+    if verdict == INCONCLUSIVE:
+        return _undecided(name, row, limits)
     if verdict != NOT_EVALUATED:
         return ""
-    if name == "ease" and row.ease_p > ALPHA:
-        return f"the controls are too imprecise to tell this from none; p = {row.ease_p:.2g}"
     if name == "ease":
         return f"this method has under {MIN_CONTROLS} usable negative controls"
     if row.status != "ok":
@@ -123,3 +156,25 @@ def _detail(name: str, row: Any, limits: Diagnostics) -> str:
         smallest = f"{STANDARD_ERRORS_TO_DETECT * row.se:.3g} {row.unit}".strip()
         return f"a value has no ratio; a difference of {smallest} would be found with 80% power"
     return "the method has no model" if name == "model_fit" else "no covariate varies"
+
+
+def _imbalance(row: Any, limits: Diagnostics) -> str:
+    of_covariate = f"{row.least_balanced}; family-wise p = {row.balance_p:.2g}"
+    of_score = (
+        f"the predicted risk has an SMD of {row.risk_score_smd:+.2f}; p = {row.risk_score_p:.2g}"
+    )
+    fails = {of_score: _risk_score_fails(limits, row), of_covariate: _covariate_fails(limits, row)}
+    if any(fails.values()):
+        return "; and ".join(text for text, is_failure in fails.items() if is_failure)
+    beyond = of_score if abs(row.risk_score_smd) >= limits.max_smd else of_covariate
+    return f"beyond the threshold, by no more than chance could give: {beyond}"
+
+
+def _undecided(name: str, row: Any, limits: Diagnostics) -> str:
+    if name == "equipoise":
+        return f"with so few persons it could be as low as {row.equipoise_lower:.0%}"
+    if name == "mdrr":
+        return "the counts would suffice, but this method's own error is too large"
+    if row.ease < limits.max_ease:
+        return f"the controls are too imprecise to rule out {row.ease_upper:.2f}"
+    return f"the controls are too imprecise to tell this from none; p = {row.ease_p:.2g}"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from omop_dml.documents import NO_FILES
 from omop_dml.results.interaction import with_interactions
-from omop_dml.results.rows import ESTIMATE, EstimateRow
+from omop_dml.results.rows import ESTIMATE, Columns, EstimateRow
 from omop_dml.results.tables import COLUMNS, table
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import MAIN
@@ -44,6 +44,7 @@ _DEFAULTS_OF_0_4: Content = {
     },
 }
 _GAP_DAYS_OF_0_4 = 30
+_SINCE_0_6 = ("risk_score_smd", "risk_score_p", "equipoise_lower", "ease_upper")
 _VALUED_ANALYSES = (2, 901, 902, 903, 904)  # age, and the four risk scores
 _LONG_NAME = re.compile(
     r"(?P<source>.*?) (?:during )?(?:any time prior|day (?P<start_day>-?\d+)) through .*? index: "
@@ -88,6 +89,13 @@ def tables_of_format(version: int, stored: dict[str, pd.DataFrame], study: Study
     tables["heterogeneity"] = _heterogeneity(tables["heterogeneity"], tables["estimates"], study)
     tables["covariate_ref"] = _covariate_ref(pd.concat([tables["balance"], tables["predictors"]]))
     return tables
+
+
+def with_later_columns(rows: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """Those that came with 0.6.0 are empty."""
+    added = [name for name in _SINCE_0_6 if name in columns and name not in rows]
+    rows = rows.assign(**dict.fromkeys(added, math.nan))
+    return rows[[name for name in columns if name in rows]] if added else rows
 
 
 def with_plain_populations(rows: pd.DataFrame) -> pd.DataFrame:

@@ -155,6 +155,10 @@ class EstimateRow(EffectRow):
     effective_sample_size_diagnostic: str = NOT_EVALUATED
     model_fit_diagnostic: str = NOT_EVALUATED
     unblind: bool = True
+    risk_score_smd: float = NONE
+    risk_score_p: float = NONE
+    equipoise_lower: float = NONE
+    ease_upper: float = NONE
     # Only the table `heterogeneity` has the rest.
     subgroup: str = ""
     term: str = ""
@@ -215,6 +219,7 @@ class CalibrationRow(ComparisonRow):
     mean_se: float = NONE
     ease: float = NONE
     p: float = NONE
+    ease_upper: float = NONE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from omop_dml.atomic_write import require_writable, staged_file
 from omop_dml.errors import OutputError
 from omop_dml.extract.study_data import StudyData
 
-FORMAT = Format("omop-dml study data", 1)
+FORMAT = Format("omop-dml study data", 2)
 
 
 def save_study_data(data: StudyData, path: str | os.PathLike[str]) -> None:

@@ -24,7 +24,7 @@ class Versions(NamedTuple):
     first_with_analyses: int  # and with a sealed manifest
 
 
-VERSIONS = Versions(current=4, first_with_fingerprint=3, first_with_analyses=4)
+VERSIONS = Versions(current=5, first_with_fingerprint=3, first_with_analyses=4)
 _MANIFEST_TYPES = {"files": dict, "notes": list, "package_version": str}
 TABLE_FILES = tuple(f"{table}.csv" for table in COLUMNS)
 # The format that each table came with, unless that is 2.
@@ -70,7 +70,7 @@ def read_table(folder: Path, name: str, columns: Columns, manifest: dict[str, An
     path = last_complete(folder / f"{name}.csv")
     if not path.is_file() or digest(path) != manifest["files"].get(path.name):
         raise OutputError(f"{path} is missing, or changed since it was written. Run again.")
-    return read_csv(path, columns)
+    return migration.with_later_columns(read_csv(path, columns), columns)
 
 
 def checked_manifest(

@@ -9,7 +9,15 @@ import pandas as pd
 
 from omop_dml.results.blinding import WITHHELD, is_shown, shows_interaction, withholds_events
 from omop_dml.results.rows import TASK
-from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, failed, with_verdict
+from omop_dml.results.verdicts import (
+    FAIL,
+    INCONCLUSIVE,
+    NOT_EVALUATED,
+    PASS,
+    failed,
+    undecided,
+    with_verdict,
+)
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS, Among
@@ -115,6 +123,8 @@ def verdict(row: Any) -> str:
         return f"{FAIL}: {', '.join(names)}"
     if row.status == Status.OK and not row.unblind:  # only a subgroup or a term can be this
         return f"{FAIL}: the overall estimate"
+    if row.status == Status.OK and (names := undecided(row)):
+        return f"{INCONCLUSIVE}: {', '.join(names)}"
     return PASS if row.status == Status.OK and with_verdict(row, PASS) else NOT_EVALUATED
 
 

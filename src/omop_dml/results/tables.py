@@ -22,6 +22,7 @@ OF_EVENTS = (
     *(Status.NO_SOLUTION, Status.NOT_CONVERGED),
 )
 CALIBRATED = [f"calibrated_{name}" for name in ("estimate", "se", "ci_lower", "ci_upper", "p")]
+EASE = ["ease", "ease_p", "ease_upper"]
 INTERACTION = [f"interaction_{name}" for name in ("estimate", "se", "p")]
 
 COLUMNS = {

@@ -3,6 +3,7 @@
 from typing import Any
 
 PASS, FAIL, NOT_EVALUATED = "PASS", "FAIL", "NOT EVALUATED"
+INCONCLUSIVE = "INCONCLUSIVE"  # the data cannot decide. It withholds nothing
 # Each diagnostic of a site's estimate, and the column of its value.
 DIAGNOSTICS = {"balance": "max_smd"} | {
     name: name for name in ("equipoise", "mdrr", "ease", "effective_sample_size", "model_fit")
@@ -22,3 +23,7 @@ def with_verdict(row: Any, wanted: str) -> list[str]:
 
 def failed(row: Any) -> list[str]:
     return with_verdict(row, FAIL)
+
+
+def undecided(row: Any) -> list[str]:
+    return with_verdict(row, INCONCLUSIVE)

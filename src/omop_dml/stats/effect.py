@@ -10,7 +10,7 @@ import numpy as np
 from omop_dml.errors import DataError
 from omop_dml.stats.estimands import Among, Estimand
 
-Z_95 = 1.959963984540054
+Z_95, Z_ONE_SIDED = 1.959963984540054, 1.6448536269514722
 
 
 class Status(StrEnum):

@@ -12,17 +12,18 @@ from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
-from omop_dml.stats.diagnostics.balance import Balance
-from omop_dml.stats.diagnostics.overlap import equipoise, preference_score
+from omop_dml.stats.diagnostics.balance import Balance, score_balance
+from omop_dml.stats.diagnostics.overlap import equipoise, least_equipoise, preference_score
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.follow_up.incidence import curve_days, incidence
-from omop_dml.stats.methods import METHODS
+from omop_dml.stats.methods import METHODS, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.estimation import MethodEstimate
 from omop_dml.study.preparation import GroupCovariates
+from omop_dml.study.risk_scores import RiskScores
 from omop_dml.study.samples import Samples
 
 PREFERENCE_BINS, PREDICTORS = 20, 15
@@ -40,6 +41,9 @@ class DiagnosticValues(NamedTuple):
     least_balanced: str = ""
     effective_sample_size: float = math.nan
     equipoise: float = math.nan
+    risk_score_smd: float = math.nan
+    risk_score_p: float = math.nan
+    equipoise_lower: float = math.nan
 
 
 class DiagnosticTables:
@@ -51,13 +55,15 @@ class DiagnosticTables:
         covariates: GroupCovariates,
         kept: np.ndarray,
         lasso: Fitter | None,
+        risk_scores: RiskScores | None,
     ) -> None:
         """`kept` are the columns that were fitted. Without a `lasso`, nothing could be."""
         self.limits, self.arms, self.at_risk = limits, arms, at_risk
         self._covariates, self._scales = covariates.block.covariates, covariates.scales
-        self._kept, self._lasso = kept, lasso
+        self._kept, self._lasso, self._risk_scores = kept, lasso, risk_scores
         self._after: dict[tuple[str, str], Balance] = {}  # of the overall estimates
         self._values: dict[tuple[str, str, str], DiagnosticValues] = {}
+        self._lower_limits: dict[str, float] = {}  # of equipoise, by subgroup
         self._has_both_arms = bool(arms.count(at_risk).all())
 
     def of(
@@ -70,12 +76,16 @@ class DiagnosticTables:
             values = DiagnosticValues()
             if estimate.implied is not None:
                 balance = self._balance(estimate.implied)
-                values = self._of_balance(balance)
+                values = self._of_weights(estimate.implied, balance, METHODS[method].view)
                 if estimate.is_overall:
                     self._after[method, learner] = balance
             among = members if estimate.subgroup else np.ones(len(members), bool)
             if len(preference := self._preference(among)):
-                values = values._replace(equipoise=equipoise(preference))
+                share, least = (
+                    equipoise(preference),
+                    self._least_equipoise(estimate.subgroup, among),
+                )
+                values = values._replace(equipoise=share, equipoise_lower=min(share, least))
             self._values[key] = values
         return self._values[key]
 
@@ -100,9 +110,27 @@ class DiagnosticTables:
             listed[part.index] = True
         return parts | {"covariate_ref": [self._covariates[listed]]}
 
-    def balance_verdict(self, weights: np.ndarray) -> str:
-        values = self._of_balance(self._balance(weights))
-        return balance_verdict(self.limits, values.max_smd, values.balance_p)
+    def balance_verdict(self, weights: np.ndarray, view: View | None = None) -> str:
+        """Without a `view`, by the covariates alone."""
+        return balance_verdict(self.limits, self._of_weights(weights, self._balance(weights), view))
+
+    def _of_weights(
+        self, weights: np.ndarray, balance: Balance, view: View | None
+    ) -> DiagnosticValues:
+        values = self._of_balance(balance)
+        if not (view and self._risk_scores) or (score := self._risk_scores.of(view)) is None:
+            return values
+        smd, p = score_balance(score, self.arms.treatment, weights)
+        return values._replace(risk_score_smd=smd, risk_score_p=p)
+
+    def _least_equipoise(self, subgroup: str, among: np.ndarray) -> float:
+        assert self._lasso
+        if subgroup not in self._lower_limits:
+            log_odds, found = self._lasso.fit_propensity().out_of_fold, 0.0
+            with suppress(NotEstimable):
+                found = least_equipoise(log_odds, self.arms.treatment, among & self.at_risk)
+            self._lower_limits[subgroup] = found
+        return self._lower_limits[subgroup]
 
     def _preference(self, among: np.ndarray) -> np.ndarray:
         """Of those at risk among these persons, had these persons' arms been of one size."""
@@ -205,7 +233,7 @@ class DiagnosticTables:
             return
         day, sample = samples.for_curves()
         weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
-        verdict = self.balance_verdict(weights)
+        verdict = self.balance_verdict(weights, View.RISK)
         days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):
             rows = sample.at_risk & (sample.treatment == k)

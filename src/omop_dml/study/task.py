@@ -25,6 +25,7 @@ from omop_dml.study.diagnostic_tables import DiagnosticTables
 from omop_dml.study.estimation import Estimator, Fitters
 from omop_dml.study.plan import Batch
 from omop_dml.study.preparation import GroupCovariates, Prepared, prepare
+from omop_dml.study.risk_scores import RiskScores
 from omop_dml.study.samples import Samples
 from omop_dml.study.sparse_counts import sparse_counts
 
@@ -74,7 +75,7 @@ def fit_outcome(
     arms = populations[batch.analyses[0]].arms(pair)
     followed = {name: own.followed(arms, outcome) for name, own in populations.items()}
     needs = {name: _need(populations[name], arms, followed[name], outcome) for name in populations}
-    memo, found = Memo() if len(batch.analyses) > 1 else None, {}
+    memo, found = Memo(), {}
     for need in dict.fromkeys(needs.values()):
         names = [name for name in batch.analyses if needs[name] is need]
         own_covariates, own, served = covariates, prepared, list(batch.analyses)
@@ -155,8 +156,16 @@ def _fit(
         found = estimator.failed(reason)
 
     lasso = fitters.lasso if fitters else None
+    # To drop the controls whose own risk is unbalanced would hide the error that they are to show.
+    risk_scores = RiskScores(lasso, samples) if lasso and samples and not is_control else None
     diagnostics = DiagnosticTables(
-        study.diagnostics, arms, followed.at_risk, inputs.covariates, inputs.kept, lasso
+        study.diagnostics,
+        arms,
+        followed.at_risk,
+        inputs.covariates,
+        inputs.kept,
+        lasso,
+        risk_scores,
     )
     rows, estimates = [], []
     for method, learner, estimate in found:

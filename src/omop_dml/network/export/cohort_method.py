@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from omop_dml.network.bundle import FAILED, Bundle
 from omop_dml.results import summary
 from omop_dml.results.rows import ESTIMATE, METHOD, TASK
-from omop_dml.results.verdicts import NOT_EVALUATED
+from omop_dml.results.verdicts import INCONCLUSIVE, NOT_EVALUATED
 from omop_dml.spec.covariates import covariate_analysis_id
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS
 from omop_dml.stats.methods import METHODS
@@ -170,6 +170,8 @@ def _estimates(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
         unblind=1 * rows.unblind,
         unblind_for_evidence_synthesis=1 * ((rows.status != FAILED) & (rows.curve != "")),
         **dict.fromkeys(unknown, NOT_EVALUATED),
+        # CohortMethod has no word for it.
+        **rows.filter(like="_diagnostic").replace(INCONCLUSIVE, NOT_EVALUATED),
     )
     profiles = bundle.curves.merge(rows[[*ESTIMATE, *_OWNER.split()]])
     return {

@@ -35,6 +35,7 @@ from omop_dml.stats.synthesis.likelihood_profile import (
     curve_of_estimate,
 )
 
+SMD_DECIMALS = 2
 CURVE_FIGURES = 9  # significant ones, so that a curve is the same on every machine
 LEAST_SHARE_KEPT = 0.05  # of an arm's size, for an effective size that would round to none
 LEAST_PRECISION_KEPT = 0.01  # the same for a curve
@@ -61,7 +62,7 @@ def release_estimates(
     # The site's own null would give away the estimate of a control that stays behind.
     estimates = table("estimates", rows, bundle.COLUMNS)
     sizes = {name: estimates[name].abs().astype(float) for name in bundle.COUNTS}
-    calibrated, _ = calibrate(estimates.assign(**sizes, ease_p=math.nan))
+    calibrated, _ = calibrate(estimates.assign(**sizes, ease_p=math.nan, ease_upper=math.nan))
     estimates = calibrated.assign(**estimates[bundle.COUNTS]).round({"ease": 4})
     return table("estimates", estimates, bundle.COLUMNS), table("curves", points, bundle.COLUMNS)
 
@@ -151,7 +152,8 @@ class _Release:
         effective_size = round(max(share_kept, LEAST_SHARE_KEPT) * self.sizes.min(), 0)
         usual_days = [float(f"{days:.2g}") for days in by_arm(source, "days") / self.subjects]
         days = arm_columns("days", np.round(usual_days * self.sizes))
-        return replace(row, effective_sample_size=effective_size, **days)
+        smd = round(source.risk_score_smd, SMD_DECIMALS) + 0.0
+        return replace(row, effective_sample_size=effective_size, risk_score_smd=smd, **days)
 
     def _at_nominal_sizes(self) -> tuple[float, float]:
         """The estimate would give away how many persons there are. Its error grows by as much as

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from omop_dml.network.bundle import OF_ESTIMATE, ReleasedRow, by_arm
-from omop_dml.results.diagnostics import detectable_ratio
-from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS
+from omop_dml.results.diagnostics import detectable_ratio, power_verdict
+from omop_dml.results.verdicts import FAIL
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.effect import Effect
 from omop_dml.stats.estimands import Estimand
@@ -37,9 +37,7 @@ def with_power(
 ) -> ReleasedRow:
     """From the counts that are shown, `[arm]`."""
     mdrr = detectable_ratio(row.estimand, *persons[::-1], events.sum())
-    verdict = PASS if mdrr < limits.max_mdrr else FAIL
-    if row.estimand == Estimand.MEAN_DIFFERENCE:
-        verdict = NOT_EVALUATED
+    verdict = power_verdict(limits, mdrr, row.estimand, row.se)
     return replace(row, mdrr=round(mdrr, 4), mdrr_diagnostic=verdict, unblind=verdict != FAIL)
 
 

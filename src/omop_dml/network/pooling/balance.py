@@ -1,12 +1,14 @@
 """Balance over a network. A site can be too small to show an imbalance that all of them share."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from omop_dml.network.bundle import Bundle
+from omop_dml.network.bundle import Bundle, by_arm
 from omop_dml.network.pooling.results import COLUMNS, PooledBalanceRow
 from omop_dml.results.rows import METHOD
 from omop_dml.results.tables import table
@@ -29,12 +31,27 @@ def pooled_balance(bundles: list[Bundle], sites: pd.DataFrame, limits: Diagnosti
     return rows.sort_values(METHOD, ignore_index=True)
 
 
+def pooled_risk_score(used: list[Any]) -> dict[str, Any]:
+    """Each site has a score of its own, and an imbalance that they share adds up."""
+    if not (
+        sent := [row for row in used if not math.isnan(getattr(row, "risk_score_smd", math.nan))]
+    ):
+        return {}
+    weights = list(map(_precision, sent))
+    smd = np.average([row.risk_score_smd for row in sent], weights=weights)
+    return {"risk_score_smd": smd, "risk_score_p": chance_at_limit(smd, sum(weights) ** -0.5, 0)}
+
+
+def _precision(row: Any) -> float:
+    """Of an SMD under a site's weights."""
+    persons = abs(by_arm(row, "subjects"))
+    return float(row.effective_sample_size / ((1 / persons).sum() * persons.min()))
+
+
 def _usable_smds(bundle: Bundle, estimates: pd.DataFrame) -> pd.DataFrame:
     """Those of common covariates, each with its inverse variance as `weight`."""
     given = estimates[estimates.status == Status.OK].drop_duplicates(METHOD)
-    persons = given[["target_subjects", "comparator_subjects"]].abs().astype(float)
-    spread = (1 / persons).sum(axis=1) * persons.min(axis=1)
-    given = given.assign(weight=given.effective_sample_size / spread)
+    given = given.assign(weight=np.array(list(map(_precision, given.itertuples())), float))
     rows = bundle.balance.merge(given[[*METHOD, "site", "weight", "effective_sample_size"]])
     rows = rows.dropna(subset=["smd_after", "weight"])
     share = (rows.target_mean_after + rows.comparator_mean_after) / 2

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.network.bundle import COUNTS, MASKED
+from omop_dml.network.pooling.balance import pooled_risk_score
 from omop_dml.network.pooling.results import BAYESIAN, FIXED, RANDOM, PooledRow
 from omop_dml.network.pooling.sites import has_no_curve_of_few, is_too_small
 from omop_dml.results.rows import EstimateKey
+from omop_dml.results.verdicts import INCONCLUSIVE, NOT_EVALUATED
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS
 from omop_dml.stats.synthesis.likelihood_profile import Curve
@@ -50,6 +52,7 @@ class Network:
         every, models = self.sites[key], models_for(key.estimand)
         populations = (POPULATIONS[row.population] for row in used or every[:1])
         totals: dict[str, Any] = {name: _total(used, name) for name in COUNTS}
+        is_open = any(row.balance_diagnostic == INCONCLUSIVE for row in used)
         common = PooledRow(
             **key._asdict(),
             **totals,
@@ -58,6 +61,8 @@ class Network:
             negative_control=every[0].negative_control,
             sites=len(used),
             sites_left_out=len(every) - len(used),
+            balance_diagnostic=INCONCLUSIVE if is_open else NOT_EVALUATED,
+            **pooled_risk_score(used),
         )
         if any(map(_would_bias_the_rest, every)):
             detail = (

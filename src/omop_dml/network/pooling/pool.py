@@ -14,7 +14,7 @@ from omop_dml.network.pooling.sites import Source, gather, site_rows
 from omop_dml.network.pooling.subgroups import pool_subgroups
 from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import ESTIMATE, METHOD, TASK, EstimateKey
-from omop_dml.results.tables import CALIBRATED, joined, table
+from omop_dml.results.tables import CALIBRATED, EASE, joined, table
 from omop_dml.spec.study import Study
 from omop_dml.stats.estimands import DIFFERENCES, Estimand
 from omop_dml.stats.methods import METHODS, method_for_events
@@ -80,7 +80,7 @@ def _calibrate(rows: pd.DataFrame, network: Network, study: Study) -> Iterator[p
         for model, outcome in own.groupby("model", sort=False):
             both = pd.concat([outcome, controls[controls.model == model]], ignore_index=True)
             calibrated, null = calibrate(for_calibration(both, study.diagnostics))
-            columns = [*CALIBRATED, "ease", "ease_p"]
+            columns = [*CALIBRATED, *EASE]
             rows.loc[outcome.index, columns] = calibrated[columns][: len(outcome)].to_numpy()
             yield null.assign(outcome=outcome.outcome.iloc[0], model=model)
 

@@ -53,6 +53,9 @@ class PooledRow(EffectRow):
     i_squared_diagnostic: str = NOT_EVALUATED
     tau_diagnostic: str = NOT_EVALUATED
     unblind: bool = False
+    risk_score_smd: float = NONE
+    risk_score_p: float = NONE
+    ease_upper: float = NONE
     # Only the table `heterogeneity` has the rest.
     subgroup: str = ""
     interaction_estimate: float = NONE

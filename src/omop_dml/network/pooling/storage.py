@@ -14,7 +14,7 @@ from omop_dml.results.tables import table
 from omop_dml.spec.analysis import MAIN
 
 POOLED = Kind("manifest.json", "omop-dml pooled results")
-VERSIONS = Versions(current=2, first_with_fingerprint=1, first_with_analyses=2)
+VERSIONS = Versions(current=3, first_with_fingerprint=1, first_with_analyses=2)
 POOLED_FILES = (*(f"{name}.csv" for name in COLUMNS), REPORT)
 _OF_SUBGROUPS = ("heterogeneity", "heterogeneity_sites")  # which came with format 2
 

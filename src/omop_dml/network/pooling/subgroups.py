@@ -12,7 +12,7 @@ from omop_dml.network.pooling.network import Network, by_model
 from omop_dml.network.pooling.results import COLUMNS, PooledRow
 from omop_dml.results.calibration import with_calibration
 from omop_dml.results.rows import ESTIMATE, EstimateKey
-from omop_dml.results.tables import CALIBRATED, table
+from omop_dml.results.tables import CALIBRATED, EASE, table
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.synthesis.likelihood_profile import Curve, curve_of_estimate
@@ -28,7 +28,7 @@ def pool_subgroups(
         calibrated = with_calibration(for_calibration(own, study.diagnostics), own_nulls)
         rows.loc[own.index, CALIBRATED] = calibrated[CALIBRATED]
     own_overall = rows[[*ESTIMATE, "model"]].merge(overall, "left")
-    rows = rows.assign(ease=own_overall.ease, ease_p=own_overall.ease_p)
+    rows = rows.assign(**own_overall[EASE])
     rows = with_verdicts(rows, study.diagnostics)
     overall_failed = (own_overall.status == Status.OK) & ~own_overall.unblind
     return table("heterogeneity", rows.assign(unblind=rows.unblind & ~overall_failed), COLUMNS)

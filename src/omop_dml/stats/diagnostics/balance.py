@@ -37,6 +37,14 @@ def chance_at_limit(smd: np.ndarray, error: np.ndarray, limit: float) -> np.ndar
     return ndtr((limit - abs(smd)) / error) + ndtr((-limit - abs(smd)) / error)
 
 
+def score_balance(
+    score: np.ndarray, treatment: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """One column's SMD, and the chance of so large a one if there were no difference."""
+    found = Scales(sp.csc_array(score[:, None] - score.mean())).balance(treatment, weights)
+    return float(found.smd[0]), float(found.p(0)[0])
+
+
 class Scales:
     """A matrix that is ready to be weighed in many ways."""
 

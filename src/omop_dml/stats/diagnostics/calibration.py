@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize, minimize_scalar
 
 from omop_dml.errors import DataError
-from omop_dml.stats.effect import Z_95
+from omop_dml.stats.effect import Z_95, Z_ONE_SIDED
 
 MIN_CONTROLS = 5
 WIDEST_CONTROL = math.log(100)
@@ -43,6 +43,11 @@ class Null:
         ratio = self.mean / max(self.sd, 1e-12)
         spread = self.sd * math.sqrt(2 / math.pi) * math.exp(-(ratio**2) / 2)
         return spread + self.mean * math.erf(ratio / math.sqrt(2))
+
+    @property
+    def ease_upper(self) -> float:
+        """The same, with the mean at its one-sided 95% limit."""
+        return replace(self, mean=abs(self.mean) + Z_ONE_SIDED * self.mean_se).ease
 
     def widened(self) -> "Null":
         """By the error of its own mean, which is large when the controls are few or imprecise."""

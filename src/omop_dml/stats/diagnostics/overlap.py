@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 
 from omop_dml.stats.design.columns import valued_columns
 from omop_dml.stats.diagnostics.one_sided import telling
-from omop_dml.stats.effect import NotEstimable, Status
+from omop_dml.stats.effect import Z_ONE_SIDED, NotEstimable, Status
+from omop_dml.stats.solvers.regression import regress
 
 MAX_CHANCE = 1e-3  # of any false alarm among all the covariates
 MIN_OVERLAP = 0.1
@@ -66,6 +67,17 @@ def preference_score(log_odds: np.ndarray, treatment: np.ndarray, weight: np.nda
 
 def equipoise(preference: np.ndarray) -> float:
     return float(np.mean((preference >= EQUIPOISE[0]) & (preference <= EQUIPOISE[1])))
+
+
+def least_equipoise(log_odds: np.ndarray, treatment: np.ndarray, among: np.ndarray) -> float:
+    """A lower limit, from out-of-fold scores. With few persons a lasso shrinks every score to the
+    middle, so they are taken as steep as the data allow.
+    """
+    fit = regress(treatment, 1.0 * among, (log_odds,), 1, log_odds)
+    slope = 1 + fit.coefficients[1] + Z_ONE_SIDED * np.sqrt(fit.inverse[1, 1])
+    level = regress(treatment, 1.0 * among, (), (), slope * log_odds).predictor
+    share = equipoise(preference_score(level + slope * log_odds, treatment, 1.0 * among)[among])
+    return max(float(share - Z_ONE_SIDED * np.sqrt(share * (1 - share) / among.sum())), 0)
 
 
 def require_overlap(log_odds: np.ndarray, treatment: np.ndarray, weight: np.ndarray) -> None:
