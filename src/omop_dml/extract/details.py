@@ -139,7 +139,7 @@ class Details:
 
 
 def _nested_pairs(members: sp.csc_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each group, and each one that holds all its concepts. Of equal ones the first is the inner."""
+    """Each group, and each one that holds all its concepts. Of equal ones the first is inner."""
     counted, sizes = members.astype(np.int32), np.diff(members.indptr)
     shared = (counted.T @ counted).tocoo()
     inner, outer = shared.row, shared.col

@@ -65,7 +65,7 @@ def _judged_parts(
     """
     own_overall = rows[ESTIMATE].merge(overall, "left")
     rows = with_calibration(rows, nulls).assign(**own_overall[EASE])
-    rows.loc[rows.term != "", [*DIAGNOSTICS.values(), *EASE]] = math.nan
+    rows.loc[rows.term != "", [*DIAGNOSTICS.values(), "ease_p", "ease_upper"]] = math.nan
     rows = judged(rows, limits)
     return rows.assign(unblind=rows.unblind & own_overall.unblind)
 

@@ -27,6 +27,7 @@ class Comparison:
         self.treatment = treatment.astype(float)
         self.design = covariates if isinstance(covariates, Design) else Design.of(covariates)
         self.n_covariates = self.design.n_columns - n_derived
+        self.missed_scale = 1.0  # see `residual_confounding`; `Fitter.expanded` measures it
 
     @cached_property
     def near_duplicates(self) -> NearDuplicates:

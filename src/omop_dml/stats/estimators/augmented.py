@@ -125,7 +125,7 @@ def _corrected(
     """With the predictions refitted and, for a lasso's sake, each arm balanced on what it left."""
     t, log_odds = sample.treatment, models[Nuisance.PROPENSITY].closest
     share, inverse = _weighting(sample, propensities(sample, models), among)
-    missed = find_residual_confounding(sample.comparison.design, t, sample.at_risk, log_odds)
+    missed = find_residual_confounding(sample, log_odds)
     best, held_out = _refitted(sample, model, y, missed)
     if model.is_lasso:
         inverse /= (inverse @ sample.weight)[:, None]

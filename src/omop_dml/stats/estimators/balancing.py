@@ -11,6 +11,8 @@ from omop_dml.stats.solvers.ridge import ridge_residual
 ROW_INFORMATION = 0.2
 # The prior variance of a covariate's part in d, which is one over its ridge strength.
 LEAST_VARIANCE, VARIANCE_IF_CONFOUNDER = 1 / 12, 5
+# Those variances go with the scale of what the treatment model has missed, within these bounds.
+BALANCING_SHARES = 0.01, 1.0
 
 
 def counted(sample: Sample) -> np.ndarray:
@@ -43,7 +45,8 @@ def balanced(
     down to 0.2, and is 4 where the data say nothing either way.
     """
     design, weight = sample.comparison.design, variance * counted(sample)
-    strength = 1 / (LEAST_VARIANCE + VARIANCE_IF_CONFOUNDER * missed.chance)
+    variances = LEAST_VARIANCE + VARIANCE_IF_CONFOUNDER * missed.chance
+    strength = 1 / (variances * np.clip(missed.scale, *BALANCING_SHARES))
     z = np.zeros(len(d))
     is_by_arm = group is sample.treatment
     for label in np.unique(group[weight > 0]):

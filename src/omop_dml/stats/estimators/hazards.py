@@ -85,8 +85,7 @@ def hazard_dml(sample: Sample, models: Models) -> list[Estimate]:
     # Balance the covariates that the models left out, then solve again.
     risk = _risk_in_usual_follow_up(sample, orthogonal)
     offset, group = offset_and_groups(outcome_model, r)
-    design = sample.comparison.design
-    missed = find_residual_confounding(design, t, sample.at_risk, treatment_model.closest)
+    missed = find_residual_confounding(sample, treatment_model.closest)
     spared = d * (1 - orthogonal.expected / (risk + FLAT))
     z = balanced(sample, d, risk, missed, group, spared=spared)
     scores = (*sample.dropout_scores, missed.score)

@@ -40,9 +40,7 @@ def offset_dml(sample: Sample, models: Models) -> list[Estimate]:
 
     # Balance the covariates that the models left out, then solve again.
     offset, group = offset_and_groups(outcome_model, r)
-    missed = find_residual_confounding(
-        sample.comparison.design, t, sample.at_risk, treatment_model.closest
-    )
+    missed = find_residual_confounding(sample, treatment_model.closest)
     # Only among non-cases is a right m sure to balance d. That is what `spared` asks of common
     # covariates, which keeps the double robustness; for rare ones it would leak the outcome.
     spared = d * (1 - weight * (1 - y) / (1 - risk + 1e-12))

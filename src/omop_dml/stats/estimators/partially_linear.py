@@ -26,8 +26,7 @@ def partially_linear(sample: Sample, models: Models, iv_type: bool = False) -> l
     d = t - m
     z, score = d, None
     if outcome_model.averaged is not None:
-        design = sample.comparison.design
-        missed = find_residual_confounding(design, t, sample.at_risk, treatment_model.closest)
+        missed = find_residual_confounding(sample, treatment_model.closest)
         z = balanced(sample, d, ROW_INFORMATION, missed, np.zeros(len(t), int))
         score = missed.score
         # A lasso of Y on X alone would fit some of theta * d, and so pull a large theta to zero.

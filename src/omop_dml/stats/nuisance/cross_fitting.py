@@ -14,6 +14,7 @@ from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.methods import Nuisance
 from omop_dml.stats.nuisance.folds import stratified_folds
 from omop_dml.stats.nuisance.memo import Memo
+from omop_dml.stats.nuisance.residual_confounding import missed_scale
 from omop_dml.stats.nuisance.response import Response
 from omop_dml.stats.nuisance.terms import Terms
 from omop_dml.stats.sample import Comparison, in_own_arm
@@ -56,6 +57,7 @@ class CrossFit:
     averaged: np.ndarray | None  # the mean of the folds' models; only a lasso has it
     coefficients: np.ndarray | None = None  # of the lasso on all rows, by column of the design
     explained: float = np.nan  # the share of the deviance, out of fold
+    by_fold: np.ndarray | None = None  # of a lasso that does not know the arm
 
     @property
     def is_lasso(self) -> bool:
@@ -107,16 +109,20 @@ class Fitter:
         """
         comparison, t = self.comparison, self.comparison.treatment
         stepped = comparison.with_derived(steps_and_bends(comparison.design))
-        fitter = replace(self, comparison=stepped, shared={})
         if not 0 < t.sum() < len(t):
-            return fitter
-        by_lasso = replace(fitter, treatment_learner=Lasso.EXPANDED, shared={})
-        model = by_lasso.fit_propensity()
+            return replace(self, comparison=stepped)
+        lasso = replace(self, comparison=stepped, treatment_learner=Lasso.EXPANDED, shared={})
+        model = lasso.fit_propensity()
         assert model.coefficients is not None
         residuals = Response.of(t, np.ones(len(t)), model.fold, True).residuals(model.closest)
         if terms := Terms(stepped).extended(model.coefficients, residuals, COMMONEST):
-            return replace(fitter, comparison=stepped.with_derived(*terms.products))
-        return by_lasso if self.treatment_learner is Lasso.EXPANDED else fitter
+            lasso = replace(lasso, comparison=stepped.with_derived(*terms.products), shared={})
+            model = lasso.fit_propensity()
+        assert model.by_fold is not None
+        lasso.comparison.missed_scale = missed_scale(lasso.comparison, model.by_fold, model.fold)
+        if self.treatment_learner is Lasso.EXPANDED:
+            return lasso
+        return replace(self, comparison=lasso.comparison, shared={})
 
     def fit_propensity(self) -> CrossFit:
         """It knows nothing of any outcome, so one fit serves them all."""
@@ -180,6 +186,7 @@ class Fitter:
         return replace(
             _held_out(response, levelled, in_sample),
             averaged=levelled.mean(axis=0),
+            by_fold=None if with_arm else levelled,
             coefficients=np.pad(slopes, (0, n_columns - len(slopes))),
         )
 
