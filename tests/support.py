@@ -20,6 +20,8 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
 DEMO_STUDY = ROOT / "src/omop_dml/synth/study.yaml"
 EXAMPLE_STUDY = FIXTURES / "hospital.yaml"  # quicker: two null outcomes, and no controls
+AS_0_4 = {"covariates": {"preset": "ever"}, "learners": ["lasso"]}
+LASSO = {"treatment_learner": "lasso", "outcome_learner": "lasso"}
 FEATURE_EXTRACTION = {
     "DemographicsGender": True,
     "ConditionGroupEraLongTerm": True,

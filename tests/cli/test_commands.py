@@ -52,7 +52,7 @@ def test_run(cli, db, monkeypatch):
     )
     assert (done[14], failed[14], failed[5:10]) == ("ok", "no_events", [""] * 5)
     manifest = json.loads(Path("new/results/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["seed"]) == (4, 0)
+    assert (manifest["format_version"], manifest["seed"]) == (5, 0)
     assert manifest["study_fingerprint"] == study.fingerprint
     assert manifest["package_version"] == od.__version__
     assert od.Study(**manifest["study"]) == study

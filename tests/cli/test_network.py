@@ -196,7 +196,7 @@ def test_bundles_that_do_not_belong_together(cli, sites, zips):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_manifest(format_version=3), "has format 3, which is newer"),
+        (with_manifest(format_version=4), "has format 4, which is newer"),
         (with_manifest(site=None), "is damaged"),
         (with_manifest(min_count=10**30), "is damaged"),
         (lambda files: files.pop("cm_result.csv"), "is damaged: cm_result.csv is missing"),

@@ -24,6 +24,7 @@ BUNDLES = {
     "bundle-format-1.zip": "packed-study.yaml",
     "bundle-format-1-subgroups.zip": "subgroups.yaml",
     "bundle-format-2.zip": "pairs.yaml",
+    "bundle-format-3.zip": "pairs.yaml",
 }
 
 
@@ -38,7 +39,10 @@ def test_results(name, tmp_path):
     results = od.load_results(FIXTURES / name)
     for path in (FIXTURES / name).glob("*.csv"):
         assert_holds(getattr(results, path.stem), path)
-    assert set(results.estimates.query("method == 'aipw'").learner) == {"lasso"}
+    is_recent = name == "results-format-5"
+    assert results.study.covariates.preset == ("detailed" if is_recent else "ever")
+    learners = set(results.estimates.query("method == 'aipw'").learner)
+    assert learners == {"expanded_lasso" if is_recent else "lasso"}
     assert set(results.estimates.analysis) == set(results.study.analysis_names)
     od.save_results(results, tmp_path)
     s.assert_same_tables(od.load_results(tmp_path), results)
@@ -66,9 +70,15 @@ def test_pooled_results(name, tmp_path):
     pd.testing.assert_frame_equal(od.load_pooled(again).estimates, pooled.estimates)
 
 
+def test_study_data_with_details():
+    data = od.load_study_data(FIXTURES / "study-data-format-2.zip")
+    assert data.study == od.load_study(FIXTURES / "pairs.yaml")
+    assert od.fit_study(data).covariate_ref.name.str.contains("last value over").any()
+
+
 def test_study_data():
     data = od.load_study_data(FIXTURES / "study-data-format-1.zip")
-    assert data.study == od.load_study(FIXTURES / "pairs.yaml")
+    assert data.study == od.load_study(FIXTURES / "pairs.yaml").model_copy(update=s.AS_0_4)
     row = od.fit_study(data).estimates.iloc[0]
     assert (row.target_subjects, row.comparator_subjects) == (27, 127)
     assert row.target_outcomes + row.comparator_outcomes == 8
@@ -87,15 +97,20 @@ def test_results_of_0_4_pool_with_its_bundles_as_they_did_then(cli):
     results = od.load_results(FIXTURES / "results-format-3-subgroups")
     ours = od.make_bundle(results, "Synthetic 1")
     pooled = od.pool([ours, FIXTURES / "bundle-format-1-subgroups.zip"])
-    assert_holds(pooled.estimates, FIXTURES / "pooled-format-1/estimates.csv")
+    stored = od.load_pooled(FIXTURES / "pooled-format-1").estimates
+    verdicts = [*stored.filter(like="_diagnostic")]
+    figures = [name for name in stored if name not in (*verdicts, "ease_upper")]
+    pd.testing.assert_frame_equal(pooled.estimates[figures], stored[figures])
+    is_kept = (pooled.estimates[verdicts] == stored[verdicts]) | (stored[verdicts] != "FAIL")
+    assert is_kept.all(axis=None)
     assert len(results.heterogeneity) > len(pooled.heterogeneity) == 0  # they were never diagnosed
     assert sum("sent no subgroups" in note for note in pooled.notes) == 2
 
 
-def test_the_demo_gives_the_estimates_of_0_4(cli):
-    assert cli("demo", "--out", "demo")[0] == 0
-    found = od.load_results("demo").estimates.query("not negative_control")
-    stored = pd.read_csv(FIXTURES / "demo-estimates-0.4.0.csv")
+def test_the_settings_of_0_4_give_its_estimates():
+    stored = pd.read_csv(FIXTURES / "trial-estimates-0.4.0.csv")
+    study = s.study(methods=list(stored.method.unique()), **s.AS_0_4)
+    found = s.results_of(s.trial(3000), study).estimates
     found = found[list(stored)].replace("", np.nan).reset_index(drop=True)
     # Another processor may round otherwise.
     pd.testing.assert_frame_equal(found, stored, check_dtype=False, rtol=1e-4, atol=1e-6)

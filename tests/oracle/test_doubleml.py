@@ -7,6 +7,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.tree import DecisionTreeRegressor
+from support import LASSO
 
 import omop_dml as od
 
@@ -86,6 +87,6 @@ def test_the_logistic_partially_linear_model(seed):
     data = dml.DoubleMLData.from_arrays(X, y, T)
     other = dml.DoubleMLLPLR(data, LOGISTIC, LinearRegression(), LOGISTIC).fit()
     for estimator in od.OffsetDML, od.HDDML:
-        effect = estimator().fit(X, T, y).effect_
+        effect = estimator(**LASSO).fit(X, T, y).effect_  # additive, as theirs is
         assert effect.estimate == pytest.approx(other.coef[0], abs=other.se[0] / 3)
         assert effect.se == pytest.approx(other.se[0], rel=0.1)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from support import LASSO
 
 import omop_dml as od
 
@@ -80,7 +81,7 @@ def test_published_aipw(keys):
 def test_the_lasso_agrees_with_classical_models(keys, name):
     arrays, key = load(keys, name)[1], expected(keys, "iptw", name)["computed"]
     conditional, ate = key["conditional_logistic"], key["ate"]
-    effect = od.OffsetDML().fit(*arrays).effect_
+    effect = od.OffsetDML(**LASSO).fit(*arrays).effect_
     assert effect.estimate == pytest.approx(conditional["log_or"], abs=conditional["se"] / 3)
     assert effect.se == pytest.approx(conditional["se"], rel=0.1)
     for estimator in od.AIPW, od.TMLE:
@@ -115,7 +116,7 @@ def test_the_bonus_trial_with_random_folds(keys, estimator, model, learner, labe
 @pytest.mark.parametrize("estimator", [od.OffsetDML, od.PaperOffsetDML, od.HDDML])
 def test_the_logistic_partially_linear_model(keys, estimator):
     key = expected(keys, "dml", "rhc")["computed_random_folds"]["lplr_log_odds"]
-    effect = estimator().fit(*load(keys, "rhc")[1]).effect_
+    effect = estimator(**LASSO).fit(*load(keys, "rhc")[1]).effect_  # additive, as theirs is
     assert effect.estimate == pytest.approx(key["coef"], abs=key["se"] / 4)
     assert effect.se == pytest.approx(key["se"], rel=0.05)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.dummy import DummyClassifier
-from support import claims
+from support import LASSO, claims
 
 import omop_dml as od
 
@@ -32,7 +32,7 @@ def test_either_model_may_be_wrong(wrong):
     assert od.OffsetDML(**learners).fit(x[:, None], t, y).effect_.estimate == pytest.approx(
         1.1, abs=0.03
     )
-    assert od.OffsetDML().fit(x[:, None], t, y).effect_.estimate > 2
+    assert od.OffsetDML(**LASSO).fit(x[:, None], t, y).effect_.estimate > 2
 
 
 @pytest.mark.slow

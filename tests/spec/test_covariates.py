@@ -7,6 +7,8 @@ import support as s
 import omop_dml as od
 from omop_dml.study import estimation
 
+EVER = od.CovariateSettings(preset="ever")
+
 
 def cohort(*rows):
     return pd.DataFrame(
@@ -23,7 +25,7 @@ def by_row(found):
 def test_ids_values_and_names(database):
     before = [s.GASTRIC_BLEED, s.BYSTANDER_TABLET, s.HIP_SURGERY, s.BLOOD_TEST, s.SMOKER, s.SPLINT]
     records = [(c, day) for c in before for day in (-5000, 0)] + [(s.RASH, 1), (0, -1), (777, -1)]
-    found = od.build_covariates(database(s.People().add(1, *records)), cohort((1, 0)))
+    found = od.build_covariates(database(s.People().add(1, *records)), cohort((1, 0)), EVER)
     indicators = [8532001, 11003, 2015006, 221101, 777101, 221209, 22209, 20209, 141301, 14409]
     indicators += [10409, 31501, 31599, 30599, 61601, 61699, 41701, 41799, 51801, 51899]
     assert sp.issparse(found.matrix)
@@ -40,7 +42,7 @@ def test_ids_values_and_names(database):
 def test_rows_follow_the_cohort(database):
     people = s.People().add(2**53 + 1, (s.RASH, 5)).add(2**53, (s.COUGH, 0), born=None, gender=0)
     rows = cohort((2**53 + 1, 5), (2**53, 0), (2**53 + 1, 4), (404, 0), (2**53 + 1, 5))
-    found = by_row(od.build_covariates(database(people), rows.set_axis([9, 7, 5, 3, 1])))
+    found = by_row(od.build_covariates(database(people), rows.set_axis([9, 7, 5, 3, 1]), EVER))
     assert [23101 in row for row in found] == [True, False, False, False, True]
     assert (found[1], found[3]) == ({2015006: 1, 24101: 1, 24209: 1}, {2015006: 1})
 

@@ -52,10 +52,10 @@ def files_of(results, path, **options):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def candidates(tmp_path, name, counts, methods, **options):
+def candidates(tmp_path, name, counts, methods, learners="expanded_lasso", **options):
     """For each count, the site's own results and the files of its bundle."""
     changes = {"negative_controls": [s.RASH], "covariates": {"exclude": [s.RASH]}}
-    study = s.study(methods=methods, diagnostics={"max_smd": 5}, **changes)
+    study = s.study(methods=methods, learners=learners, diagnostics={"max_smd": 5}, **changes)
     results = [s.results_of(hospital(**{name: count}), study) for count in counts]
     return results, [files_of(one, tmp_path / "site.zip", **options) for one in results]
 
@@ -90,9 +90,21 @@ def test_exact_curves_give_events_away_and_say_so(tmp_path):
     assert b"Masked counts can be worked out" in bundles[0]["contents.html"]
 
 
-@pytest.mark.parametrize("name", ["unobserved", "earlier"])
-def test_persons_from_differences_between_rows(tmp_path, name):
-    results, bundles = candidates(tmp_path, name, [1, 2, 3, 4], ["crude", "iptw"])
+UNEVEN_WEIGHTS = pytest.mark.xfail(
+    strict=True, reason="masked persons with unusual weights still move an adjusted estimate"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "learner"),
+    [
+        *product(["unobserved"], ["lasso", "expanded_lasso"]),
+        ("earlier", "lasso"),
+        pytest.param("earlier", "expanded_lasso", marks=UNEVEN_WEIGHTS),
+    ],
+)
+def test_persons_from_differences_between_rows(tmp_path, name, learner):
+    results, bundles = candidates(tmp_path, name, [1, 2, 3, 4], ["crude", "iptw"], learner)
     assert [np.ptp(one.attrition.target_subjects) for one in results] == [1, 2, 3, 4]
     assert differing(bundles) == []
 

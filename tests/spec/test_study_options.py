@@ -92,12 +92,12 @@ def test_each_model_is_fitted_once(database, monkeypatch):
 
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_learners_side_by_side(database):
-    learners = ["lasso", "random_forest", "gradient_boosting"]
+    learners = ["expanded_lasso", "lasso", "random_forest", "gradient_boosting", "stack"]
     cdm, settings = database(s.trial(1000)), {"methods": ["offset_dml", "crude"]}
     rows = od.run_study(cdm, s.study(learners=learners, **settings)).estimates
     assert rows.learner.tolist() == [*learners, "", "", ""]
-    fitted = rows[:3]
-    assert fitted.estimate.nunique() == 3
+    fitted = rows[:5]
+    assert fitted.estimate.nunique() == 5
     assert np.ptp(fitted.estimate) < fitted.se.min()
     assert fitted[["treatment_fit", "outcome_fit"]].gt(0).all(axis=None)
     assert rows.estimate[0] == od.run_study(cdm, s.study(**settings)).estimates.estimate[0]

@@ -79,7 +79,9 @@ def test_imbalance_that_cancels_overall_is_found_within():
         records = [(s.ALPHA if treated else s.BETA, 0)] + [(s.SMOKER, -5)] * smokes
         records += [(s.BLEED, 50)] * (rng.random() < 0.1 + 0.3 * smokes)
         people.add(k, *records, gender=WOMAN if is_woman else MAN)
-    results = s.results_of(people, s.study(subgroups=WOMEN, methods=["iptw"]))
+    study = s.study(subgroups=WOMEN, methods=["iptw"])
+    assert (s.results_of(people, study).heterogeneity.max_smd < 0.02).all()  # it finds the product
+    results = s.results_of(people, study.model_copy(update={"learners": "lasso"}))
     assert results.estimates.unblind.all()
     within = results.heterogeneity
     assert (within.max_smd > 0.6).all()

@@ -74,7 +74,9 @@ def _column(values: np.ndarray) -> sp.csc_array:
 
 
 def side_by_side(blocks: Sequence[Block], n_rows: int) -> Block:
-    blocks = blocks or [block(sp.csc_array((n_rows, 0)), np.empty(0, np.int64), [], 0, 0)]
+    blocks = [one for one in blocks if len(one.covariates)] or [
+        block(sp.csc_array((n_rows, 0)), np.empty(0, np.int64), [], 0, 0)
+    ]
     matrix = sp.hstack([one.matrix for one in blocks], "csc", np.float32)
     return Block(matrix, pd.concat([one.covariates for one in blocks], ignore_index=True))
 

@@ -19,6 +19,7 @@ from omop_dml.extract.blocks import (
 from omop_dml.extract.combinations import StudyDrugs, other_ingredients
 from omop_dml.extract.details import Details, last_values, start_of_treatment
 from omop_dml.extract.history import EVER, RANGE_KEYS, History, Indicators, SourceHistory, Window
+from omop_dml.extract.ranks import in_steps
 from omop_dml.spec.covariates import CovariateSettings, Wanted
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
@@ -67,6 +68,7 @@ class _Builder:
         study_drugs: StudyDrugs | None,
     ) -> None:
         self._history, self._barred, self._study_drugs = history, barred, study_drugs
+        self._domains = settings.domains
         self._included: list[int] | None = None
         self._excluded: list[int] = []
         if chosen := settings.feature_extraction:
@@ -92,6 +94,10 @@ class _Builder:
                     concepts = found.covariates.concept_id.to_numpy()
                     is_kept = self._is_allowed if wanted.is_detail else self._is_listed
                     yield found.only((concepts == 0) | is_kept(concepts))
+            case Form.TOTAL:
+                yield from in_steps(
+                    self._total(), "number of different concepts before index", wanted.analysis.id
+                )
             case _ if source is None:
                 return
             case Form.SCORE:
@@ -113,6 +119,13 @@ class _Builder:
                 )
             case _:
                 yield self._of_concepts(source, wanted)
+
+    def _total(self) -> np.ndarray:
+        total = np.zeros(self._history.n_rows)
+        for name, source in self._history.sources.items():
+            if source.timeline and name in self._domains:
+                total += source.timeline.before @ self._is_allowed(source.concepts).astype(float)
+        return total
 
     def treatment_names(self, wanted: Wanted) -> list[str]:
         source = self._history.sources.get(wanted.analysis.source)

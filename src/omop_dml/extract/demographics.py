@@ -18,7 +18,8 @@ from omop_dml.queries.history import demographics
 from omop_dml.spec.concepts import SEXES
 from omop_dml.spec.covariates import Wanted
 
-AGE_BAND, EPOCH_YEAR, MID_MONTH = 5, 1970, 15
+AGE_BAND, EPOCH_YEAR = 5, 1970
+WEEKS = np.array([7, 15, 23])  # days into a month
 # Small vocabularies leave them out.
 _GENDERS = {concept: sex.upper() for sex, concept in SEXES.items()}
 
@@ -65,27 +66,37 @@ class Demographics:
                 assert self.days_of_history is not None
                 yield from in_steps(self.days_of_history, "length of history", wanted.analysis.id)
             case "IndexDate":
-                yield from self._within_year(wanted.analysis.id)
+                yield from self._calendar(wanted.analysis.id)
             case _:
                 yield self._block(wanted)
 
-    def _within_year(self, number: int) -> Iterator[Block]:
-        """From each half month to the end of its year, so that one column marks a sudden change."""
+    def _calendar(self, number: int) -> Iterator[Block]:
+        """From each month to the end of its year, and from each week to the end of its month. So
+        two columns mark a sudden change.
+        """
         assert self.day_of_month is not None
-        half_month = 2 * (self.index_month % 12) + (self.day_of_month >= MID_MONTH)
-        in_year, years = indicators(
-            np.arange(len(half_month)), _year(self.index_month), len(half_month)
+        months = self.index_month.astype("datetime64[M]")
+        levels = (
+            (
+                months.astype("datetime64[Y]"),
+                self.index_month % 12,
+                np.arange(1, 12).astype("m8[M]"),
+            ),
+            (months, self.day_of_month, WEEKS.astype("m8[D]")),
         )
-        wider = np.diff(in_year.indptr)
-        for k in range(1, 24):
-            level = sp.csc_array(sp.diags_array(half_month >= k, dtype=bool) @ in_year)
-            (matrix, places), wider = Nested.within(level, wider)
-            month, day = k // 2 + 1, k % 2 * MID_MONTH + 1
-            labels = [
-                f"index date: {year}-{month:02}-{day:02} to {year}-12-31" for year in years[places]
-            ]
-            if labels:
-                yield block(matrix, years[places] * 10_000 + month * 100 + day, labels, 0, number)
+        for period, elapsed, offsets in levels:
+            within, periods = indicators(
+                np.arange(len(period)), period.astype(np.int64), len(period)
+            )
+            periods, wider = periods.astype(period.dtype), np.diff(within.indptr)
+            for offset in offsets:
+                level = sp.diags_array(elapsed >= offset.astype(int), dtype=bool) @ within
+                (matrix, places), wider = Nested.within(sp.csc_array(level), wider)
+                first = (periods[places] + offset).astype("datetime64[D]").astype(str)
+                last = (periods[places] + 1).astype("datetime64[D]") - 1
+                labels = [f"index date: {a} to {b}" for a, b in zip(first, last, strict=True)]
+                keys = np.array([day.replace("-", "") for day in first], np.int64)
+                yield block(matrix, keys, labels, 0, number)
 
     def _block(self, wanted: Wanted) -> Block:
         number, everyone = wanted.analysis.id, np.arange(len(self.age))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 MIN_SHARE_OF_PERSONS = 0.002
-MIN_SHARE_OF_COLUMN = 0.1  # of those who have it or, if they are fewer, of those who do not
+MIN_SHARE_OF_COLUMN = 0.05  # of those who have it or, if they are fewer, of those who do not
 
 
 def tells_apart(count: np.ndarray, wider: np.ndarray, n_rows: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from omop_dml.extract.blocks import Block, block
 from omop_dml.extract.nested import Nested
 from omop_dml.queries.last_value import ABOVE, AT_LEAST, BELOW, EXACTLY, LastValues
 
-# From the middle outwards. Together they hold 98% of the variance of a normal value.
-LOW_CENTILES, HIGH_CENTILES = (50, 37, 25, 15, 7, 2), (63, 75, 85, 93, 98)
+# From the middle outwards. They lie closer in the tails, where risk changes fastest.
+LOW_CENTILES = (50, 40, 30, 20, 15, 10, 5, 2, 1)
+HIGH_CENTILES = tuple(100 - centile for centile in LOW_CENTILES[1:])
 
 
 def centiles(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
@@ -61,5 +62,5 @@ def in_steps(values: np.ndarray, label: str, analysis: int) -> Iterator[Block]:
 
 
 def centile_words(centile: int) -> str:
-    suffix = {2: "nd", 3: "rd"}.get(centile % 10, "th")
+    suffix = {1: "st", 2: "nd"}.get(centile, "th")
     return f"{'under' if centile in LOW_CENTILES else 'over'} the {centile}{suffix} centile"

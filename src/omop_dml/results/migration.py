@@ -65,6 +65,15 @@ def study_of_0_4(stored: Content) -> Study:
     return Study.model_validate(content, context=NO_FILES)
 
 
+def with_earlier_defaults(study: Study) -> Study:
+    """What a study file meant before 0.6.0, where it names no preset and no learner."""
+    covariates = {key: getattr(study.covariates, key) for key in study.covariates.model_fields_set}
+    earlier: Content = {"covariates": {"preset": "ever"} | covariates}
+    if "learners" not in study.model_fields_set:
+        earlier["learners"] = _DEFAULTS_OF_0_4["learners"]
+    return study.model_copy(update=earlier)
+
+
 def fingerprint_of_0_4(stored: Content) -> str:
     """The one that that release gave it, by which an edit shows."""
     study = Study.model_validate(stored, context=NO_FILES)

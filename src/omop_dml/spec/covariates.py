@@ -25,6 +25,7 @@ _DEFAULT_IDS = {
 }
 # What the preset `detailed` adds. Its own ids are 50 to 97 in each hundred, where FeatureExtraction
 # has none.
+INDEX_DATE = 51
 LAST_YEAR = -365
 RECENT_DAYS = (LAST_YEAR, -180, -90, -30, -7)
 _FIRST_IDS = {domain: ids[0] + 49 for domain, ids in _DEFAULT_IDS.items()} | {"Visit": 950}
@@ -36,7 +37,8 @@ _DETAILS = {
         for name in ("Race", "Ethnicity", "IndexMonth")
     },
     "DemographicsHistory": CovariateAnalysis(50, Form.DEMOGRAPHIC),
-    "DemographicsIndexDate": CovariateAnalysis(51, Form.DEMOGRAPHIC),
+    "DemographicsIndexDate": CovariateAnalysis(INDEX_DATE, Form.DEMOGRAPHIC),
+    "DifferentConcepts": CovariateAnalysis(52, Form.TOTAL),
     **{
         f"{domain}Timeline": CovariateAnalysis(k, Form.TIMELINE, domain)
         for domain, k in _FIRST_IDS.items()

@@ -18,8 +18,9 @@ class Form(StrEnum):
     RANGE = auto()
     VALUE_CONCEPT = auto()
     SCORE = auto()
-    TIMELINE = auto()  # how lately and how often, and totals. This one and the next are ours
+    TIMELINE = auto()  # how lately and how often, and totals. It and the rest are ours
     LAST_VALUE = auto()
+    TOTAL = auto()  # over all the domains
 
 
 class CovariateAnalysis(NamedTuple):

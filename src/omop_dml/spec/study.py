@@ -246,7 +246,7 @@ class Study(Analysis):
 
 def stored_study(content: dict[str, Any]) -> Study:
     """From what `written_out` gave. Before 0.6.0 that had no preset, as there was only one."""
-    covariates = {"preset": "ever"} | content["covariates"]
+    covariates = {"preset": "ever"} | content.get("covariates", {})
     return Study.model_validate(content | {"covariates": covariates}, context=NO_FILES)
 
 

@@ -13,7 +13,7 @@ from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.rows import METHOD, TASK
 from omop_dml.results.tables import Results
 from omop_dml.results.verdicts import FAIL
-from omop_dml.spec.covariates import covariate_analysis_id
+from omop_dml.spec.covariates import INDEX_DATE, covariate_analysis_id
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Among
 from omop_dml.stats.follow_up.incidence import round_step
@@ -126,6 +126,7 @@ def _balance(
     task: ComparisonResults, arms: list[_Arm], weighted: list[Any], described: _Described
 ) -> Iterator[pd.DataFrame]:
     rows = task["balance"].query("covariate_id != 0").set_index("covariate_id", drop=False)
+    rows = rows[covariate_analysis_id(rows.covariate_id) != INDEX_DATE]  # no dates of care leave
     first = task.described(rows.reset_index(drop=True).drop_duplicates("covariate_id"))
     first = first.set_index("covariate_id", drop=False)
     is_share = first.is_share.astype(bool)

@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults:
     """Pool bundles, or their files. With a `study`, they must be of that one."""
     found = gather(bundles, study)
-    study, sites = study or found[0].study, site_rows(found, "estimates")
+    study = study if study and study == found[0].study else found[0].study
+    sites = site_rows(found, "estimates")
     network, subgroups = Network(sites, _curves(found)), site_rows(found, "heterogeneity")
     with one_blas_thread:
         pooled = [row for key in network.sites for row in network.rows(key)]

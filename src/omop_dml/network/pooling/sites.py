@@ -11,6 +11,7 @@ import pandas as pd
 from omop_dml.errors import BundleError
 from omop_dml.network.archive import load_bundle
 from omop_dml.network.bundle import FAILED, MASKED, Bundle, by_arm
+from omop_dml.results import migration
 from omop_dml.results.rows import TASK
 from omop_dml.results.verdicts import failed
 from omop_dml.spec import fingerprint
@@ -44,6 +45,9 @@ def gather(sources: Iterable[Source], study: Study | None) -> list[Bundle]:
         for source in sources
     ]
     prints = [bundle.study.fingerprint for _, bundle in named]
+    if study and study.fingerprint not in prints:  # its file may be older than our defaults
+        earlier = migration.with_earlier_defaults(study)
+        study = earlier if earlier.fingerprint in prints else study
     wanted = study or named[prints.index(max(prints, key=prints.count))][1].study
     wanted_print = wanted.fingerprint
     for (name, bundle), own_print in zip(named, prints, strict=True):
