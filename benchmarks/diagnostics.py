@@ -1,4 +1,4 @@
-"""On synthetic hospitals: calibration under a hidden confounder, and false alarms without one."""
+"""On synthetic hospitals: calibration under a hidden confounder, and verdicts without one."""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +18,7 @@ CONTROLLED = EXAMPLE.model_copy(
     update={"outcomes": EVENTS, "negative_controls": NULL_OUTCOMES[-20:], "methods": "offset_dml"}
 )
 PLAIN = EXAMPLE.model_copy(
-    update={"negative_controls": [], "methods": ["offset_dml", "aipw", "iptw"]}
+    update={"negative_controls": [], "methods": ["offset_dml", "aipw", "iptw", "crude"]}
 )
 
 
@@ -44,7 +44,10 @@ def coverage(rows):
 def failures(rows):
     rows = rows[rows.status == "ok"]
     fails = {name: rows[f"{name}_diagnostic"] == "FAIL" for name in DIAGNOSTICS}
-    table = pd.DataFrame(fails | {"smd_over_0.1": rows.max_smd >= 0.1}).groupby(rows.method)
+    fails |= {
+        f"balance {word}": rows.balance_diagnostic == word for word in ("INCONCLUSIVE", "PASS")
+    }
+    table = pd.DataFrame(fails).groupby(rows.method)
     return table.mean().round(3).assign(estimates=table.size())
 
 
@@ -52,7 +55,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repetitions", type=int, default=50)
     seeds = range(2000, 2000 + parser.parse_args().repetitions)
-    settings = [(failures, PLAIN, persons, 0) for persons in (600, 2_000, 8_000)]
+    settings = [(failures, PLAIN, persons, 0) for persons in (600, 2_000, 5_000)]
     settings += [(coverage, CONTROLLED, 8_000, 0.6)]
     with ProcessPoolExecutor(cpu_count()) as pool:
         for summary, study, persons, hidden in settings:

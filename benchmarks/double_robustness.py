@@ -10,7 +10,7 @@ from sklearn.dummy import DummyClassifier
 import omop_dml as od
 
 THETA = 1.1
-# The lasso sees only the main effects, so a product in the truth makes it wrong.
+# The plain lasso sees only the main effects, so a product in the truth makes it wrong.
 CASES = {
     "neither wrong": (0, 0, {}),
     "outcome model misses a product": (0, 1, {}),
@@ -37,7 +37,9 @@ if __name__ == "__main__":
     options, rows = parser.parse_args(), []
     for case, (*bent, learners) in CASES.items():
         data = draw(options.persons, *bent, np.random.default_rng(41))
-        ours, paper = (e(**learners).fit(*data).effect_ for e in (od.OffsetDML, od.PaperOffsetDML))
-        rows.append((case, ours.estimate - THETA, ours.se, paper.estimate - THETA))
-    columns = ["case", "offset_dml error", "se", "offset_dml_paper error"]
+        plain = {"treatment_learner": "lasso", "outcome_learner": "lasso"} | learners
+        estimators = od.OffsetDML(**plain), od.OffsetDML(**learners), od.PaperOffsetDML(**learners)
+        effects = [estimator.fit(*data).effect_ for estimator in estimators]
+        rows.append((case, effects[0].se, *(effect.estimate - THETA for effect in effects)))
+    columns = ["case", "se", "error with the plain lasso", "by default", "offset_dml_paper"]
     print(pd.DataFrame(rows, columns=columns).round(3).to_string(index=False))

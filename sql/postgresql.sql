@@ -602,14 +602,24 @@ GROUP BY anon_1.ancestor_concept_id / 2000;
 
 -- The covariates from CONDITION_OCCURRENCE.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
       FROM
         (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
                 condition_occurrence_1.condition_concept_id AS concept
@@ -638,14 +648,24 @@ GROUP BY anon_1.concept_id / 2000;
 
 -- The covariates from DRUG_EXPOSURE.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
       FROM
         (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
                 drug_exposure_1.drug_concept_id AS concept
@@ -691,14 +711,24 @@ GROUP BY anon_1.concept_id / 2000;
 
 -- The covariates from PROCEDURE_OCCURRENCE.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
       FROM
         (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
                 procedure_occurrence_1.procedure_concept_id AS concept
@@ -727,14 +757,24 @@ GROUP BY anon_1.concept_id / 2000;
 
 -- The covariates from DEVICE_EXPOSURE.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
       FROM
         (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
                 device_exposure_1.device_concept_id AS concept
@@ -763,23 +803,61 @@ GROUP BY anon_1.concept_id / 2000;
 
 -- The covariates from MEASUREMENT.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.range_group AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.value_concept AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.unit AS BIGINT)), ''::bytea) AS string_agg_5,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_6,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_7,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_8,
+       string_agg(int8send(CAST(anon_1.last_value AS BIGINT)), ''::bytea) AS string_agg_9
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.range_group AS range_group,
+          anon_2.value_concept AS value_concept, anon_2.unit AS unit, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year, anon_2.last_value AS last_value
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept,
+             CASE
+                 WHEN (anon_3.range_low IS NULL
+                       OR anon_3.range_high IS NULL) THEN 0 WHEN (anon_3.value < anon_3.range_low) THEN 1 WHEN (anon_3.value > anon_3.range_high) THEN 3 ELSE 2
+             END AS range_group, coalesce(anon_3.value_concept, 0) AS value_concept,
+             coalesce(anon_3.unit, 0) AS unit,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+             coalesce(max(CASE
+                              WHEN (abs(CAST(anon_3.value AS DOUBLE PRECISION)) < CAST(1e+30 AS DOUBLE PRECISION)) THEN (CAST((anon_3.start_date - client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_3.value AS DOUBLE PRECISION)) * floor(ln(1 + abs(CAST(anon_3.value AS DOUBLE PRECISION)) * CAST(1000000.0 AS DOUBLE PRECISION)) * CAST(10000000.0 AS DOUBLE PRECISION)) AS BIGINT) + 2147483648) * 8 + CASE
+                                                                                                                                                                                                                                                                                                                                                                                                                                      WHEN (anon_3.operator = 4171756) THEN 0
+                                                                                                                                                                                                                                                                                                                                                                                                                                      WHEN (anon_3.operator = 4171754) THEN 1
+                                                                                                                                                                                                                                                                                                                                                                                                                                      WHEN (anon_3.operator = 4171755) THEN 3
+                                                                                                                                                                                                                                                                                                                                                                                                                                      WHEN (anon_3.operator = 4172704) THEN 4
+                                                                                                                                                                                                                                                                                                                                                                                                                                      ELSE 2
+                                                                                                                                                                                                                                                                                                                                                                                                                                  END
+                          END), -4611686018427387904) AS last_value
       FROM
         (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
-                measurement_1.measurement_concept_id AS concept
+                measurement_1.measurement_concept_id AS concept, measurement_1.value_as_number AS value,
+                measurement_1.range_low AS range_low, measurement_1.range_high AS range_high,
+                measurement_1.unit_concept_id AS unit, measurement_1.operator_concept_id AS
+         operator,
+                measurement_1.value_as_concept_id AS value_concept
          FROM measurement AS measurement_1
          WHERE measurement_1.measurement_date IS NOT NULL) AS anon_3
       WHERE anon_3.person_id = client_cohort.person_id
         AND anon_3.start_date <= client_cohort.index_date
         AND anon_3.concept != 0
-      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+      GROUP BY anon_3.concept,
+               CASE
+                   WHEN (anon_3.range_low IS NULL
+                         OR anon_3.range_high IS NULL) THEN 0 WHEN (anon_3.value < anon_3.range_low) THEN 1 WHEN (anon_3.value > anon_3.range_high) THEN 3 ELSE 2
+               END, coalesce(anon_3.value_concept, 0), coalesce(anon_3.unit,
+                                                         0)) AS anon_2 ON true) AS anon_1
 GROUP BY anon_1.row_id / 2000;
 
 -- The groups, or the ingredients, of some concepts.
@@ -799,23 +877,44 @@ GROUP BY anon_1.concept_id / 2000;
 
 -- The covariates from OBSERVATION.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.value_concept AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.unit AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_5,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_6,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_7,
+       string_agg(int8send(CAST(anon_1.last_value AS BIGINT)), ''::bytea) AS string_agg_8
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.value_concept AS value_concept,
+          anon_2.unit AS unit, anon_2.last_start AS last_start, anon_2.last_before AS last_before,
+          anon_2.days_last_year AS days_last_year, anon_2.last_value AS last_value
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN LATERAL
-     (SELECT anon_3.concept AS concept
+     (SELECT anon_3.concept AS concept, coalesce(anon_3.value_concept,
+                                          0) AS value_concept,
+             coalesce(anon_3.unit, 0) AS unit,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+             coalesce(max(CASE
+                              WHEN (abs(CAST(anon_3.value AS DOUBLE PRECISION)) < CAST(1e+30 AS DOUBLE PRECISION)) THEN (CAST((anon_3.start_date - client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_3.value AS DOUBLE PRECISION)) * floor(ln(1 + abs(CAST(anon_3.value AS DOUBLE PRECISION)) * CAST(1000000.0 AS DOUBLE PRECISION)) * CAST(10000000.0 AS DOUBLE PRECISION)) AS BIGINT) + 2147483648) * 8 + 2
+                          END), -4611686018427387904) AS last_value
       FROM
         (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
-                observation_1.observation_concept_id AS concept
+                observation_1.observation_concept_id AS concept, observation_1.value_as_number AS value,
+                observation_1.unit_concept_id AS unit, observation_1.value_as_concept_id AS value_concept
          FROM observation AS observation_1
          WHERE observation_1.observation_date IS NOT NULL) AS anon_3
       WHERE anon_3.person_id = client_cohort.person_id
         AND anon_3.start_date <= client_cohort.index_date
         AND anon_3.concept != 0
-      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+      GROUP BY anon_3.concept, coalesce(anon_3.value_concept, 0), coalesce(anon_3.unit,
+                                                                    0)) AS anon_2 ON true) AS anon_1
 GROUP BY anon_1.row_id / 2000;
 
 -- The groups, or the ingredients, of some concepts.
@@ -833,8 +932,55 @@ FROM
      AND concept_1.domain_id = 'Observation') AS anon_1
 GROUP BY anon_1.concept_id / 2000;
 
--- Age and sex, and race and ethnicity if they are covariates.
-SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id
+-- The covariates from VISIT_OCCURRENCE.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept, anon_2.last_start AS last_start,
+          anon_2.last_before AS last_before, anon_2.days_last_year AS days_last_year
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN LATERAL
+     (SELECT anon_3.concept AS concept,
+             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max(CASE
+                              WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
+                          END), -1073741824) AS last_before,
+             count(DISTINCT (anon_3.start_date - client_cohort.index_date)) FILTER (
+                                                                                    WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
+      FROM
+        (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
+                visit_occurrence_1.visit_concept_id AS concept
+         FROM visit_occurrence AS visit_occurrence_1
+         WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_3
+      WHERE anon_3.person_id = client_cohort.person_id
+        AND anon_3.start_date <= client_cohort.index_date
+        AND anon_3.concept != 0
+      GROUP BY anon_3.concept) AS anon_2 ON true) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT string_agg(int8send(CAST(anon_1.concept_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.group_id AS BIGINT)), ''::bytea) AS string_agg_2
+FROM
+  (SELECT concept_1.concept_id AS concept_id, concept_1.concept_id AS group_id
+   FROM concept AS concept_1
+   WHERE (concept_1.concept_id IN (1))
+     AND concept_1.domain_id = 'Visit'
+   UNION SELECT concept_ancestor_1.descendant_concept_id AS descendant_concept_id, concept_1.concept_id AS group_id
+   FROM concept_ancestor AS concept_ancestor_1
+   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+   WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+     AND concept_1.domain_id = 'Visit') AS anon_1
+GROUP BY anon_1.concept_id / 2000;
+
+-- Age and sex and, if they are covariates, race, ethnicity and the length of history.
+SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id, anon_1.race_concept_id,
+       anon_1.ethnicity_concept_id, (client_cohort.index_date - anon_2.start_date) AS days_of_history
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -842,9 +988,20 @@ JOIN
   (SELECT person_1.person_id AS person_id,
           min(CASE
                   WHEN (person_1.year_of_birth BETWEEN 1850 AND 2999) THEN person_1.year_of_birth
-              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id
+              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id,
+          max(person_1.race_concept_id) AS race_concept_id, max(person_1.ethnicity_concept_id) AS ethnicity_concept_id
    FROM person AS person_1
-   GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id;
+   GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+LEFT OUTER JOIN
+  (SELECT anon_3.person_id AS person_id, min(anon_3.start_date) AS start_date
+   FROM
+     (SELECT observation_period_1.person_id AS person_id, observation_period_1.observation_period_start_date AS start_date,
+             CASE
+                 WHEN (observation_period_1.observation_period_end_date > '9999-12-31') THEN '9999-12-31' ELSE observation_period_1.observation_period_end_date
+             END AS end_date
+      FROM observation_period AS observation_period_1
+      WHERE observation_period_1.observation_period_start_date <= observation_period_1.observation_period_end_date) AS anon_3
+   GROUP BY anon_3.person_id) AS anon_2 ON anon_2.person_id = client_cohort.person_id;
 
 -- The names and domains of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
@@ -859,9 +1016,18 @@ WHERE vocabulary_1.vocabulary_id = 'None';
 
 -- The covariates from CONDITION_OCCURRENCE. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
@@ -877,9 +1043,18 @@ GROUP BY anon_1.row_id / 2000;
 
 -- The covariates from DRUG_EXPOSURE. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
@@ -895,9 +1070,18 @@ GROUP BY anon_1.row_id / 2000;
 
 -- The covariates from PROCEDURE_OCCURRENCE. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
@@ -913,9 +1097,18 @@ GROUP BY anon_1.row_id / 2000;
 
 -- The covariates from DEVICE_EXPOSURE. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
@@ -931,35 +1124,118 @@ GROUP BY anon_1.row_id / 2000;
 
 -- The covariates from MEASUREMENT. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.range_group AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.value_concept AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.unit AS BIGINT)), ''::bytea) AS string_agg_5,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_6,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_7,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_8,
+       string_agg(int8send(CAST(anon_1.last_value AS BIGINT)), ''::bytea) AS string_agg_9
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          CASE
+              WHEN (anon_2.range_low IS NULL
+                    OR anon_2.range_high IS NULL) THEN 0 WHEN (anon_2.value < anon_2.range_low) THEN 1 WHEN (anon_2.value > anon_2.range_high) THEN 3 ELSE 2
+          END AS range_group, coalesce(anon_2.value_concept, 0) AS value_concept,
+          coalesce(anon_2.unit, 0) AS unit,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+          coalesce(max(CASE
+                           WHEN (abs(CAST(anon_2.value AS DOUBLE PRECISION)) < CAST(1e+30 AS DOUBLE PRECISION)) THEN (CAST((anon_2.start_date - client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_2.value AS DOUBLE PRECISION)) * floor(ln(1 + abs(CAST(anon_2.value AS DOUBLE PRECISION)) * CAST(1000000.0 AS DOUBLE PRECISION)) * CAST(10000000.0 AS DOUBLE PRECISION)) AS BIGINT) + 2147483648) * 8 + CASE
+                                                                                                                                                                                                                                                                                                                                                                                                                                   WHEN (anon_2.operator = 4171756) THEN 0
+                                                                                                                                                                                                                                                                                                                                                                                                                                   WHEN (anon_2.operator = 4171754) THEN 1
+                                                                                                                                                                                                                                                                                                                                                                                                                                   WHEN (anon_2.operator = 4171755) THEN 3
+                                                                                                                                                                                                                                                                                                                                                                                                                                   WHEN (anon_2.operator = 4172704) THEN 4
+                                                                                                                                                                                                                                                                                                                                                                                                                                   ELSE 2
+                                                                                                                                                                                                                                                                                                                                                                                                                               END
+                       END), -4611686018427387904) AS last_value
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN
      (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
-             measurement_1.measurement_concept_id AS concept
+             measurement_1.measurement_concept_id AS concept, measurement_1.value_as_number AS value,
+             measurement_1.range_low AS range_low, measurement_1.range_high AS range_high,
+             measurement_1.unit_concept_id AS unit, measurement_1.operator_concept_id AS
+      operator,
+             measurement_1.value_as_concept_id AS value_concept
       FROM measurement AS measurement_1
       WHERE measurement_1.measurement_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
    WHERE anon_2.start_date <= client_cohort.index_date
      AND anon_2.concept != 0
-   GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1
+   GROUP BY client_cohort.row_id, anon_2.concept,
+            CASE
+                WHEN (anon_2.range_low IS NULL
+                      OR anon_2.range_high IS NULL) THEN 0 WHEN (anon_2.value < anon_2.range_low) THEN 1 WHEN (anon_2.value > anon_2.range_high) THEN 3 ELSE 2
+            END, coalesce(anon_2.value_concept, 0), coalesce(anon_2.unit,
+                                                      0)) AS anon_1
 GROUP BY anon_1.row_id / 2000;
 
 -- The covariates from OBSERVATION. If the table has no index on person_id.
 SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
-       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.value_concept AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.unit AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_5,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_6,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_7,
+       string_agg(int8send(CAST(anon_1.last_value AS BIGINT)), ''::bytea) AS string_agg_8
 FROM
-  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(anon_2.value_concept, 0) AS value_concept, coalesce(anon_2.unit,
+                                                                0) AS unit,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+          coalesce(max(CASE
+                           WHEN (abs(CAST(anon_2.value AS DOUBLE PRECISION)) < CAST(1e+30 AS DOUBLE PRECISION)) THEN (CAST((anon_2.start_date - client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_2.value AS DOUBLE PRECISION)) * floor(ln(1 + abs(CAST(anon_2.value AS DOUBLE PRECISION)) * CAST(1000000.0 AS DOUBLE PRECISION)) * CAST(10000000.0 AS DOUBLE PRECISION)) AS BIGINT) + 2147483648) * 8 + 2
+                       END), -4611686018427387904) AS last_value
    FROM (
          VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                                  person_id, index_date)
    JOIN
      (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
-             observation_1.observation_concept_id AS concept
+             observation_1.observation_concept_id AS concept, observation_1.value_as_number AS value,
+             observation_1.unit_concept_id AS unit, observation_1.value_as_concept_id AS value_concept
       FROM observation AS observation_1
       WHERE observation_1.observation_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
+   WHERE anon_2.start_date <= client_cohort.index_date
+     AND anon_2.concept != 0
+   GROUP BY client_cohort.row_id, anon_2.concept, coalesce(anon_2.value_concept,
+                                                    0),
+            coalesce(anon_2.unit, 0)) AS anon_1
+GROUP BY anon_1.row_id / 2000;
+
+-- The covariates from VISIT_OCCURRENCE. If the table has no index on person_id.
+SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_agg_1,
+       string_agg(int8send(CAST(anon_1.concept AS BIGINT)), ''::bytea) AS string_agg_2,
+       string_agg(int8send(CAST(anon_1.last_start AS BIGINT)), ''::bytea) AS string_agg_3,
+       string_agg(int8send(CAST(anon_1.last_before AS BIGINT)), ''::bytea) AS string_agg_4,
+       string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
+FROM
+  (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
+          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max(CASE
+                           WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
+                       END), -1073741824) AS last_before,
+          count(DISTINCT (anon_2.start_date - client_cohort.index_date)) FILTER (
+                                                                                 WHERE (anon_2.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
+   FROM (
+         VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                                 person_id, index_date)
+   JOIN
+     (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
+             visit_occurrence_1.visit_concept_id AS concept
+      FROM visit_occurrence AS visit_occurrence_1
+      WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
    WHERE anon_2.start_date <= client_cohort.index_date
      AND anon_2.concept != 0
    GROUP BY client_cohort.row_id, anon_2.concept) AS anon_1

@@ -560,7 +560,20 @@ FROM concept_ancestor AS concept_ancestor_1
 WHERE (concept_ancestor_1.ancestor_concept_id IN (964339, 1101898, 1305058, 1777087));
 
 -- The covariates from CONDITION_OCCURRENCE.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -586,7 +599,20 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
   AND concept_1.domain_id = 'Condition';
 
 -- The covariates from DRUG_EXPOSURE.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -625,7 +651,20 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
        OR concept_1.concept_class_id = 'Ingredient');
 
 -- The covariates from PROCEDURE_OCCURRENCE.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -651,7 +690,20 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
   AND concept_1.domain_id = 'Procedure';
 
 -- The covariates from DEVICE_EXPOSURE.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -677,18 +729,55 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
   AND concept_1.domain_id = 'Device';
 
 -- The covariates from MEASUREMENT.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept,
+       CASE WHEN (anon_1.range_low IS NULL
+                  OR anon_1.range_high IS NULL) THEN 0 WHEN (anon_1.value < anon_1.range_low) THEN 1 WHEN (anon_1.value > anon_1.range_high) THEN 3 ELSE 2
+       END AS range_group, coalesce(anon_1.value_concept, 0) AS value_concept,
+       coalesce(anon_1.unit, 0) AS unit,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+       coalesce(max(CASE
+                        WHEN (abs(CAST(anon_1.value AS DOUBLE)) < CAST(1e+30 AS DOUBLE)) THEN (CAST(datediff(anon_1.start_date,
+
+                                                                                                      client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_1.value AS DOUBLE)) * floor(ln(1 + abs(CAST(anon_1.value AS DOUBLE)) * CAST(1000000.0 AS DOUBLE)) * CAST(10000000.0 AS DOUBLE)) AS BIGINT) + 2147483648) * 8 + CASE
+                                                                                                                                                                                                                                                                                                                                                 WHEN (anon_1.operator = 4171756) THEN 0
+                                                                                                                                                                                                                                                                                                                                                 WHEN (anon_1.operator = 4171754) THEN 1
+                                                                                                                                                                                                                                                                                                                                                 WHEN (anon_1.operator = 4171755) THEN 3
+                                                                                                                                                                                                                                                                                                                                                 WHEN (anon_1.operator = 4172704) THEN 4
+                                                                                                                                                                                                                                                                                                                                                 ELSE 2
+                                                                                                                                                                                                                                                                                                                                             END
+                    END), -4611686018427387904) AS last_value
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
 JOIN
   (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
-          measurement_1.measurement_concept_id AS concept
+          measurement_1.measurement_concept_id AS concept, measurement_1.value_as_number AS value,
+          measurement_1.range_low AS range_low, measurement_1.range_high AS range_high,
+          measurement_1.unit_concept_id AS unit, measurement_1.operator_concept_id AS
+   operator,
+          measurement_1.value_as_concept_id AS value_concept
    FROM measurement AS measurement_1
    WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+GROUP BY client_cohort.row_id, anon_1.concept,
+         CASE
+             WHEN (anon_1.range_low IS NULL
+                   OR anon_1.range_high IS NULL) THEN 0 WHEN (anon_1.value < anon_1.range_low) THEN 1 WHEN (anon_1.value > anon_1.range_high) THEN 3 ELSE 2
+         END, coalesce(anon_1.value_concept, 0), coalesce(anon_1.unit,
+                                                   0);
 
 -- The groups, or the ingredients, of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -703,18 +792,41 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
   AND concept_1.domain_id = 'Measurement';
 
 -- The covariates from OBSERVATION.
-SELECT client_cohort.row_id, anon_1.concept
+SELECT client_cohort.row_id, anon_1.concept, coalesce(anon_1.value_concept,
+                                               0) AS value_concept,
+       coalesce(anon_1.unit, 0) AS unit,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year,
+       coalesce(max(CASE
+                        WHEN (abs(CAST(anon_1.value AS DOUBLE)) < CAST(1e+30 AS DOUBLE)) THEN (CAST(datediff(anon_1.start_date,
+
+                                                                                                      client_cohort.index_date) AS BIGINT) * 4294967296 + CAST(sign(CAST(anon_1.value AS DOUBLE)) * floor(ln(1 + abs(CAST(anon_1.value AS DOUBLE)) * CAST(1000000.0 AS DOUBLE)) * CAST(10000000.0 AS DOUBLE)) AS BIGINT) + 2147483648) * 8 + 2
+                    END), -4611686018427387904) AS last_value
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
 JOIN
   (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
-          observation_1.observation_concept_id AS concept
+          observation_1.observation_concept_id AS concept, observation_1.value_as_number AS value,
+          observation_1.unit_concept_id AS unit, observation_1.value_as_concept_id AS value_concept
    FROM observation AS observation_1
    WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date
   AND anon_1.concept != 0
-GROUP BY client_cohort.row_id, anon_1.concept;
+GROUP BY client_cohort.row_id, anon_1.concept, coalesce(anon_1.value_concept,
+                                                 0),
+         coalesce(anon_1.unit, 0);
 
 -- The groups, or the ingredients, of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_id AS group_id
@@ -728,8 +840,49 @@ JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_
 WHERE (concept_ancestor_1.descendant_concept_id IN (1))
   AND concept_1.domain_id = 'Observation';
 
--- Age and sex, and race and ethnicity if they are covariates.
-SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id
+-- The covariates from VISIT_OCCURRENCE.
+SELECT client_cohort.row_id, anon_1.concept,
+       coalesce(max(datediff(anon_1.start_date,
+                      client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max(CASE
+                        WHEN (datediff(anon_1.start_date,
+                                client_cohort.index_date) < 0) THEN datediff(anon_1.start_date,
+
+                                                                      client_cohort.index_date)
+                    END), -1073741824) AS last_before,
+       count(DISTINCT datediff(anon_1.start_date,
+                        client_cohort.index_date)) FILTER (
+                                                           WHERE datediff(anon_1.start_date,
+
+                                                                   client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
+          visit_occurrence_1.visit_concept_id AS concept
+   FROM visit_occurrence AS visit_occurrence_1
+   WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date <= client_cohort.index_date
+  AND anon_1.concept != 0
+GROUP BY client_cohort.row_id, anon_1.concept;
+
+-- The groups, or the ingredients, of some concepts.
+SELECT concept_1.concept_id, concept_1.concept_id AS group_id
+FROM concept AS concept_1
+WHERE (concept_1.concept_id IN (1))
+  AND concept_1.domain_id = 'Visit'
+UNION
+SELECT concept_ancestor_1.descendant_concept_id, concept_1.concept_id AS group_id
+FROM concept_ancestor AS concept_ancestor_1
+JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.ancestor_concept_id
+WHERE (concept_ancestor_1.descendant_concept_id IN (1))
+  AND concept_1.domain_id = 'Visit';
+
+-- Age and sex and, if they are covariates, race, ethnicity and the length of history.
+SELECT client_cohort.row_id, anon_1.year_of_birth, anon_1.gender_concept_id, anon_1.race_concept_id,
+       anon_1.ethnicity_concept_id, datediff(client_cohort.index_date,
+                                      anon_2.start_date) AS days_of_history
 FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
@@ -737,9 +890,20 @@ JOIN
   (SELECT person_1.person_id AS person_id,
           min(CASE
                   WHEN (person_1.year_of_birth BETWEEN 1850 AND 2999) THEN person_1.year_of_birth
-              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id
+              END) AS year_of_birth, max(person_1.gender_concept_id) AS gender_concept_id,
+          max(person_1.race_concept_id) AS race_concept_id, max(person_1.ethnicity_concept_id) AS ethnicity_concept_id
    FROM person AS person_1
-   GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id;
+   GROUP BY person_1.person_id) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+LEFT OUTER JOIN
+  (SELECT anon_3.person_id AS person_id, min(anon_3.start_date) AS start_date
+   FROM
+     (SELECT observation_period_1.person_id AS person_id, observation_period_1.observation_period_start_date AS start_date,
+             CASE
+                 WHEN (observation_period_1.observation_period_end_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE observation_period_1.observation_period_end_date
+             END AS end_date
+      FROM observation_period AS observation_period_1
+      WHERE observation_period_1.observation_period_start_date <= observation_period_1.observation_period_end_date) AS anon_3
+   GROUP BY anon_3.person_id) AS anon_2 ON anon_2.person_id = client_cohort.person_id;
 
 -- The names and domains of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,

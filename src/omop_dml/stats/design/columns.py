@@ -217,7 +217,8 @@ class Design:
             rows.append(own_rows)
             values.append(own_values if len(own_values) else np.ones(len(own_rows)))
         starts = _starts(np.diff(self.columns.starts)[chosen])
-        entries = np.concatenate(values), np.concatenate(rows), starts
+        index = sp.get_index_dtype(maxval=max(starts[-1], self.n_rows))
+        entries = np.concatenate(values), np.concatenate(rows).astype(index), starts.astype(index)
         return sp.csc_array(entries, (self.n_rows, len(chosen)))
 
     def of_rows(self, kept: np.ndarray) -> "Design":

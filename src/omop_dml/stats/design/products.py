@@ -27,20 +27,17 @@ def pair_scores(factors: sp.csc_array, residuals: Residuals) -> np.ndarray:
     It is 0 for two that share no row, whose product adds nothing to them.
     """
     rows, r, variance = factors.tocsr(), residuals.values, residuals.variance
-    mean = residuals.information @ rows / residuals.information.sum()
-    excess = rows.copy()  # of a centred column's square, over the square of its mean
-    excess.data *= rows.data - 2 * mean[rows.indices]
+    mean = residuals.information @ factors / residuals.information.sum()
     sums = np.zeros((len(mean), len(mean), 2))
-    _sum_pairs(rows.indptr, rows.indices, rows.data, excess.data, r, variance, sums)
+    _sum_pairs(rows.indptr, rows.indices, rows.data, mean, r, variance, sums)
 
-    def with_constant(
-        k: int, weight: np.ndarray, sparse: sp.csr_array, constant: np.ndarray
-    ) -> np.ndarray:
-        mixed = np.outer(weight @ sparse, constant)
-        return sums[..., k] + mixed + mixed.T + weight.sum() * np.outer(constant, constant)
+    def centred(pairs: np.ndarray, total: float, constant: np.ndarray) -> np.ndarray:
+        mixed = np.outer(pairs.diagonal(), constant)
+        return pairs + mixed + mixed.T + total * np.outer(constant, constant)
 
-    z = _z(with_constant(0, r, rows, -mean), with_constant(1, variance, excess, mean**2), variance)
-    return z * (sums[..., 1] != 0)
+    evidence = centred(sums[..., 0], r.sum(), -mean)
+    z = _z(evidence, centred(sums[..., 1], variance.sum(), mean**2), variance)
+    return np.triu(z * (sums[..., 1] != 0), 1)
 
 
 def modifier_scores(design: Design, arm: np.ndarray, residuals: Residuals) -> np.ndarray:
@@ -63,16 +60,28 @@ def _sum_pairs(
     starts: np.ndarray,
     places: np.ndarray,
     values: np.ndarray,
-    excess: np.ndarray,
+    mean: np.ndarray,
     residual: np.ndarray,
     variance: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Weighted sums over rows: of each pair's product, and on the diagonal of each column alone.
+
+    The first are of the values. The second are of their excess, by which a centred value's square
+    exceeds that of the mean, and which is as sparse as they are.
+    """
+    excess = np.empty(len(mean))
     for i in range(len(residual)):
-        end = np.uintp(starts[i + 1] if variance[i] else starts[i])
-        for a in range(np.uintp(starts[i]), end):
-            sums, x, y = out[places[a]], residual[i] * values[a], variance[i] * excess[a]
-            for b in range(a + U1, end):
-                j = np.uintp(places[b])
-                sums[j, 0] += x * values[b]
+        end = starts[i + 1] if variance[i] else starts[i]
+        own_places, own = places[starts[i] : end], values[starts[i] : end]
+        for b in range(len(own)):
+            j = np.uintp(own_places[b])
+            excess[b] = own[b] * (own[b] - 2 * mean[j])
+        for a in range(np.uintp(len(own))):
+            sums, x, y = out[np.uintp(own_places[a])], residual[i] * own[a], variance[i] * excess[a]
+            sums[own_places[a], 0] += x
+            sums[own_places[a], 1] += y
+            for b in range(a + U1, np.uintp(len(own))):
+                j = np.uintp(own_places[b])
+                sums[j, 0] += x * own[b]
                 sums[j, 1] += y * excess[b]
