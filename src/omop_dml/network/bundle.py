@@ -20,6 +20,7 @@ MIN_COUNT, MAX_SITE_NAME = 5, 100
 MASKED, FAILED = "masked", "failed_diagnostics"  # statuses that only a bundle has
 OF_ESTIMATE, OF_BOUNDS, OF_COUNTS = "estimate", "bounds", "counts"  # what a curve was made from
 COUNTS = ["target_subjects", "comparator_subjects", "target_outcomes", "comparator_outcomes"]
+SCORE_SMDS = ("risk_score_smd", "risk_score_smd_before", "propensity_smd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,8 @@ class ReleasedRow(EffectRow):
     model_fit_diagnostic: str = NOT_EVALUATED
     unblind: bool = False
     risk_score_smd: float = NONE
+    risk_score_smd_before: float = NONE
+    propensity_smd: float = NONE
     subgroup: str = ""  # only in the table `heterogeneity`
 
     @classmethod
@@ -80,7 +83,7 @@ _NOT_OF_SUBGROUPS = (
     "equipoise",
     "ease",
     "effective_sample_size",
-    "risk_score_smd",
+    *SCORE_SMDS,
 )
 COLUMNS = {
     "estimates": columns_of(ReleasedRow, without=("subgroup",)),

@@ -175,7 +175,7 @@ def _diagnostics(study: Study) -> str:
     limits = study.diagnostics
     return (
         f"The diagnostics asked for standardised differences under {limits.max_smd:g} in each "
-        f"covariate and in the predicted risk, "
+        f"covariate, the predicted risk and the propensity score, "
         f"{limits.min_equipoise:.0%} of persons in equipoise, a minimum detectable ratio under "
         f"{limits.max_mdrr:g}, an expected absolute systematic error under {limits.max_ease:g}, an "
         f"effective sample size of {limits.min_effective_sample_size:g} in each arm, and models "

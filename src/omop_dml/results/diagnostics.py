@@ -20,9 +20,13 @@ from omop_dml.stats.diagnostics.power import STANDARD_ERRORS_TO_DETECT, minimum_
 from omop_dml.stats.estimands import DIFFERENCES, Estimand
 
 ALPHA = 0.05  # a few imprecise controls, or sites, can reach a threshold by chance
-# Of balance_alpha. The risk score is tested against no difference, so chance would use all of it.
-RISK_SCORE_SHARE = 0.4
-_BALANCE = ["max_smd", "balance_p", "risk_score_smd", "risk_score_p"]
+# Each SMD that balance goes by, with its p and its share of balance_alpha. The covariates are
+# tested against the threshold, and so hardly use theirs. The scores are tested against zero.
+_BALANCE = {
+    "risk_score_smd": ("risk_score_p", 0.4),
+    "propensity_smd": ("propensity_p", 0.2),
+    "max_smd": ("balance_p", 1.0),
+}
 
 
 def diagnose(found: Sequence[EstimateRow], study: Study) -> dict[str, pd.DataFrame]:
@@ -84,21 +88,22 @@ def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
 
 def balance_verdict(limits: Diagnostics, row: Any) -> str:
     """A difference fails if it is beyond the threshold and chance cannot account for it."""
-    if math.isnan(row.max_smd) and math.isnan(row.risk_score_smd):
-        return NOT_EVALUATED
-    if _covariate_fails(limits, row) or _risk_score_fails(limits, row):
+    if any(_fails(limits, row, name) for name in _BALANCE):
         return FAIL
-    is_met = row.max_smd < limits.max_smd and not abs(row.risk_score_smd) >= limits.max_smd
-    return PASS if is_met else INCONCLUSIVE
+    if math.isnan(row.max_smd):
+        return NOT_EVALUATED
+    return INCONCLUSIVE if any(_is_beyond(limits, row, name) for name in _BALANCE) else PASS
 
 
-def _covariate_fails(limits: Diagnostics, row: Any) -> bool:
-    return bool(row.max_smd >= limits.max_smd and row.balance_p <= (limits.balance_alpha or 1))
+def _is_beyond(limits: Diagnostics, row: Any, name: str) -> bool:
+    return bool(abs(getattr(row, name)) >= limits.max_smd)
 
 
-def _risk_score_fails(limits: Diagnostics, row: Any) -> bool:
-    alpha = limits.balance_alpha * RISK_SCORE_SHARE if limits.balance_alpha else 1
-    return bool(abs(row.risk_score_smd) >= limits.max_smd and row.risk_score_p <= alpha)
+def _fails(limits: Diagnostics, row: Any, name: str) -> bool:
+    column, share = _BALANCE[name]
+    p, alpha = getattr(row, column), limits.balance_alpha
+    is_clear = p <= alpha * share if alpha else (name == "max_smd" or p < 1)
+    return _is_beyond(limits, row, name) and bool(is_clear)
 
 
 def power_verdict(limits: Diagnostics, mdrr: float, estimand: str, se: float) -> str:
@@ -117,7 +122,8 @@ def judged(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
         values = rows[DIAGNOSTICS[name]]
         passes = np.where((values < threshold) == is_ceiling, PASS, FAIL)
         verdicts[name] = np.where(values.isna(), NOT_EVALUATED, passes)
-    verdicts["balance"] = [balance_verdict(limits, row) for row in rows[_BALANCE].itertuples()]
+    smds = rows[[*_BALANCE, *(p for p, _ in _BALANCE.values())]]
+    verdicts["balance"] = [balance_verdict(limits, row) for row in smds.itertuples()]
     verdicts["mdrr"] = list(map(partial(power_verdict, limits), rows.mdrr, rows.estimand, rows.se))
     is_unclear = {
         "equipoise": (verdicts["equipoise"] == PASS)
@@ -159,15 +165,16 @@ def _detail(name: str, row: Any, limits: Diagnostics) -> str:
 
 
 def _imbalance(row: Any, limits: Diagnostics) -> str:
-    of_covariate = f"{row.least_balanced}; family-wise p = {row.balance_p:.2g}"
-    of_score = (
-        f"the predicted risk has an SMD of {row.risk_score_smd:+.2f}; p = {row.risk_score_p:.2g}"
-    )
-    fails = {of_score: _risk_score_fails(limits, row), of_covariate: _covariate_fails(limits, row)}
-    if any(fails.values()):
-        return "; and ".join(text for text, is_failure in fails.items() if is_failure)
-    beyond = of_score if abs(row.risk_score_smd) >= limits.max_smd else of_covariate
-    return f"beyond the threshold, by no more than chance could give: {beyond}"
+    scores = {"risk_score": "the predicted risk", "propensity": "the propensity score"}
+    texts = {
+        f"{score}_smd": f"{words} has an SMD of {getattr(row, f'{score}_smd'):+.2f} "
+        f"(p = {getattr(row, f'{score}_p'):.2g})"
+        for score, words in scores.items()
+    } | {"max_smd": f"{row.least_balanced} (family-wise p = {row.balance_p:.2g})"}
+    if failures := [text for name, text in texts.items() if _fails(limits, row, name)]:
+        return "; ".join(failures)
+    beyond = (text for name, text in texts.items() if _is_beyond(limits, row, name))
+    return f"beyond the threshold, but perhaps by chance: {'; '.join(beyond)}"
 
 
 def _undecided(name: str, row: Any, limits: Diagnostics) -> str:

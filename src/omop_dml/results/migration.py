@@ -44,7 +44,10 @@ _DEFAULTS_OF_0_4: Content = {
     },
 }
 _GAP_DAYS_OF_0_4 = 30
-_SINCE_0_6 = ("risk_score_smd", "risk_score_p", "equipoise_lower", "ease_upper")
+_SINCE_0_6 = (
+    *("risk_score_smd", "risk_score_smd_before", "risk_score_p"),
+    *("propensity_smd", "propensity_p", "equipoise_lower", "ease_upper"),
+)
 _VALUED_ANALYSES = (2, 901, 902, 903, 904)  # age, and the four risk scores
 _LONG_NAME = re.compile(
     r"(?P<source>.*?) (?:during )?(?:any time prior|day (?P<start_day>-?\d+)) through .*? index: "

@@ -156,7 +156,10 @@ class EstimateRow(EffectRow):
     model_fit_diagnostic: str = NOT_EVALUATED
     unblind: bool = True
     risk_score_smd: float = NONE
+    risk_score_smd_before: float = NONE
     risk_score_p: float = NONE
+    propensity_smd: float = NONE
+    propensity_p: float = NONE
     equipoise_lower: float = NONE
     ease_upper: float = NONE
     # Only the table `heterogeneity` has the rest.

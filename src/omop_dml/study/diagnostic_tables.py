@@ -12,12 +12,12 @@ from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
-from omop_dml.stats.diagnostics.balance import Balance, score_balance
+from omop_dml.stats.diagnostics.balance import Balance, chance_of_leftover, score_smd
 from omop_dml.stats.diagnostics.overlap import equipoise, least_equipoise, preference_score
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.follow_up.incidence import curve_days, incidence
-from omop_dml.stats.methods import METHODS, View
+from omop_dml.stats.methods import METHODS, Method
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES
@@ -42,7 +42,10 @@ class DiagnosticValues(NamedTuple):
     effective_sample_size: float = math.nan
     equipoise: float = math.nan
     risk_score_smd: float = math.nan
+    risk_score_smd_before: float = math.nan
     risk_score_p: float = math.nan
+    propensity_smd: float = math.nan
+    propensity_p: float = math.nan
     equipoise_lower: float = math.nan
 
 
@@ -76,7 +79,9 @@ class DiagnosticTables:
             values = DiagnosticValues()
             if estimate.implied is not None:
                 balance = self._balance(estimate.implied)
-                values = self._of_weights(estimate.implied, balance, METHODS[method].view)
+                values = self._of_weights(
+                    estimate.implied, balance, METHODS[method], members & self.at_risk
+                )
                 if estimate.is_overall:
                     self._after[method, learner] = balance
             among = members if estimate.subgroup else np.ones(len(members), bool)
@@ -110,18 +115,31 @@ class DiagnosticTables:
             listed[part.index] = True
         return parts | {"covariate_ref": [self._covariates[listed]]}
 
-    def balance_verdict(self, weights: np.ndarray, view: View | None = None) -> str:
-        """Without a `view`, by the covariates alone."""
-        return balance_verdict(self.limits, self._of_weights(weights, self._balance(weights), view))
+    def balance_verdict(self, weights: np.ndarray, method: Method | None = None) -> str:
+        """Without the `method` that they are like, by the covariates alone."""
+        return balance_verdict(
+            self.limits, self._of_weights(weights, self._balance(weights), method, self.at_risk)
+        )
 
     def _of_weights(
-        self, weights: np.ndarray, balance: Balance, view: View | None
+        self, weights: np.ndarray, balance: Balance, method: Method | None, members: np.ndarray
     ) -> DiagnosticValues:
         values = self._of_balance(balance)
-        if not (view and self._risk_scores) or (score := self._risk_scores.of(view)) is None:
+        if not (method and self._risk_scores and self._lasso):
             return values
-        smd, p = score_balance(score, self.arms.treatment, weights)
-        return values._replace(risk_score_smd=smd, risk_score_p=p)
+        treatment, propensity = self.arms.treatment, self._lasso.fit_propensity()
+        # Any adjustment is fitted to this very score's data, and overshoots on it by far.
+        if not method.needs and propensity.explained > 0:
+            smd, error = score_smd(propensity.out_of_fold, treatment, weights)
+            values = values._replace(
+                propensity_smd=smd, propensity_p=chance_of_leftover(smd, error, 1)
+            )
+        if (score := self._risk_scores.of(method.view)) is None:
+            return values
+        smd, error = score_smd(score, treatment, weights)
+        before, _ = score_smd(score, treatment, 1.0 * members)
+        p = chance_of_leftover(smd, error, before)
+        return values._replace(risk_score_smd=smd, risk_score_smd_before=before, risk_score_p=p)
 
     def _least_equipoise(self, subgroup: str, among: np.ndarray) -> float:
         assert self._lasso
@@ -233,7 +251,7 @@ class DiagnosticTables:
             return
         day, sample = samples.for_curves()
         weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
-        verdict = self.balance_verdict(weights, View.RISK)
+        verdict = self.balance_verdict(weights, METHODS["iptw"])
         days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):
             rows = sample.at_risk & (sample.treatment == k)

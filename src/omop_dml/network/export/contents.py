@@ -32,7 +32,7 @@ _MEANINGS = {
     ".*_days": "Days of follow-up in all, from their average to two figures",
     "status|curve|unblind|.*_diagnostic": "Whether the estimate is given, and if not, why",
     "equipoise|mdrr|ease|effective_sample_size": "Checks, rounded or from the figures shown",
-    "risk_score_smd": "How far the drugs' users differ in predicted risk, to two decimals",
+    "risk_score_smd.*|propensity_smd": "The drugs' difference in a score, to two decimals",
     "effect|log_likelihood|gradient": "A point of a curve",
     "step|description": "The rule",
     ".*_mean_.*|.*_share|risk|at_risk": "Shares, averages and counts, masked and rounded",

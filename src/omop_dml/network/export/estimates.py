@@ -152,8 +152,10 @@ class _Release:
         effective_size = round(max(share_kept, LEAST_SHARE_KEPT) * self.sizes.min(), 0)
         usual_days = [float(f"{days:.2g}") for days in by_arm(source, "days") / self.subjects]
         days = arm_columns("days", np.round(usual_days * self.sizes))
-        smd = round(source.risk_score_smd, SMD_DECIMALS) + 0.0
-        return replace(row, effective_sample_size=effective_size, risk_score_smd=smd, **days)
+        smds = {
+            name: round(getattr(source, name), SMD_DECIMALS) + 0.0 for name in bundle.SCORE_SMDS
+        }
+        return replace(row, effective_sample_size=effective_size, **smds, **days)
 
     def _at_nominal_sizes(self) -> tuple[float, float]:
         """The estimate would give away how many persons there are. Its error grows by as much as

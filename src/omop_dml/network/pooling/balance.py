@@ -13,7 +13,7 @@ from omop_dml.network.pooling.results import COLUMNS, PooledBalanceRow
 from omop_dml.results.rows import METHOD
 from omop_dml.results.tables import table
 from omop_dml.spec.diagnostics import Diagnostics
-from omop_dml.stats.diagnostics.balance import chance_at_limit
+from omop_dml.stats.diagnostics.balance import chance_at_limit, chance_of_leftover
 from omop_dml.stats.effect import Status
 
 MIN_EXPECTED_STEPS = 4  # of rounding, for a site's SMD to be pooled
@@ -31,15 +31,23 @@ def pooled_balance(bundles: list[Bundle], sites: pd.DataFrame, limits: Diagnosti
     return rows.sort_values(METHOD, ignore_index=True)
 
 
-def pooled_risk_score(used: list[Any]) -> dict[str, Any]:
-    """Each site has a score of its own, and an imbalance that they share adds up."""
-    if not (
-        sent := [row for row in used if not math.isnan(getattr(row, "risk_score_smd", math.nan))]
-    ):
-        return {}
-    weights = list(map(_precision, sent))
-    smd = np.average([row.risk_score_smd for row in sent], weights=weights)
-    return {"risk_score_smd": smd, "risk_score_p": chance_at_limit(smd, sum(weights) ** -0.5, 0)}
+def pooled_scores(used: list[Any]) -> dict[str, Any]:
+    """Each site has scores of its own, and an imbalance that they share adds up."""
+
+    def pooled(column: str) -> tuple[float, float]:
+        sent = [row for row in used if not math.isnan(getattr(row, column, math.nan))]
+        if not (weights := list(map(_precision, sent))):
+            return math.nan, math.nan
+        return float(np.average([getattr(row, column) for row in sent], weights=weights)), sum(
+            weights
+        ) ** -0.5
+
+    found: dict[str, Any] = {}
+    for score, before in ("risk_score", pooled("risk_score_smd_before")[0]), ("propensity", 1):
+        smd, error = pooled(f"{score}_smd")
+        if not math.isnan(smd):
+            found |= {f"{score}_smd": smd, f"{score}_p": chance_of_leftover(smd, error, before)}
+    return found
 
 
 def _precision(row: Any) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.network.bundle import COUNTS, MASKED
-from omop_dml.network.pooling.balance import pooled_risk_score
+from omop_dml.network.pooling.balance import pooled_scores
 from omop_dml.network.pooling.results import BAYESIAN, FIXED, RANDOM, PooledRow
 from omop_dml.network.pooling.sites import has_no_curve_of_few, is_too_small
 from omop_dml.results.rows import EstimateKey
@@ -62,7 +62,7 @@ class Network:
             sites=len(used),
             sites_left_out=len(every) - len(used),
             balance_diagnostic=INCONCLUSIVE if is_open else NOT_EVALUATED,
-            **pooled_risk_score(used),
+            **pooled_scores(used),
         )
         if any(map(_would_bias_the_rest, every)):
             detail = (

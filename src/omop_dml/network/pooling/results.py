@@ -55,6 +55,8 @@ class PooledRow(EffectRow):
     unblind: bool = False
     risk_score_smd: float = NONE
     risk_score_p: float = NONE
+    propensity_smd: float = NONE
+    propensity_p: float = NONE
     ease_upper: float = NONE
     # Only the table `heterogeneity` has the rest.
     subgroup: str = ""

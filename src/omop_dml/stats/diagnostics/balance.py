@@ -24,25 +24,33 @@ class Balance:
     smd_variance: np.ndarray
     effective_sizes: np.ndarray  # [arm]
 
+    @property
+    def errors(self) -> np.ndarray:
+        """A small arm that happens to lack a covariate shows no variance, so they have a floor."""
+        return np.sqrt(np.maximum(self.smd_variance, (1 / self.effective_sizes).sum()))
+
     def p(self, limit: float) -> np.ndarray:
-        """The chance of so large a difference if the true one were at the limit.
-
-        A small arm that happens to lack a covariate shows no variance, so that has a floor.
-        """
-        error = np.sqrt(np.maximum(self.smd_variance, (1 / self.effective_sizes).sum()))
-        return chance_at_limit(self.smd, error, limit)
+        """The chance of so large a difference if the true one were at the limit."""
+        return chance_at_limit(self.smd, self.errors, limit)
 
 
-def chance_at_limit(smd: np.ndarray, error: np.ndarray, limit: float) -> np.ndarray:
+def chance_at_limit(smd: Any, error: Any, limit: float) -> np.ndarray:
     return ndtr((limit - abs(smd)) / error) + ndtr((-limit - abs(smd)) / error)
 
 
-def score_balance(
-    score: np.ndarray, treatment: np.ndarray, weights: np.ndarray
-) -> tuple[float, float]:
-    """One column's SMD, and the chance of so large a one if there were no difference."""
+def score_smd(score: np.ndarray, treatment: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """One column's SMD, and its standard error."""
     found = Scales(sp.csc_array(score[:, None] - score.mean())).balance(treatment, weights)
-    return float(found.smd[0]), float(found.p(0)[0])
+    return float(found.smd[0]), float(found.errors[0])
+
+
+def chance_of_leftover(smd: float, error: float, before: float) -> float:
+    """Of so large an SMD if there were no difference, where it lies on the side of `before`.
+
+    Weights that were fitted to these very persons overshoot on a score that was not. That is no
+    sign of confounding, and its chance is given as 1.
+    """
+    return float(chance_at_limit(smd, error, 0)) if smd * before > 0 else 1.0
 
 
 class Scales:
