@@ -15,6 +15,7 @@ import omop_dml as od
 from omop_dml.network import bundle
 from omop_dml.network.pooling import storage as pooled_storage
 from omop_dml.results import storage
+from omop_dml.results.migration import with_earlier_defaults
 from omop_dml.results.rows import ESTIMATE
 
 RESULTS = [f"results-format-{k}" for k in range(1, storage.VERSIONS.current + 1)]
@@ -24,7 +25,7 @@ BUNDLES = {
     "bundle-format-1.zip": "packed-study.yaml",
     "bundle-format-1-subgroups.zip": "subgroups.yaml",
     "bundle-format-2.zip": "pairs.yaml",
-    "bundle-format-3.zip": "pairs.yaml",
+    "bundle-format-3.zip": "details.yaml",
 }
 
 
@@ -72,13 +73,13 @@ def test_pooled_results(name, tmp_path):
 
 def test_study_data_with_details():
     data = od.load_study_data(FIXTURES / "study-data-format-2.zip")
-    assert data.study == od.load_study(FIXTURES / "pairs.yaml")
+    assert data.study == od.load_study(FIXTURES / "details.yaml")
     assert od.fit_study(data).covariate_ref.name.str.contains("last value over").any()
 
 
 def test_study_data():
     data = od.load_study_data(FIXTURES / "study-data-format-1.zip")
-    assert data.study == od.load_study(FIXTURES / "pairs.yaml").model_copy(update=s.AS_0_4)
+    assert data.study == with_earlier_defaults(od.load_study(FIXTURES / "pairs.yaml"))
     row = od.fit_study(data).estimates.iloc[0]
     assert (row.target_subjects, row.comparator_subjects) == (27, 127)
     assert row.target_outcomes + row.comparator_outcomes == 8

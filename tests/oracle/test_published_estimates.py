@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,7 +86,7 @@ def test_the_lasso_agrees_with_classical_models(keys, name):
     assert effect.estimate == pytest.approx(conditional["log_or"], abs=conditional["se"] / 3)
     assert effect.se == pytest.approx(conditional["se"], rel=0.1)
     for estimator in od.AIPW, od.TMLE:
-        effect = estimator().fit(*arrays).effect_
+        effect = estimator(**LASSO).fit(*arrays).effect_
         assert effect.estimate == pytest.approx(ate["log_or"], abs=ate["robust_se"] / 2)
 
 
@@ -138,3 +139,18 @@ def test_each_estimand_in_a_whole_population(keys, row):
     }.items():
         effect = estimator().fit(x[:, None], t, y).effect_
         assert effect.estimate == pytest.approx(truth, abs=0.004), estimator
+
+
+def test_the_effect_on_the_treated_in_the_acic_competition(shared):
+    """Every fourth data set. A plain lasso has an error of 0.19, and covers 39%."""
+    covariates, responses = (
+        duckdb.read_parquet(str(shared / f"public/acic2016/{name}.parquet")).df()
+        for name in ("covariates", "responses")
+    )
+    X, errors, covered = pd.get_dummies(covariates), [], []
+    for _, data in list(responses.groupby("setting"))[::4]:
+        effect = od.AIPW(population="treated").fit(X, data.treated, data.outcome).effect_
+        truth = data.effect[data.treated].mean()
+        errors.append((effect.estimate - truth) / data.outcome.std())
+        covered.append(effect.ci_lower < truth < effect.ci_upper)
+    assert np.sqrt(np.mean(np.square(errors))) <= 0.018 and np.mean(covered) >= 0.9

@@ -89,14 +89,14 @@ def test_implied_weights_say_what_an_imbalance_would_do():
 
 def test_calibration_takes_a_hidden_confounder_out(tmp_path):
     study = hospital_study(negative_controls=NULL_OUTCOMES[:12], methods=["offset_dml", "iptw"])
-    results = run(tmp_path, od.make_hospital(9000, 1, hidden_confounding=0.8).tables, study)
+    results = run(tmp_path, od.make_hospital(14000, 1, hidden_confounding=1).tables, study)
     rows = results.estimates.query("method == 'offset_dml'")
     controls, [bleed] = rows[rows.negative_control], rows[~rows.negative_control].itertuples()
     assert bleed.ci_lower > -0.1 > bleed.calibrated_ci_lower
     assert (bleed.ease_diagnostic, bleed.unblind) == ("FAIL", False)
     assert (controls.p < 0.05).mean() > 0.7 > 0.2 > (controls.calibrated_p < 0.05).mean()
 
-    balanced = controls[controls.balance_diagnostic == "PASS"]
+    balanced = controls[controls.balance_diagnostic != "FAIL"]
     null = od.fit_null(balanced.estimate, balanced.se)
     assert bleed.calibrated_estimate == pytest.approx(bleed.estimate - null.mean)
     assert bleed.calibrated_se**2 == pytest.approx(bleed.se**2 + null.sd**2 + null.mean_se**2)
@@ -147,3 +147,46 @@ def test_imprecise_controls_fail_no_study_by_chance():
 def test_a_null_needs_five_usable_controls():
     with pytest.raises(od.DataError, match="4 negative controls are usable"):
         od.fit_null(pd.Series([0.1, 0.2, 0, 0.1, np.nan, 5, 0]), [0.1] * 6 + [np.inf])
+
+
+def spread_confounding(persons, seed):
+    """Each of 200 codes sways treatment and risk a little, so no one of them stands out."""
+    rng, people, codes = np.random.default_rng(seed), s.People(), np.arange(1000, 1200)
+    has = rng.random((persons, len(codes))) < 0.15 * rng.lognormal(0, 0.25, (persons, 1))
+    load = (has.sum(axis=1) - has.sum(axis=1).mean()) / has.sum(axis=1).std()
+    for person in range(persons):
+        records = [(s.ALPHA if rng.random() < expit(0.8 * load[person]) else s.BETA, 0)]
+        records += [(s.BLEED, 50)] * int(rng.random() < expit(load[person] - 1.5))
+        people.add(person, *records, *((code, -400) for code in codes[has[person]]))
+    return people
+
+
+def test_confounding_that_no_covariate_shows_fails_on_the_predicted_risk():
+    study = s.study(methods=["crude", "offset_dml"], covariates={"preset": "ever"})
+    results = s.results_of(spread_confounding(1500, 0), study)
+    crude, adjusted = results.estimates.drop_duplicates("method").itertuples()
+    assert crude.ci_lower > 0 and crude.balance_p > 0.05
+    assert crude.risk_score_smd > 0.3 and crude.balance_diagnostic == "FAIL"
+    assert "predicted risk" in results.diagnostics.query("status == 'FAIL'").detail.iloc[0]
+    assert adjusted.unblind and adjusted.ci_lower < 0 < adjusted.ci_upper
+
+
+@pytest.mark.parametrize("persons", [150, 1200])
+def test_a_pass_means_that_the_threshold_was_met(tmp_path, persons):
+    study = hospital_study(negative_controls=NULL_OUTCOMES[:8], methods=["offset_dml", "iptw"])
+    results = run(tmp_path, od.make_hospital(persons, 3).tables, study)
+    passed = results.diagnostics.query("status == 'PASS'")
+    is_ceiling = passed.diagnostic.isin(["balance", "mdrr", "ease"])
+    assert len(passed) and ((passed.value < passed.threshold) == is_ceiling).all()
+
+
+def test_an_inconclusive_estimate_is_shown_with_that_word(tmp_path):
+    results = run(tmp_path, od.make_hospital(3000, 3).tables, hospital_study(negative_controls=[]))
+    [row] = results.estimates.itertuples()
+    assert row.max_smd > 0.1 and (row.balance_diagnostic, row.unblind) == ("INCONCLUSIVE", True)
+    for text in repr(results), od.render_report(results):
+        assert f"{np.exp(row.estimate):.2f}" in text
+        assert "inconclusive" in text.lower()
+    pooled = od.pool([od.make_bundle(results, "A")])
+    assert set(pooled.sites.left_out) == {""}
+    assert set(pooled.estimates.balance_diagnostic) == {"INCONCLUSIVE"}

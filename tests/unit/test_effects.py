@@ -225,7 +225,7 @@ def test_a_small_trim_sees_the_extreme_scores():
     rng = np.random.default_rng(0)
     x = rng.standard_t(4, size=(8000, 1))
     t, y = rng.random(8000) < expit(x[:, 0]), rng.random(8000) < 0.2
-    effect = od.IPTW(trim=0.005).fit(x, t, y).effect_
+    effect = od.IPTW(trim=0.005, treatment_learner="lasso").fit(x, t, y).effect_
     trimmed = effect.target_trimmed + effect.comparator_trimmed
     assert trimmed == pytest.approx(np.sum(np.abs(x) > 5.29), rel=0.25)
 

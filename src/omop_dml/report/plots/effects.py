@@ -25,7 +25,7 @@ from omop_dml.results.calibration import NULL, USED, uses
 from omop_dml.results.comparison import ComparisonResults, chosen_task, rows_of
 from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
-from omop_dml.results.verdicts import failed
+from omop_dml.results.verdicts import failed, undecided
 from omop_dml.stats.effect import Z_95
 from omop_dml.stats.estimands import DIFFERENCES
 
@@ -179,11 +179,14 @@ def _forest(axes: Axes, lines: list[Line], unblind: bool) -> None:
         for prefix, shift, colour, marker in marks:
             x = [getattr(row, prefix + name) for name in ("ci_lower", "estimate", "ci_upper")]
             style: Any = {"color": colour, "marker": marker, "ms": 4, "markevery": [1], "lw": 1.2}
+            style["markerfacecolor"] = "white" if undecided(row) else colour
             axes.plot(scaled(np.clip(x, -99, 99) if is_ratio else x), [y + shift] * 3, **style)
             ends += x
     if any(summary.calibrated_interval(row, unblind) for row in rows):
         write(7.0, -1, "Estimate (95% CI)", color=GREY)
         write(8.6, -1, "Calibrated", color=GREY)
+    if any(undecided(row) and blinding.is_shown(row, unblind) for row in rows):
+        axes.set_title("Hollow: a diagnostic is inconclusive", size=FONT, color=GREY, loc="right")
     if is_ratio:
         ratio_axis(axes, *np.exp(np.clip([min(ends), max(ends)], -9, 9)))
     else:
