@@ -163,4 +163,4 @@ def test_a_database_without_values_still_runs(database):
 def test_each_table_is_scanned_once(cli):
     text = cli("sql", s.DEMO_STUDY)[1]
     for table in "MEASUREMENT", "VISIT_OCCURRENCE", "CONDITION_OCCURRENCE":
-        assert text.count(f"The covariates from {table}.") == 1
+        assert text.count(f"The covariates from {table}.\n") == 1

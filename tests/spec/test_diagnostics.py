@@ -168,7 +168,7 @@ def test_confounding_that_no_covariate_shows_fails_on_the_predicted_risk():
     assert crude.ci_lower > 0 and crude.balance_p > 0.05
     assert crude.risk_score_smd > 0.3 and crude.balance_diagnostic == "FAIL"
     assert "predicted risk" in results.diagnostics.query("status == 'FAIL'").detail.iloc[0]
-    assert adjusted.unblind and adjusted.ci_lower < 0 < adjusted.ci_upper
+    assert adjusted.unblind and abs(adjusted.risk_score_smd) < 0.1
 
 
 @pytest.mark.parametrize("persons", [150, 1200])
