@@ -37,6 +37,32 @@ FROM concept_ancestor AS concept_ancestor_1
 WHERE concept_ancestor_1.ancestor_concept_id = concept_ancestor_1.descendant_concept_id
 LIMIT 1;
 
+-- The concepts by which PERSON gives the sex.
+SELECT DISTINCT person_1.gender_concept_id
+FROM person AS person_1
+WHERE person_1.gender_concept_id != 0;
+
+-- The names and domains of some concepts.
+SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
+       concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
+FROM concept AS concept_1
+WHERE (concept_1.concept_id IN (0));
+
+-- What non-standard concepts map to.
+SELECT anon_1.concept_id_1 AS source_id, anon_1.concept_id_2 AS concept_id, concept_1.concept_name,
+       concept_1.domain_id, concept_1.vocabulary_id, concept_1.concept_class_id,
+       concept_1.standard_concept, concept_1.concept_code
+FROM
+  (SELECT concept_relationship_1.concept_id_1 AS concept_id_1, concept_relationship_1.concept_id_2 AS concept_id_2
+   FROM concept_relationship AS concept_relationship_1
+   WHERE concept_relationship_1.relationship_id = 'Maps to'
+     AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
+LEFT OUTER JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
+WHERE (anon_1.concept_id_1 IN (0))
+  AND (concept_1.standard_concept = 'S'
+       OR concept_1.concept_id IS NULL)
+  AND anon_1.concept_id_2 != 0;
+
 -- The names and domains of some concepts.
 SELECT concept_1.concept_id, concept_1.concept_name, concept_1.domain_id, concept_1.vocabulary_id,
        concept_1.concept_class_id, concept_1.standard_concept, concept_1.concept_code
@@ -53,21 +79,6 @@ WHERE concept_1.concept_code IN ('1101898', '1305058', '1777087', '192671', '200
                                  '2000900002', '2000900003', '2000900004', '2000900005',
                                  '2000900006', '2000900007', '2000900008', '2000900009',
                                  '2000900010', '40319772', '81931', '964339');
-
--- What non-standard concepts map to.
-SELECT anon_1.concept_id_1 AS source_id, anon_1.concept_id_2 AS concept_id, concept_1.concept_name,
-       concept_1.domain_id, concept_1.vocabulary_id, concept_1.concept_class_id,
-       concept_1.standard_concept, concept_1.concept_code
-FROM
-  (SELECT concept_relationship_1.concept_id_1 AS concept_id_1, concept_relationship_1.concept_id_2 AS concept_id_2
-   FROM concept_relationship AS concept_relationship_1
-   WHERE concept_relationship_1.relationship_id = 'Maps to'
-     AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
-LEFT OUTER JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id_2
-WHERE (anon_1.concept_id_1 IN (0))
-  AND (concept_1.standard_concept = 'S'
-       OR concept_1.concept_id IS NULL)
-  AND anon_1.concept_id_2 != 0;
 
 -- Whether records hold a listed concept that the vocabulary lacks.
 SELECT anon_1.concept_id, anon_1.source, count(*) AS records
@@ -171,31 +182,47 @@ FROM
                              2000900007, 2000900008, 2000900009, 2000900010))) AS anon_1
 GROUP BY anon_1.concept_id, anon_1.source;
 
+-- The values that non-standard concepts map to.
+SELECT anon_1.concept_id_1, anon_1.concept_id_2
+FROM
+  (SELECT concept_relationship_1.concept_id_1 AS concept_id_1, concept_relationship_1.concept_id_2 AS concept_id_2
+   FROM concept_relationship AS concept_relationship_1
+   WHERE concept_relationship_1.relationship_id = 'Maps to value'
+     AND (coalesce(concept_relationship_1.invalid_reason, '') NOT IN ('D', 'U'))) AS anon_1
+WHERE (anon_1.concept_id_1 IN (0))
+  AND anon_1.concept_id_2 != 0;
+
 -- The concepts of each concept set.
-WITH anon_3 AS
+WITH anon_4 AS
   (SELECT client_items.set_number AS set_number, client_items.concept AS concept, client_items.descendants AS descendants,
           client_items.excluded AS excluded, client_items.mapped AS mapped
    FROM (
          VALUES (-1, 0, 0, 1, 0)) AS client_items (set_number,
                                         concept, descendants, excluded, mapped)),
-     anon_2 AS
-  (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.mapped AS mapped,
-          concept_1.concept_id AS concept_id
-   FROM anon_3
-   JOIN concept AS concept_1 ON concept_1.concept_id = anon_3.concept
-   UNION ALL SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.mapped AS mapped,
-                    concept_1.concept_id AS concept_id
-   FROM anon_3
-   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_3.concept
-   JOIN concept AS concept_1 ON concept_1.concept_id = concept_ancestor_1.descendant_concept_id
-   WHERE anon_3.descendants = 1
-     AND (coalesce(concept_1.invalid_reason, '') NOT IN ('D', 'U')))
-SELECT anon_1.set_number, anon_1.concept_id
+     anon_3 AS
+  (SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
+          concept_2.concept_id AS concept_id
+   FROM anon_4
+   JOIN concept AS concept_2 ON concept_2.concept_id = anon_4.concept
+   UNION ALL SELECT anon_4.set_number AS set_number, anon_4.excluded AS excluded, anon_4.mapped AS mapped,
+                    concept_2.concept_id AS concept_id
+   FROM anon_4
+   JOIN concept_ancestor AS concept_ancestor_1 ON concept_ancestor_1.ancestor_concept_id = anon_4.concept
+   JOIN concept AS concept_2 ON concept_2.concept_id = concept_ancestor_1.descendant_concept_id
+   WHERE anon_4.descendants = 1
+     AND (coalesce(concept_2.invalid_reason, '') NOT IN ('D', 'U')))
+SELECT anon_1.set_number, anon_1.concept_id,
+       CASE WHEN (concept_1.domain_id = 'Condition') THEN 0 WHEN (concept_1.domain_id = 'Drug') THEN 1 WHEN (concept_1.domain_id = 'Procedure') THEN 2 WHEN (concept_1.domain_id = 'Measurement') THEN 3 WHEN (concept_1.domain_id = 'Observation') THEN 4 WHEN (concept_1.domain_id = 'Device') THEN 5 ELSE -1
+       END AS domain
 FROM
-  (SELECT anon_2.set_number AS set_number, anon_2.excluded AS excluded, anon_2.concept_id AS concept_id
-   FROM anon_2) AS anon_1
-GROUP BY anon_1.set_number, anon_1.concept_id
-HAVING max(anon_1.excluded) = 0;
+  (SELECT anon_2.set_number AS set_number, anon_2.concept_id AS concept_id
+   FROM
+     (SELECT anon_3.set_number AS set_number, anon_3.excluded AS excluded, anon_3.concept_id AS concept_id
+      FROM anon_3) AS anon_2
+   GROUP BY anon_2.set_number, anon_2.concept_id
+   HAVING max(anon_2.excluded) = 0) AS anon_1
+LEFT OUTER JOIN concept AS concept_1 ON concept_1.concept_id = anon_1.concept_id
+AND concept_1.standard_concept = 'S';
 
 -- Whether a table has any row.
 SELECT concept_ancestor_1.ancestor_concept_id
@@ -440,6 +467,58 @@ GROUP BY client_cohort.row_id, client_sets.concept_set,
          CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
          END;
 
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+          condition_occurrence_1.condition_concept_id AS concept
+   FROM condition_occurrence AS condition_occurrence_1
+   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                              concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+          procedure_occurrence_1.procedure_concept_id AS concept
+   FROM procedure_occurrence AS procedure_occurrence_1
+   WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                              concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day,
+                CAST(coalesce(anon_1.value_concept, 0) AS BIGINT) AS value_concept
+FROM (
+      VALUES (0, 0, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+          observation_1.observation_concept_id AS concept, observation_1.value_as_concept_id AS value_concept
+   FROM observation AS observation_1
+   WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 40319772), (0, 81931)) AS client_sets (concept_set,
+                                              concept_id) ON client_sets.concept_id = anon_1.concept;
+
 -- When the data end, if an observation period ends on a placeholder such as 9999-12-31.
 SELECT max(cdm_source_1.source_release_date) AS day
 FROM cdm_source AS cdm_source_1
@@ -485,6 +564,31 @@ FROM (
       VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
                                               person_id, index_date)
 JOIN
+  (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+          drug_exposure_1.drug_concept_id AS concept
+   FROM drug_exposure AS drug_exposure_1
+   WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept
+GROUP BY client_cohort.row_id, client_sets.concept_set,
+         CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+         END;
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT client_cohort.row_id, client_sets.concept_set,
+       min((anon_1.start_date - client_cohort.index_date)) AS first_day, max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
   (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
           procedure_occurrence_1.procedure_concept_id AS concept
    FROM procedure_occurrence AS procedure_occurrence_1
@@ -500,6 +604,31 @@ JOIN (
                                                                                                                                                                   2000900010)) AS client_sets (concept_set,
 
                                                                                                                                                                                      concept_id) ON client_sets.concept_id = anon_1.concept
+GROUP BY client_cohort.row_id, client_sets.concept_set,
+         CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+         END;
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT client_cohort.row_id, client_sets.concept_set,
+       min((anon_1.start_date - client_cohort.index_date)) AS first_day, max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+          measurement_1.measurement_concept_id AS concept
+   FROM measurement AS measurement_1
+   WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept
 GROUP BY client_cohort.row_id, client_sets.concept_set,
          CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
          END;
@@ -529,6 +658,334 @@ JOIN (
 GROUP BY client_cohort.row_id, client_sets.concept_set,
          CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
          END;
+
+-- The days of the records of the indication, the outcomes and the subgroups' histories.
+SELECT client_cohort.row_id, client_sets.concept_set,
+       min((anon_1.start_date - client_cohort.index_date)) AS first_day, max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+          device_exposure_1.device_concept_id AS concept
+   FROM device_exposure AS device_exposure_1
+   WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept
+GROUP BY client_cohort.row_id, client_sets.concept_set,
+         CASE WHEN ((anon_1.start_date - client_cohort.index_date) < 1) THEN 0 ELSE 1
+         END;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date,
+          condition_occurrence_1.condition_concept_id AS concept
+   FROM condition_occurrence AS condition_occurrence_1
+   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                              2000900004), (5,
+                                                                                            2000900005), (6,
+                                                                                                          2000900006), (7,
+                                                                                                                        2000900007), (8,
+                                                                                                                                      2000900008), (9,
+                                                                                                                                                    2000900009), (10,
+                                                                                                                                                                  2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                     concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date,
+          drug_exposure_1.drug_concept_id AS concept
+   FROM drug_exposure AS drug_exposure_1
+   WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date,
+          procedure_occurrence_1.procedure_concept_id AS concept
+   FROM procedure_occurrence AS procedure_occurrence_1
+   WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                              2000900004), (5,
+                                                                                            2000900005), (6,
+                                                                                                          2000900006), (7,
+                                                                                                                        2000900007), (8,
+                                                                                                                                      2000900008), (9,
+                                                                                                                                                    2000900009), (10,
+                                                                                                                                                                  2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                     concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day,
+                CAST(coalesce(anon_1.value_concept, 0) AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date,
+          measurement_1.measurement_concept_id AS concept, measurement_1.value_as_concept_id AS value_concept
+   FROM measurement AS measurement_1
+   WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day,
+                CAST(coalesce(anon_1.value_concept, 0) AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date,
+          observation_1.observation_concept_id AS concept, observation_1.value_as_concept_id AS value_concept
+   FROM observation AS observation_1
+   WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (0, 192671), (1, 2000900001), (2, 2000900002), (3, 2000900003), (4,
+                                                                              2000900004), (5,
+                                                                                            2000900005), (6,
+                                                                                                          2000900006), (7,
+                                                                                                                        2000900007), (8,
+                                                                                                                                      2000900008), (9,
+                                                                                                                                                    2000900009), (10,
+                                                                                                                                                                  2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                                     concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- The days of the records that together make up a code, if one maps to several concepts.
+SELECT DISTINCT client_cohort.row_id, client_sets.concept_set,
+                (CASE
+                     WHEN (anon_1.start_date > CAST('9999-12-31' AS DATE)) THEN CAST('9999-12-31' AS DATE) ELSE anon_1.start_date
+                 END - client_cohort.index_date) AS day, CAST(0 AS BIGINT) AS value_concept
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date,
+          device_exposure_1.device_concept_id AS concept
+   FROM device_exposure AS device_exposure_1
+   WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+JOIN (
+      VALUES (1, 2000900001), (2, 2000900002), (3, 2000900003), (4, 2000900004), (5,
+                                                                                  2000900005), (6,
+                                                                                                2000900006), (7,
+                                                                                                              2000900007), (8,
+                                                                                                                            2000900008), (9,
+                                                                                                                                          2000900009), (10,
+                                                                                                                                                        2000900010)) AS client_sets (concept_set,
+
+                                                                                                                                                                           concept_id) ON client_sets.concept_id = anon_1.concept;
+
+-- Whether a table has any row.
+SELECT condition_occurrence_1.person_id
+FROM condition_occurrence AS condition_occurrence_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT drug_exposure_1.person_id
+FROM drug_exposure AS drug_exposure_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT procedure_occurrence_1.person_id
+FROM procedure_occurrence AS procedure_occurrence_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT measurement_1.person_id
+FROM measurement AS measurement_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT observation_1.person_id
+FROM observation AS observation_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT device_exposure_1.person_id
+FROM device_exposure AS device_exposure_1
+LIMIT 1;
+
+-- Whether a table has any row.
+SELECT visit_occurrence_1.person_id
+FROM visit_occurrence AS visit_occurrence_1
+LIMIT 1;
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT condition_occurrence_1.person_id AS person_id, condition_occurrence_1.condition_start_date AS start_date
+   FROM condition_occurrence AS condition_occurrence_1
+   WHERE condition_occurrence_1.condition_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT drug_exposure_1.person_id AS person_id, drug_exposure_1.drug_exposure_start_date AS start_date
+   FROM drug_exposure AS drug_exposure_1
+   WHERE drug_exposure_1.drug_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT procedure_occurrence_1.person_id AS person_id, procedure_occurrence_1.procedure_date AS start_date
+   FROM procedure_occurrence AS procedure_occurrence_1
+   WHERE procedure_occurrence_1.procedure_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT measurement_1.person_id AS person_id, measurement_1.measurement_date AS start_date
+   FROM measurement AS measurement_1
+   WHERE measurement_1.measurement_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT observation_1.person_id AS person_id, observation_1.observation_date AS start_date
+   FROM observation AS observation_1
+   WHERE observation_1.observation_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT device_exposure_1.person_id AS person_id, device_exposure_1.device_exposure_start_date AS start_date
+   FROM device_exposure AS device_exposure_1
+   WHERE device_exposure_1.device_exposure_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
+
+-- The days with any record after the index. Those of a sample show whether observation ends at
+-- the last record. If it does, everyone's are read.
+SELECT client_cohort.row_id, min((anon_1.start_date - client_cohort.index_date)) AS first_day,
+       max((anon_1.start_date - client_cohort.index_date)) AS last_day
+FROM (
+      VALUES (1, 1, DATE '2020-01-01')) AS client_cohort (row_id,
+                                              person_id, index_date)
+JOIN
+  (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date
+   FROM visit_occurrence AS visit_occurrence_1
+   WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
+WHERE anon_1.start_date > client_cohort.index_date
+  AND NOT (anon_1.start_date >= CAST('2999-01-01' AS DATE)
+           OR anon_1.start_date = CAST('2099-12-31' AS DATE))
+GROUP BY client_cohort.row_id,
+         (anon_1.start_date - client_cohort.index_date) - mod((anon_1.start_date - client_cohort.index_date), 365);
 
 -- The descendants of some concepts.
 SELECT concept_ancestor_1.ancestor_concept_id, concept_ancestor_1.descendant_concept_id

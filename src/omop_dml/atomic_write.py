@@ -3,13 +3,13 @@
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from omop_dml.errors import OutputError
 
-_EARLIER = ".omop-dml-earlier"  # is in a folder only while its files are being replaced
+_PENDING = ".omop-dml-new"  # is in a folder only while its files are being replaced
 
 
 @contextmanager
@@ -49,56 +49,57 @@ def staged_file(
     with scratch_beside(path) as scratch:
         stage = scratch / path.name
         yield stage
-        _flush(stage)
+        flush(stage)
         if private:
             stage.chmod(0o600)
         _require_free(path, overwrite, option)
         stage.replace(path)
 
 
-def move_together(stage: Path, folder: Path, names: Collection[str]) -> None:
-    """Other files may share the folder, so these go one by one. Until all have, the ones that they
-    replace are kept, and `last_complete` reads those.
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time, where the system can lock a folder. The lock dies with its holder."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
+def move_together(stage: Path, folder: Path) -> None:
+    """One rename makes all its files those of the folder, which the caller has locked.
+
+    Other files may share the folder, so they are then put in their places one by one. Until they
+    are, `last_complete` finds them.
     """
-    for name in names:
-        _flush(stage / name)
-    if not folder.exists():
-        stage.rename(folder)
-        return
-    earlier = stage / _EARLIER
-    earlier.mkdir()
-    for name in names:
-        if (folder / name).exists():
-            shutil.copy2(folder / name, earlier / name)
-        else:
-            (earlier / f"{name}.absent").touch()
-    earlier.rename(folder / _EARLIER)
+    for path in stage.iterdir():
+        flush(path)
+    stage.rename(folder / _PENDING)
     try:
-        for name in names:
-            (stage / name).replace(folder / name)
-        (folder / _EARLIER).rename(earlier)
+        finish_moving(folder)
     finally:
-        roll_back(folder)
+        finish_moving(folder)  # after Ctrl-C
 
 
-def roll_back(folder: Path) -> None:
-    """Undo a replacement that was cut short."""
-    if (earlier := folder / _EARLIER).is_dir():
-        with scratch_beside(folder) as scratch:
-            for path in earlier.iterdir():
-                if path.suffix == ".absent":
-                    (folder / path.stem).unlink(missing_ok=True)
-                else:
-                    Path(shutil.copy2(path, scratch)).replace(folder / path.name)
-            earlier.rename(scratch / _EARLIER)
+def finish_moving(folder: Path) -> None:
+    """All the old files go first, so that none ever stands beside a new one."""
+    if (pending := folder / _PENDING).is_dir():
+        paths = sorted(pending.iterdir())
+        for path in paths:
+            (folder / path.name).unlink(missing_ok=True)
+        for path in paths:
+            path.replace(folder / path.name)
+        pending.rmdir()
 
 
 def last_complete(path: Path) -> Path:
-    """The file as the last finished write left it."""
-    kept = path.parent / _EARLIER / path.name
-    return kept if kept.exists() else path
+    """The file as the last write left it, even if that was killed."""
+    pending = path.parent / _PENDING / path.name
+    return pending if pending.exists() else path
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())

@@ -9,7 +9,7 @@ import pandas as pd
 from omop_dml.backends.address import connect, write_cdm
 from omop_dml.definitions import load_study
 from omop_dml.extract.study import Progress
-from omop_dml.report.files import RESULT_FILES, write_results
+from omop_dml.report.files import RESULT_FILES, add_report, write_without_report
 from omop_dml.results.csv_files import write_csv
 from omop_dml.results.folder import staged_folder
 from omop_dml.results.tables import Results
@@ -36,9 +36,10 @@ def run_demo(folder: Path, persons: int, seed: int, progress: Progress) -> Resul
         estimates = beside_truth(results, hospital)
         truths = estimates[["target", "comparator", "outcome", "estimand", "truth"]]
         write_csv(truths.drop_duplicates(), stage / TRUTH)
-        progress("Report", 0, 1)
-        write_results(results, stage, unblind=False)
-        progress("Report", 1, 1)
+        manifest = write_without_report(results, stage, unblind=False)
+    progress("Report", 0, 1)
+    add_report(results, folder, manifest)
+    progress("Report", 1, 1)
     return replace(results, estimates=estimates)
 
 

@@ -1,9 +1,14 @@
-"""Reading YAML and JSON files within limits, with errors that give the line."""
+"""Reading YAML, JSON and short CSV files within limits, with errors that give the line."""
 
+import codecs
 import copy
+import csv
+import io
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,10 +21,20 @@ MAX_YAML_BYTES, MAX_JSON_BYTES = 5_000_000, 25_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # of YAML, after its aliases are expanded
 MAX_ERRORS_SHOWN = 10
+TABLE_SUFFIXES = (".csv", ".tsv")
+ROWS = "rows of a table"  # the one key of such a file's content
 NO_FILES = object()  # as a validation's context, for content that came from someone else
 
 Model = TypeVar("Model", bound=BaseModel)
 Keys = tuple[str | int, ...]  # the way to a value
+
+_LOADER = yaml.CBaseLoader
+# ATLAS and Excel on Windows write this code page, of which hardly any text is also valid UTF-8.
+_OR_WINDOWS = "omop-dml-windows-1252"
+codecs.register_error(
+    _OR_WINDOWS,
+    lambda bad: (bad.object[bad.start : bad.end].decode("cp1252"), bad.end),  # type: ignore[union-attr]
+)
 
 
 class SettingError(ValueError):
@@ -36,7 +51,7 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path, self.n_values = path, 0
         self.lines: dict[Keys, int] = {}
-        self._json = b""
+        self._json = ""
         is_json = path.suffix.lower() == ".json"
         limit = MAX_JSON_BYTES if is_json else MAX_YAML_BYTES
         try:
@@ -44,10 +59,13 @@ class Document:
                 data = file.read(limit + 1)
             if len(data) > limit:
                 raise self.error(f"it is over {limit:,} bytes. Is it the right file?")
+            text = data.decode(json.detect_encoding(data), _OR_WINDOWS)
             if is_json:
-                self.content, self._json = self.parse_json(data), data
+                self.content, self._json = self.parse_json(text), text
+            elif path.suffix.lower() in TABLE_SUFFIXES:
+                self.content = {ROWS: self._rows(text)}
             else:
-                self.content = self._plain(yaml.compose(data, yaml.BaseLoader), ())
+                self.content = self._plain(self._composed(data), ())  # it must be Unicode
         except OSError as error:
             raise self.error(f"{error.strerror}. Check the path.") from None
         except RecursionError:
@@ -55,6 +73,8 @@ class Document:
         except (UnicodeError, yaml.reader.ReaderError):
             raise self.error("it is not UTF-8 text. Save it as UTF-8.") from None
         except yaml.MarkedYAMLError as error:
+            if "nesting depth" in str(error.problem):  # the parser's own limit
+                raise self._too_deep() from None
             line = error.problem_mark.line + 1 if error.problem_mark else None
             remedy = "Use plain spaces (no tabs), close brackets, and quote text with a colon."
             raise self.error(f"not valid YAML: {error.problem}. {remedy}", line) from None
@@ -111,12 +131,41 @@ class Document:
         if key in mapping:
             raise self.error(f"{key!r} is given twice. Remove or rename one.", line)
 
+    def _rows(self, text: str) -> list[dict[str, str]]:
+        """Headings lose all but their letters and digits. Without any, the first column is `id`."""
+        lines = io.StringIO(text, newline=None)
+        separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        try:
+            cells = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+            rows = [[cell.strip() for cell in row] for row in cells if "".join(row).strip()]
+        except csv.Error as error:
+            raise self.error(f"not valid CSV: {error}. Mend it there.", cells.line_num) from None
+        if len(rows) > MAX_VALUES:
+            raise self.error(f"it holds over {MAX_VALUES:,} rows. Split it.")
+        if rows and rows[0][0].isdecimal():
+            rows.insert(0, ["id", "name"])
+        names = [re.sub(r"[\W_]", "", name).lower() for name in rows[0]] if rows else []
+        return [dict(zip(names, chain(row, repeat("")), strict=False)) for row in rows[1:]]
+
+    def _composed(self, text: str | bytes) -> yaml.Node | None:
+        """Its size is found first, which takes no memory and cannot overflow the stack."""
+        depth = values = 0
+        for event in yaml.parse(text, _LOADER):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            values += isinstance(event, yaml.NodeEvent)
+            self._require_within_limits(depth - 1, values)
+        return yaml.compose(text, _LOADER)
+
+    def _require_within_limits(self, depth: int, values: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._too_deep()
+        if values > MAX_VALUES:
+            raise self.error(f"it holds over {MAX_VALUES:,} values. Split it.")
+
     def _plain(self, node: yaml.Node | None, place: Keys) -> Any:
         self.n_values += 1
-        if len(place) > MAX_DEPTH:
-            raise self._too_deep()
-        if self.n_values > MAX_VALUES:
-            raise self.error(f"it holds over {MAX_VALUES:,} values. Split it.")
+        self._require_within_limits(len(place), self.n_values)
         if node is None:
             return None
         self.lines.setdefault(place, node.start_mark.line + 1)
@@ -162,9 +211,9 @@ class Document:
 
     def _line(self, place: Keys) -> int | None:
         if self._json:  # which only now need be read for its lines. It is YAML too, but for tabs
-            text, self._json = self._json.replace(b"\t", b" "), b""
+            text, self._json = self._json.replace("\t", " "), ""
             with suppress(yaml.YAMLError, DefinitionError, RecursionError):
-                self._plain(yaml.compose(text[:MAX_YAML_BYTES], yaml.BaseLoader), ())
+                self._plain(self._composed(text[:MAX_YAML_BYTES]), ())
         lines = (self.lines.get(place[:k]) for k in range(len(place), 0, -1))
         return next(filter(None, lines), None)
 

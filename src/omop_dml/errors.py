@@ -5,13 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-_URL_PASSWORD = re.compile(r"(:)(?!//|\s).*@")
+# In a URL, or in one that lacks its scheme. A drive's letter is no user.
+_URL_PASSWORD = re.compile(r"(://[^/\s:]*:).*@|((?<!\b[A-Za-z]):(?!//)|:(?![/\\]))\S+@")
 _KEYWORD_PASSWORD = re.compile(r"((?:password|token)\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def without_passwords(text: str) -> str:
     """Blank the password of any connection string that found its way into `text`."""
-    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    return _KEYWORD_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1\2***@", text))
+
+
+def printable(text: str) -> str:
+    """Without the characters that a terminal would obey, but for the ends of lines."""
+    return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text.replace("\t", " "))
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class OmopDmlError(Exception):
     """The base of every error that this package raises on purpose."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_passwords(message))
+        super().__init__(printable(without_passwords(message)))
 
 
 class DefinitionError(OmopDmlError, ValueError):
@@ -66,6 +73,10 @@ class ConceptError(OmopDmlError):
 
 class DatabaseError(OmopDmlError):
     """The database cannot be reached, or lacks something that the job needs."""
+
+
+class ReadAgain(DatabaseError):
+    """What has been read may not be of one moment."""
 
 
 class ClusterError(OmopDmlError):

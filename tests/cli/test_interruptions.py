@@ -1,9 +1,15 @@
 """Runs that are killed, or that fill the disk."""
 
+import filecmp
 import os
 import resource
+import shlex
 import shutil
 import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -27,15 +33,13 @@ def test_a_run_that_is_killed_while_it_replaces_results(stored, tmp_path, monkey
         shutil.copytree(s.FIXTURES / "results-format-1", tmp_path / "results"),
         os.replace,
     )
-    before = {path.name: path.read_bytes() for path in folder.iterdir()}
     if (child := os.fork()) == 0:
         left = iter(range(moves, -99, -1))
 
         def dying(*paths):
-            replace(*paths)
-            if next(left) == 0 or Path(paths[1]).name == "manifest.json":
-                os.replace = replace
+            if next(left) == 0:
                 os.kill(os.getpid(), stop)
+            replace(*paths)
 
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -44,11 +48,82 @@ def test_a_run_that_is_killed_while_it_replaces_results(stored, tmp_path, monkey
         finally:
             os._exit(0)
     os.waitpid(child, 0)
-    assert od.load_results(folder).estimates.equals(stored[0].estimates)
+    s.assert_same_tables(od.load_results(folder), stored[1])
+    for path in (s.FIXTURES / "results-format-1").iterdir():  # none stands beside a new file
+        assert not (folder / path.name).exists() or not filecmp.cmp(path, folder / path.name, False)
     if stop == signal.SIGINT:
-        assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
-    od.save_results(stored[1], folder)
-    assert od.load_results(folder).estimates.equals(stored[1].estimates)
+        assert {path.name for path in folder.iterdir()} == {*files.RESULT_FILES, "manifest.json"}
+    od.save_results(stored[0], folder)
+    assert od.load_results(folder).estimates.equals(stored[0].estimates)
+
+
+def test_runs_that_write_to_one_folder_at_once(stored, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "render_report", lambda results, **_: results.package_version)
+    replace = os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: time.sleep(0.005) or replace(*paths))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda results: od.save_results(results, tmp_path), stored * 3))
+    found = od.load_results(tmp_path)
+    assert any(found.estimates.equals(results.estimates) for results in stored)
+    assert (tmp_path / "report.html").read_text() == found.package_version
+
+
+def test_an_export_that_stops_leaves_no_page_of_another_zip(stored, tmp_path, monkeypatch):
+    path, replace = tmp_path / "a.zip", os.replace
+    od.save_bundle(od.make_bundle(stored[1], "A"), path)
+
+    def dying(source, target):
+        replace(source, target)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", dying)
+        od.save_bundle(od.make_bundle(stored[1], "A", min_count=20), path)
+    assert od.load_bundle(path).min_count == 20 and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_plot_that_fails_loses_no_table(stored, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(page, "render_report", lambda *_, **__: 1 / 0)
+    od.save_results(stored[1], tmp_path)
+    s.assert_same_tables(od.load_results(tmp_path), stored[1])
+    assert "report.html could not be drawn (ZeroDivisionError" in caplog.text
+
+
+def command(tmp_path, *arguments, before="true", **variables):
+    line = shlex.join([sys.executable, "-m", "omop_dml", *arguments])
+    options = {"cwd": tmp_path, "env": os.environ | variables, "capture_output": True, "text": True}
+    return subprocess.run(["sh", "-c", f"{before}; {line}"], timeout=120, **options)
+
+
+def test_a_notebook_s_plotting_settings_have_no_say(tmp_path):
+    shutil.copytree(s.FIXTURES / "results-format-1", tmp_path / "results")
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True\n")
+    done = command(tmp_path, "report", "results", MPLBACKEND="inline")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "<img" in (tmp_path / "results/report.html").read_text()
+
+
+def test_too_little_address_space_is_refused(tmp_path):
+    done = command(tmp_path, "demo", "--out", "demo", before="ulimit -v 1000000")
+    s.assert_refused((done.returncode, done.stdout, done.stderr), "ulimit -v allows 1,000,000 kB")
+
+
+def test_names_cannot_command_the_terminal(cli):
+    concepts = s.VOCABULARY["concept"].replace("Bleed", "Bleed\x1b]0;x\x07\x9b2J\r")
+    od.write_cdm("cdm.duckdb", s.trial(20).tables | {"concept": concepts})
+    Path("s.json").write_text(s.study(outcomes={"o\x1b[2J": {"concepts": 29}}).model_dump_json())
+    for line in "concepts bleed", "check s.json", "run s.json --out results":
+        code, *streams = cli(*line.split(), "--db", "cdm.duckdb")
+        assert code == 0 and "Bleed" in (text := "".join(streams))
+        assert text.replace("\n", "").isprintable()
+
+
+def test_many_notes_go_to_a_file(cli):
+    od.write_cdm("cdm.duckdb", s.trial(20).tables)
+    Path("s.json").write_text(s.study(negative_controls=range(900, 940)).model_dump_json())
+    error = cli("run", "s.json", "--db", "cdm.duckdb", "--out", "results")[2]
+    assert error.count("is not used") == 1 and "39 more like this, in results/" in error
+    assert Path("results/omop-dml-notes.txt").read_text().count("is not used") == 40
 
 
 def test_a_rerun_reads_the_data_again(cli):

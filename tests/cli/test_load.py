@@ -71,9 +71,7 @@ def test_athenas_files(cli, target):
 )
 def test_a_line_with_the_wrong_fields_is_not_passed_over(cli, line):
     athena("athena", line)
-    s.assert_refused(
-        cli("load", "athena", "--db", "new.duckdb"), "a line of CONCEPT has too few fields"
-    )
+    s.assert_refused(cli("load", "athena", "--db", "new.duckdb"), "CSV Error on Line: 8 of ")
 
 
 def export(tables):
@@ -262,6 +260,10 @@ def test_files_that_could_be_misread(cli, files, column, values):
         ({"death/death.csv": DEATHS, "death/death_old.csv": DEATHS}, "but not a part's name"),
         ({"death.csv": DEATHS, "death_202406.csv": DEATHS + "2,\n"}, "may be a later extract"),
         ({"death/a.parquet": "SELECT 1 person_id", "death/_delta_log/0.json": ""}, "a Delta table"),
+        (
+            {"death/data/a.parquet": "SELECT 1 person_id", "death/metadata/v2.metadata.json": ""},
+            "an Iceberg table",
+        ),
         ({"death.csv.gz": b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 30}, "cannot be read"),
     ],
 )
@@ -279,3 +281,28 @@ def test_a_server_with_another_encoding(cli, postgres, encoding):
     url = postgres.owner.removesuffix("postgres") + encoding.lower()
     assert cli("load", "athena", "--db", url)[0] == 0
     assert "it's, é" in cli("concepts", "it's", "--db", url)[1]
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_a_partitioned_table_keeps_its_partition_columns(cli, form):
+    rows = (
+        "FROM (VALUES (1, 7, 30), (1, 8, 30), (2, 8, NULL)) t(person_id, drug_concept_id, refills)"
+    )
+    Path("site=a").mkdir()
+    options = f"FORMAT {form}, PARTITION_BY (drug_concept_id, refills)"
+    duckdb.sql(f"COPY ({rows}) TO 'site=a/drug_exposure' ({options})")
+    assert cli("load", "site=a", "--db", "new.duckdb")[0] == 0
+    with duckdb.connect("new.duckdb") as connection:
+        found = connection.sql("SELECT person_id, drug_concept_id, refills FROM drug_exposure")
+        assert found.order("ALL").fetchall() == duckdb.sql(rows).fetchall()
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize("ends", [["\r\n", "\n", "\r"], ["\n", "\r\n\r\n"], ["\n\n"], ["\r"]])
+def test_mixed_line_ends_and_blank_lines(cli, separator, ends):
+    lines = ["person_id,death_date", *(f"{10 + k},2020-01-01" for k in range(9))]
+    text = "".join(line + ends[k % len(ends)] for k, line in enumerate(lines))
+    written({"death.csv": text.replace(",", separator)})
+    assert cli("load", "cdm", "--db", "new.duckdb")[0] == 0
+    with duckdb.connect("new.duckdb") as connection:
+        assert connection.sql("FROM death").df().person_id.tolist() == [*range(10, 19)]

@@ -119,7 +119,7 @@ def test_nothing_else_reaches_the_server(postgres, monkeypatch, kind, indexed):
 
     for statement, columns in sent:
         if not columns:
-            assert statement in preview.replace("\n-- ", " ")
+            assert statement.partition(" '")[0] in preview.replace("\n-- ", " ")
             continue
         alike = [tables_in(listed) for listed, own in seen if own == columns]
         assert any(tables_in(statement) <= tables for tables in alike), statement

@@ -144,3 +144,73 @@ def test_snomed_codes_are_told_by_their_form():
     assert all(map(looks_like_snomed, codes))
     assert not any(looks_like_snomed(code + 1) for code in codes)
     assert not any(map(looks_like_snomed, [1305058, 192671, 40319772, 81931, -156370009]))
+
+
+STUDY_WITH = """name: S
+exposures: {{a: {{concepts: 1}}, b: {{concepts: 2}}}}
+reference: b
+outcomes: {{o: {outcome}}}
+negative_controls: {controls}
+"""
+
+
+def study_with(folder, outcome="{concepts: 3}", controls="[]"):
+    (folder / "s.yaml").write_text(STUDY_WITH.format(outcome=outcome, controls=controls))
+    return od.load_study(folder / "s.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        'cohortId,cohortName,outcomeConceptId\r\n1,"Ménière, left",70\r\n\r\n2,,80\r\n,,\r\n',
+        "Concept ID;Concept Name\n70;Ménière, left\n80\n70;Ménière, left",
+        '70,"Ménière, left"\n80',
+    ],
+)
+def test_negative_controls_from_a_list(tmp_path, text, encoding):
+    (tmp_path / "c.csv").write_bytes(text.encode(encoding))
+    study = study_with(tmp_path, controls="c.csv")
+    assert study.negative_control_names == {70: "Ménière, left"}
+    assert study == study_with(tmp_path, controls="[70, 80]")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name\nRash", "lists no concept"),
+        ("concept_id\n4.31E+07", "is not a concept id"),
+        ('concept_id,name\n1,"open', "not valid CSV"),
+    ],
+)
+def test_a_list_that_is_refused(tmp_path, text, message):
+    (tmp_path / "c.csv").write_text(text)
+    with pytest.raises(od.DefinitionError, match=message):
+        study_with(tmp_path, controls="c.csv")
+
+
+def test_a_concept_set_from_atlas_as_csv_or_as_windows_json(tmp_path):
+    (tmp_path / "set.csv").write_text(
+        "Concept Set ID,Name,Concept ID,Concept Name,Exclude,Descendants,Mapped\n"
+        "9,Bleeds,22,Bleed,false,true,false\n9,Bleeds,221,Gastric,TRUE,false,false\n"
+    )
+    items = (
+        '{"items": [{"concept": {"CONCEPT_ID": 22, "CONCEPT_NAME": "Sjögren\u2019s"}, '
+        '"includeDescendants": true}, {"concept": {"CONCEPT_ID": 221}, "isExcluded": true}]}'
+    )
+    (tmp_path / "set.json").write_bytes(items.encode("cp1252"))
+    assert study_with(tmp_path, "{atlas: set.csv}") == study_with(tmp_path, "{atlas: set.json}")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (r"C:\Users\x@y\cdm does not exist", None),
+        ("ICD10CM:K92 in /home/x@y/study.yaml", None),
+        ("D:/x@y/cdm", None),
+        ("postgresql://me:s3 c/r@t@host/db", "postgresql://me:***@host/db"),
+        ("me:secret@host/db does not exist", "me:***@host/db does not exist"),
+    ],
+)
+def test_only_passwords_are_blanked(text, shown):
+    assert str(od.DatabaseError(text)) == (shown or text)

@@ -11,6 +11,7 @@ from omop_dml.stats.methods import METHOD_NAMES, METHODS
 PACKAGE = ROOT / "src/omop_dml"
 LAYERS = [
     "errors",
+    "notes",
     "atomic_write",
     "documents",
     "array_archive",

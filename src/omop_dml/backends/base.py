@@ -1,6 +1,9 @@
 """What an engine must provide, and the open database that the rest of the package sees."""
 
+import copy
+import logging
 import re
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,11 +18,14 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.layout import Layout, StoredColumn, StoredTable
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES, VOCABULARY_TABLES
-from omop_dml.errors import DatabaseError, OmopDmlError
+from omop_dml.errors import DatabaseError, OmopDmlError, ReadAgain
 from omop_dml.queries.records import any_row, any_self_row
 from omop_dml.queries.vocabulary import Query
 
+log = logging.getLogger(__name__)
 QUERIES_AT_ONCE = 2
+RETRY_PAUSES = (0.1, 1, 3, 10)  # seconds
+CHANGED = "The data changed while they were being read. Run again when their load has finished."
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 # A value that fails a check of ours is turned into a message, which the engine's own then quotes.
@@ -27,6 +33,7 @@ _OUR_CHECK = r"""([A-Z_]+\.\w+ (?:needs|is stored as) .*?)(?:["'](?: to |, exp|$
 # What an engine's message may say, and what to do about that.
 _REMEDIES = {
     "No space left|disk full|File too large|quota exceeded": "Free some space, and run again.",
+    "permission denied": "Ask for SELECT on it, and USAGE on its schema.",
     "password": "Check the user and the password, in PGPASSWORD or ~/.pgpass.",
     "conflict with recovery": "Ask for hot_standby_feedback, or a longer standby delay.",
     "statement timeout": "Ask for a longer statement_timeout, and the indexes that check names.",
@@ -34,7 +41,7 @@ _REMEDIES = {
     "infinite date": "Put NULL in place of infinity where a date is not an end.",
     "Out of Memory": "Free some memory, or set TMPDIR to a larger disk.",
     "Invalid unicode|not utf-8": "Save it as UTF-8.",
-    "CSV Error|CSV Parser": "Give every line the header's fields, and the same kind of ending.",
+    "CSV Error|CSV Parser": "Give every line the header's fields, and close each quotation mark.",
 }
 
 
@@ -47,6 +54,7 @@ class CatalogRow(NamedTuple):
     column: str
     type: str
     leads_an_index: bool = False
+    is_filtered: bool = False  # its table, by row-level security
 
 
 class Cdm(ABC):
@@ -82,6 +90,31 @@ class Cdm(ABC):
 
     def interrupt(self) -> None:  # noqa: B027
         """Cancel the queries that other threads are running."""
+
+    def consistently(self, read: Callable[[], Result]) -> Result:
+        """All that `read` fetches is of one moment. It is called again if that cannot be kept."""
+
+        def once() -> Result:
+            with self._one_moment():
+                return read()
+
+        return retried(once)
+
+    @contextmanager
+    def _one_moment(self) -> Iterator[None]:
+        before = self._state()
+        try:
+            yield
+        except OmopDmlError:  # half a file is no fault of the finished one
+            if self._state() == before:
+                raise
+            raise ReadAgain(CHANGED) from None
+        if self._state() != before:
+            raise ReadAgain(CHANGED)
+
+    def _state(self) -> object:
+        """Anything that changes when the data do."""
+        return None
 
     def limit_threads(self, threads: int | None) -> None:
         self.threads = threads
@@ -124,6 +157,12 @@ class Cdm(ABC):
             self._has_rows[table] = found
         return self._has_rows[table]
 
+    def with_layout(self, layout: Layout) -> Self:
+        """The same open database, read otherwise."""
+        view = copy.copy(self)
+        view.layout = layout
+        return view
+
     def with_cohort_table(self, given: str) -> Layout:
         """A layout that has this table too, under the name given."""
         schema, _, name = given.rpartition(".")
@@ -138,7 +177,7 @@ class Cdm(ABC):
         if len({row.schema for row in rows}) != 1:
             others = ", ".join(sorted({f"{row.schema}.{row.table}" for row in catalog}))
             raise DatabaseError(
-                f"The cohort table {given!r} is missing or may not be read. "
+                f"The cohort table {given!r} is missing. "
                 + (f"Did you mean {others}?" if others else "Write it as schema.table.")
             )
         return replace(self.layout, tables=self.layout.tables | {given: stored_table(rows)})
@@ -183,6 +222,16 @@ class Cdm(ABC):
                 raise DatabaseError(f"The table {name.upper()} is empty. Load it, then run again.")
         lacks_self_rows = not self.fetch_rows(any_self_row(self.layout))
         self.layout = replace(self.layout, lacks_self_rows=lacks_self_rows)
+
+
+def retried(read: Callable[[], Result]) -> Result:
+    for pause in RETRY_PAUSES:
+        try:
+            return read()
+        except ReadAgain as reason:
+            log.info("Reading again: %s", reason)
+        time.sleep(pause)
+    return read()
 
 
 def dtypes(query: Query) -> dict[str, str]:
@@ -231,4 +280,4 @@ def stored_table(rows: list[CatalogRow]) -> StoredTable:
         raise DatabaseError(f"The tables {sorted(spellings)} differ only in case. Rename one.")
     columns = {row.column.lower(): StoredColumn(row.column, row.type) for row in rows}
     indexed = frozenset(row.column.lower() for row in rows if row.leads_an_index)
-    return StoredTable(rows[0].quoted_schema, rows[0].table, columns, indexed)
+    return StoredTable(rows[0].quoted_schema, rows[0].table, columns, indexed, rows[0].is_filtered)

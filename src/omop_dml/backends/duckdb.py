@@ -1,7 +1,7 @@
 """DuckDB: a database file, or views on a folder of files."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +13,7 @@ import pandas as pd
 
 from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
 from omop_dml.cdm.dialects.duckdb import CATALOG, SESSION, DuckDB
-from omop_dml.ingest.files import create_views
+from omop_dml.ingest.files import create_views, table_files
 from omop_dml.ingest.text import literal
 from omop_dml.queries.vocabulary import Query
 
@@ -32,6 +32,7 @@ class Workspace:
         self._folder = TemporaryDirectory(prefix="omop-dml-")
         self.scratch = Path(self._folder.name)
         config: dict[str, Any] = {"temp_directory": str(self.scratch / "spill")}
+        config["autoinstall_known_extensions"] = False  # nothing is ever fetched
         self.connection = duckdb.connect(config=config | ({"threads": threads} if threads else {}))
         self.connection.execute(SESSION)
 
@@ -59,14 +60,37 @@ class Workspace:
 class DuckDBCdm(Cdm):
     def __init__(self, path: Path, *wanted: Any, threads: int | None = None) -> None:
         self._path, self._files = path, path.is_dir() or path.suffix.lower() == ".zip"
-        self._workspace, self.threads = Workspace(threads), threads
+        self._wanted, self.threads = wanted, threads
         self._running = set[duckdb.DuckDBPyConnection]()
+        self._open()
+
+    def _open(self) -> None:
+        self._opened_at: object = None
+        state, self._workspace = self._state(), Workspace(self.threads)
         try:
-            self._database = MEMORY if self._files else self._workspace.attach(path, True)
-            self.find_tables("main", *wanted)
+            self._database = MEMORY if self._files else self._workspace.attach(self._path, True)
+            self.find_tables("main", *self._wanted)
         except BaseException:
             self.close()
             raise
+        self._opened_at = state
+
+    @contextmanager
+    def _one_moment(self) -> Iterator[None]:
+        with super()._one_moment():
+            if self._state() != self._opened_at:  # a table may have gained or lost a part
+                self.close()
+                self._open()
+            yield
+
+    def _state(self) -> object:
+        paths = table_files(self._path) if self._path.is_dir() else [self._path]
+        found = {}
+        for path in paths:
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found[path] = status.st_ino, status.st_size, status.st_mtime_ns
+        return found
 
     def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
         workspace = self._workspace
@@ -101,7 +125,7 @@ class DuckDBCdm(Cdm):
     def limit_threads(self, threads: int | None) -> None:
         super().limit_threads(threads)
         setting = f"SET threads = {int(threads)}" if threads else "RESET threads"
-        with _explained("set its threads", "Check that the database is still open."):
+        with suppress(duckdb.ConnectionException):  # it could not be opened again, and says why
             self._workspace.connection.execute(setting)
 
     def interrupt(self) -> None:
@@ -128,5 +152,5 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> None:
         f"CAST({name} AS DATE) AS {name}" if values.dtype.kind == "M" else name
         for name, values in frame.items()
     ]
-    with duckdb.connect() as connection, _explained("write", "Check the disk."):
-        connection.from_df(frame).project(", ".join(columns)).write_parquet(str(path))
+    with closing(Workspace()) as workspace, _explained("write", "Check the disk."):
+        workspace.connection.from_df(frame).project(", ".join(columns)).write_parquet(str(path))

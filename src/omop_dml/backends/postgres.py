@@ -1,12 +1,11 @@
-"""Postgres, through psycopg. Every statement of a study runs in a read-only transaction."""
+"""Postgres, through psycopg. A study's statements are read-only, and share one snapshot."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import LifoQueue
-from threading import Semaphore
+from threading import Lock, Semaphore
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,40 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
-from omop_dml.backends.base import CatalogRow, Cdm, dtypes, explained
-from omop_dml.cdm.dialects.postgres import SETTINGS, WITHOUT_JIT, WITHOUT_NESTED_LOOPS, Postgres
+from omop_dml.backends.base import CHANGED, CatalogRow, Cdm, dtypes, explained, retried
+from omop_dml.cdm.dialects import postgres as sql
+from omop_dml.cdm.dialects.postgres import Postgres
 from omop_dml.cdm.tables import searched_columns
-from omop_dml.errors import DatabaseError
+from omop_dml.errors import DatabaseError, ReadAgain
 from omop_dml.queries.vocabulary import Query
 
 _DIALECT = Postgres.make_dialect("pyformat")
 _quoted = Postgres.make_dialect().identifier_preparer.quote_identifier
-CONNECT_TIMEOUT = 10  # seconds, as are the next
-RETRY_PAUSES = (0.1, 1, 3, 10)
+CONNECT_TIMEOUT = 10  # seconds
+_DEFAULTS = {
+    "fallback_application_name": "omop-dml",
+    "keepalives_idle": 60,
+    "connect_timeout": CONNECT_TIMEOUT,
+}
 _PASSING = ("40001", "40P01")  # a standby's conflict with recovery is one of these
 _explained = partial(explained, "Postgres", psycopg.Error)
+_environment = Lock()
+
+
+def _configured(service: object) -> dict[str, str]:
+    """Our defaults, where libpq's variables and its service file give none.
+
+    psycopg keeps the time itself and reads no such file, and libpq tells only of PGSERVICE's.
+    """
+    with _environment:
+        usual = os.environ.get("PGSERVICE")
+        try:
+            os.environ.update({"PGSERVICE": str(service)} if service else {})
+            given = {one.keyword.decode(): one.val for one in psycopg.pq.Conninfo.get_defaults()}
+        finally:
+            os.environ.pop("PGSERVICE", None)
+            os.environ.update({"PGSERVICE": usual} if usual else {})
+    return {key: (given[key] or b"").decode() or str(ours) for key, ours in _DEFAULTS.items()}
 
 
 def _open(url: str) -> psycopg.Connection[Any]:
@@ -43,10 +64,7 @@ def _open(url: str) -> psycopg.Connection[Any]:
             "The Postgres URL is malformed. Write postgresql://user@host:5432/database, and put "
             "the password in PGPASSWORD or ~/.pgpass, or percent-encode it."
         )
-    defaults = {"fallback_application_name": "omop-dml", "keepalives_idle": 60}
-    if "PGCONNECT_TIMEOUT" not in os.environ:
-        defaults["connect_timeout"] = CONNECT_TIMEOUT
-    settings = defaults | settings | {"client_encoding": "utf8"}  # type: ignore[assignment]
+    settings = _configured(settings.get("service")) | settings | {"client_encoding": "utf8"}
     # A prepared statement's generic plan takes every array for ten rows.
     return psycopg.connect(prepare_threshold=None, **settings)  # type: ignore[arg-type]
 
@@ -62,30 +80,60 @@ class _Session:
     def __init__(self, url: str) -> None:
         # In a function, so that no printout of this object has the password.
         self._reopen, self.connection = lambda: _open(url), _reached(url)
+        self.snapshot: str | None = None  # that of its open transaction
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        is_passing = False
+        try:
+            with _explained("run a query", "Mend that value or column."):
+                try:
+                    yield
+                except psycopg.Error as error:
+                    is_passing = self.connection.broken or error.sqlstate in _PASSING
+                    raise
+        except DatabaseError as error:
+            raise (ReadAgain(str(error)) if is_passing else error) from None
+
+    def begin(self, snapshot: str | None = None) -> str:
+        """In that snapshot, or in a new one, which it then gives."""
+        with self._explained():
+            if self.connection.broken:
+                self.connection = self._reopen()
+            self.connection.autocommit = True  # the transactions are spelled out
+            self.connection.execute(sql.BEGIN)
+            if snapshot is None:
+                [(snapshot,)] = self.connection.execute(sql.EXPORT_SNAPSHOT).fetchall()
+            else:
+                try:
+                    self.connection.execute(f"{sql.IMPORT_SNAPSHOT} '{snapshot}'")
+                except psycopg.DatabaseError:
+                    lost = "Postgres lost the study's first connection. Run again when it is back."
+                    raise ReadAgain(lost) from None
+            self.connection.execute(sql.SAVEPOINT)
+        self.snapshot = snapshot
+        return str(snapshot)
+
+    def end(self) -> None:
+        self.snapshot = None
+        if self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            with suppress(psycopg.Error):
+                self.connection.execute(sql.END)
 
     def rows(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
-        remedy = "Check this user's SELECT rights, or mend that value or column."
-        with _explained("run a query", remedy):
-            for pause in RETRY_PAUSES:
-                try:
-                    return self._rows_once(statement, parameters, unpredictable)
-                except psycopg.OperationalError as error:
-                    if not (self.connection.broken or error.sqlstate in _PASSING):
-                        raise
-                time.sleep(pause)
-            return self._rows_once(statement, parameters, unpredictable)
-
-    def _rows_once(self, statement: Any, parameters: Any, unpredictable: bool) -> list[Any]:
-        if self.connection.broken:
-            self.connection = self._reopen()
-        self.connection.read_only = True
-        # One transaction each: a snapshot held through the fitting would hold back vacuum.
-        with self.connection.transaction():
-            # Compiling these plans takes longer than it saves.
-            self.connection.execute(WITHOUT_JIT)
-            if unpredictable:  # the planner takes such a step for one row, and would loop over it
-                self.connection.execute(WITHOUT_NESTED_LOOPS)
-            return self.connection.execute(statement, parameters, binary=True).fetchall()
+        execute = self.connection.execute
+        with self._explained():
+            try:
+                execute(sql.WITHOUT_JIT)  # compiling these plans takes longer than it saves
+                if unpredictable:  # the planner takes such a step for one row, and would loop
+                    execute(sql.WITHOUT_NESTED_LOOPS)
+                rows = execute(statement, parameters, binary=True).fetchall()
+                if execute(sql.REPLACED_TABLES).fetchall() != [(0,)]:
+                    raise ReadAgain(CHANGED)
+                return rows
+            finally:
+                with suppress(psycopg.Error):
+                    execute(sql.FREE_LOCKS)
 
 
 class PostgresCdm(Cdm):
@@ -96,13 +144,32 @@ class PostgresCdm(Cdm):
     def __init__(self, url: str, *wanted: Any) -> None:
         self._new_session, self._may_add = lambda: _Session(url), Semaphore(1)
         self._sessions, self._idle = list[_Session](), LifoQueue[_Session]()
+        self._snapshots, self._one_reader = list[str](), Lock()  # a list, which its views share
         self._add_session()
         try:
-            [(default_schema, self.time_zone)] = self._rows(sa.text(SETTINGS))
+            [(default_schema, self.time_zone, version)] = self._rows(sa.text(sql.SETTINGS))
+            if version < sql.OLDEST_VERSION:
+                raise DatabaseError(
+                    f"This is Postgres {version}, and {sql.OLDEST_VERSION} or later is needed. "
+                    "Upgrade it, or export the tables as files."
+                )
             self.find_tables(default_schema, *wanted)
         except BaseException:
             self.close()
             raise
+
+    @contextmanager
+    def _one_moment(self) -> Iterator[None]:
+        """The snapshot is given up before any fitting, as it holds back vacuum."""
+        with self._one_reader:
+            try:
+                with self._session() as session:
+                    self._snapshots.append(session.begin())
+                yield
+            finally:
+                self._snapshots.clear()
+                for session in self._sessions:
+                    session.end()
 
     def catalog(self, tables: Mapping[str, list[str]], named: Sequence[str]) -> list[CatalogRow]:
         quoted = _DIALECT.identifier_preparer.quote_identifier
@@ -125,12 +192,30 @@ class PostgresCdm(Cdm):
     def _rows(self, statement: Any) -> list[Any]:
         compiled = statement.compile(dialect=_DIALECT, compile_kwargs={"render_postcompile": True})
         unpredictable = statement.get_execution_options().get("unpredictable", False)
+        arguments = compiled.string, compiled.params, unpredictable
+
+        def alone() -> list[Any]:
+            try:
+                session.begin()
+                return session.rows(*arguments)
+            finally:
+                session.end()
+
+        with self._session() as session:
+            if not self._snapshots:
+                return retried(alone)
+            if session.snapshot is None:
+                session.begin(self._snapshots[0])
+            return session.rows(*arguments)
+
+    @contextmanager
+    def _session(self) -> Iterator[_Session]:
         if self._idle.empty() and self._may_add.acquire(blocking=False):
             with suppress(DatabaseError):
                 self._add_session()
         session = self._idle.get()
         try:
-            return session.rows(compiled.string, compiled.params, unpredictable)
+            yield session
         finally:
             self._idle.put(session)
 

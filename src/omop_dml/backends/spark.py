@@ -17,10 +17,11 @@ from omop_dml.queries.vocabulary import Query
 
 try:
     import pyarrow as pa
-    from pyspark.errors import AnalysisException
+    from pyspark.errors import AnalysisException, PySparkException
 except ImportError:
     raise DatabaseError(
-        "Spark needs an optional extra. In the project's folder, run: pip install '.[spark]'"
+        "Spark needs an optional extra. In the project's folder, run: pip install '.[spark]', or "
+        "for Databricks: pip install '.[databricks]'"
     ) from None
 
 RETRIES, MAX_SCHEMAS_SEARCHED = 3, 50
@@ -39,7 +40,7 @@ def _explained(action: str, remedy: str) -> Iterator[None]:
 
 
 def _remote(url: str) -> Any:
-    if not re.fullmatch(r"sc://[^/;@\s]+(/(;\w+=[^;]*)*;?)?", url):  # its error would quote it
+    if not re.fullmatch(r"sc://[^/;@\s]+(/(;[\w-]+=[^;]*)*;?)?", url):  # its error would quote it
         raise DatabaseError(
             "The Spark URL is malformed. Write it like sc://host:15002/;use_ssl=true."
         )
@@ -50,8 +51,18 @@ def _remote(url: str) -> Any:
         session = SparkSession(url)
         # Its own policy would try a wrong address for ten minutes.
         session.client.set_retry_policies([DefaultPolicy(max_retries=RETRIES)])
-        session.sql("SELECT 1").toArrow()
+        try:
+            session.sql("SELECT 1").toArrow()
+        except Exception as error:
+            raise RuntimeError(_first_cause(error)) from None
         return session
+
+
+def _first_cause(error: BaseException) -> str:
+    """Its own message says only that the retries ran out."""
+    while (cause := error.__cause__ or error.__context__) and not hasattr(error, "details"):
+        error = cause
+    return str(error.details()) if hasattr(error, "details") else str(error)
 
 
 class SparkCdm(Cdm):
@@ -89,6 +100,17 @@ class SparkCdm(Cdm):
                 for column, kind in self._spark.table(name).dtypes:
                     kind = re.sub(r"^(var)?char\(\d+\)", "string", kind)
                     yield CatalogRow(schema, quoted, table, column, _TYPES.get(kind, kind))
+
+    def _state(self) -> object:
+        """Spark has no snapshot of several tables, but a change to one shows in its files."""
+        found = {}
+        with _explained("list the tables' files", "Check that the session is running."):
+            for name, stored in self.layout.tables.items():
+                quoted = _DIALECT.identifier_preparer.quote_identifier(stored.name)
+                with suppress(PySparkException):  # a table may keep them to itself
+                    files = self._spark.table(f"{stored.schema}.{quoted}").inputFiles()
+                    found[name] = hash(frozenset(files))
+        return found
 
     def fetch(self, query: Query) -> pd.DataFrame:
         nullable = {kind: pd.Int64Dtype() for kind in (pa.int16(), pa.int32(), pa.int64())}

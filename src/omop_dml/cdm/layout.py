@@ -1,7 +1,7 @@
 """How one database stores the CDM, so that queries can use the standard names and types."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,7 +18,8 @@ from omop_dml.errors import DatabaseError
 
 # Exports leave out empty tables. When missing, these are read as empty.
 _OPTIONAL_TABLES = frozenset(
-    {"concept_ancestor", "concept_relationship", "vocabulary", "death", "cdm_source"}
+    {"concept_ancestor", "concept_relationship", "concept_synonym", "vocabulary"}
+    | {"death", "cdm_source"}
 )
 # The CDM lets these be empty, so a table without them loses nothing.
 _OPTIONAL_COLUMNS = {
@@ -56,10 +57,20 @@ class StoredTable:
     name: str
     columns: dict[str, StoredColumn]  # by standard name
     indexed: frozenset[str] = frozenset()  # the columns that lead an index
+    is_filtered: bool = False  # by row-level security
 
     def is_searchable(self, column: str) -> bool:
         """By an index, which a cast would put out of use."""
         return column in self.indexed and not _needs_cast(column_type(column), self.columns[column])
+
+
+class Reading(NamedTuple):
+    """Where a study reads records otherwise than Circe does."""
+
+    sexes: tuple[tuple[int, int], ...] = ()  # a site's own concepts, each with the standard one
+    strict_bounds: bool = False  # "> 60" is more than 60
+    observed_until_death: bool = False  # the last period is drawn out to a later death
+    exit_outlasts_observation: bool = False  # the study itself decides when observation ends
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,7 @@ class Layout:
     read_as_empty: frozenset[str] = _OPTIONAL_TABLES  # if they are missing
     lacks_self_rows: bool = False  # in CONCEPT_ANCESTOR
     columns_read_as_empty: frozenset[str] = frozenset(_OPTIONAL_COLUMNS)
+    reading: Reading = field(default_factory=Reading)
 
     @classmethod
     def standard(
@@ -95,9 +107,16 @@ class Layout:
             if name.endswith("_date") and "with time zone" in column.type.lower()
         ]
 
+    @property
+    def filtered_tables(self) -> list[str]:
+        return [name.upper() for name, stored in self.tables.items() if stored.is_filtered]
+
     def tolerating(self, columns: Iterable[str]) -> "Layout":
         """One in which these columns too are empty if they are missing."""
         return replace(self, columns_read_as_empty=self.columns_read_as_empty.union(columns))
+
+    def read_with(self, **changes: Any) -> "Layout":
+        return replace(self, reading=self.reading._replace(**changes))
 
     def __contains__(self, table: str) -> bool:
         return table in self.tables
@@ -122,8 +141,7 @@ class Layout:
         if name not in self:
             option = "--vocabulary-schema" if name in VOCABULARY_TABLES else "--cdm-schema"
             raise DatabaseError(
-                f"The table {name.upper()} is needed, but is missing or may not be read. "
-                f"Check --db and {option}, and that this user has SELECT on it."
+                f"The table {name.upper()} is needed, but is missing. Check --db and {option}."
             )
         stored = self.tables[name]
         found = {c: stored.columns[c] for c in columns if c in stored.columns}

@@ -86,18 +86,18 @@ _COLUMNS = {
     "concept_ancestor": """ancestor_concept_id descendant_concept_id min_levels_of_separation
         max_levels_of_separation""",
     "concept_relationship": f"concept_id_1 concept_id_2 relationship_id {_VALIDITY}",
+    "concept_synonym": "concept_id concept_synonym_name language_concept_id",
     "vocabulary": """vocabulary_id vocabulary_name vocabulary_reference vocabulary_version
         vocabulary_concept_id""",
 }
 TABLES = {name: columns.split() for name, columns in _COLUMNS.items()}
 # Those that are only ever loaded, of CDM 5.3 too.
-_OTHER_VOCABULARY = """concept_class concept_synonym domain drug_strength relationship
-    source_to_concept_map"""
+_OTHER_VOCABULARY = "concept_class domain drug_strength relationship source_to_concept_map"
 _OTHER = """attribute_definition cohort cohort_attribute cohort_definition cost episode
     episode_event fact_relationship location metadata note note_nlp"""
 OTHER_TABLES = [*_OTHER.split(), *_OTHER_VOCABULARY.split()]
 VOCABULARY_TABLES = {"concept", "concept_ancestor", "concept_relationship", "vocabulary"}
-VOCABULARY_TABLES |= set(_OTHER_VOCABULARY.split())
+VOCABULARY_TABLES |= {"concept_synonym", *_OTHER_VOCABULARY.split()}
 COHORT_COLUMNS = ["cohort_definition_id", "subject_id", "cohort_start_date", "cohort_end_date"]
 REQUIRED_TABLES = ("person", "observation_period", "concept")
 

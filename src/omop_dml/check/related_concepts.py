@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.extract.concepts import Resolved, with_descendants
+from omop_dml.extract.concepts import Resolved
+from omop_dml.extract.vocabulary import with_descendants
 from omop_dml.queries import profile, vocabulary
 
 COLUMNS = ["concept_set", "concept_id", "concept_name", "relation", "records"]

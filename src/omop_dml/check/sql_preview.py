@@ -14,6 +14,7 @@ from omop_dml.cdm.dialects.base import Spellings
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import TABLES
 from omop_dml.check.dry_run import DryRun, Statement
+from omop_dml.errors import printable
 from omop_dml.extract.cohort import look_up
 from omop_dml.extract.study import read_study
 from omop_dml.spec.cohort import CohortDefinition
@@ -91,5 +92,5 @@ def _indented(statement: str) -> str:
 
 def _comment(text: str) -> str:
     """On lines of its own making, so that a line break in a name cannot end the comment."""
-    words = " ".join(text.split())
+    words = printable(" ".join(text.split()))
     return textwrap.fill(words, WIDTH, initial_indent="-- ", subsequent_indent="-- ")

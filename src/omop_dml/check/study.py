@@ -1,6 +1,7 @@
 """What a study would find in a database, without any estimate."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
@@ -11,11 +12,13 @@ from omop_dml.check.related_concepts import COLUMNS as NEARBY_COLUMNS
 from omop_dml.check.related_concepts import RelatedConcepts
 from omop_dml.errors import Place
 from omop_dml.extract.cohort import INCLUSION_COLUMNS
-from omop_dml.extract.concepts import Resolved, describe
+from omop_dml.extract.concepts import Resolved
 from omop_dml.extract.search import count_records
-from omop_dml.extract.study import CohortReader, log_notes
+from omop_dml.extract.study import CohortReader
 from omop_dml.extract.study_concepts import StudyConcepts
 from omop_dml.extract.study_population import populations
+from omop_dml.extract.vocabulary import describe, is_usable
+from omop_dml.notes import log_notes
 from omop_dml.queries.records import record_counts
 from omop_dml.spec.study import Study
 from omop_dml.study.assembly import attrition_table
@@ -36,9 +39,13 @@ class Check:
 
 def check_study(cdm: Cdm, study: Study) -> Check:
     """Concept names, records per concept, attrition, and problems of the database."""
+    return cdm.consistently(partial(_check, cdm, study))
+
+
+def _check(cdm: Cdm, study: Study) -> Check:
     reader = CohortReader(cdm, study)
     looked_up, notes = reader.concepts, list(reader.notes)
-    sets = {place: found for place, found in looked_up.sets.items() if found.domains}
+    sets = {place: found.widened for place, found in looked_up.sets.items() if found.domains}
     concepts = [_concepts(looked_up, place, found, notes) for place, found in sets.items()]
     totals = count_records(cdm)
     known = describe(cdm, {*totals.concept_id.tolist(), *totals.source.tolist()} - {0})
@@ -76,10 +83,10 @@ def _concepts(
     cdm = looked_up.cdm
     layout = replace(cdm.layout, read_as_empty=frozenset(TABLES))
     counts = cdm.fetch(record_counts(layout, found.members))
-    if counts.empty:
+    if counts.empty and not looked_up.includes_death(place):
         notes.append(f"{place}: no record in the database has any of its concepts.")
     known = describe(cdm, found.ids)
-    elsewhere = sorted({c.domain_id for c in known.values()} - set(found.domains))
+    elsewhere = sorted({c.domain_id for c in known.values() if is_usable(c)} - set(found.domains))
     if elsewhere and place not in looked_up.built:
         notes.append(
             f"{place}: it is looked for in {', '.join(found.domains)}, but some of its concepts "

@@ -4,13 +4,18 @@ import atexit
 import gc
 import io
 import logging
-import signal
+import os
 import sys
+import tempfile
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 
 from omop_dml.cli import commands
 from omop_dml.cli.parser import make_parser
-from omop_dml.errors import OmopDmlError, without_passwords
+from omop_dml.cli.process import require_address_space, stopping_cleanly
+from omop_dml.errors import OmopDmlError, printable, without_passwords
+from omop_dml.notes import NOTES_FILE, as_text, condensed
 
 
 def start() -> int:
@@ -24,30 +29,45 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.pop("MPLBACKEND", None)  # a notebook's, which this environment may lack
     notes = _Notes()
     logger = logging.getLogger("omop_dml")
     logger.addHandler(notes)
-    # So that `kill` also cancels a query, and removes what was half written.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        arguments.command(arguments)
+        require_address_space()
+        with stopping_cleanly():
+            arguments.command(arguments)
     except BrokenPipeError:  # as when piped into head
         return 1
     except (OmopDmlError, OSError) as error:
-        print(f"omop-dml: {without_passwords(str(error))}", file=sys.stderr)
-        return 2
+        return _stopped(str(error), 2)
+    except MemoryError:
+        return _stopped("Memory ran out. Free some, or try fewer threads, as with --jobs 1.", 2)
     except KeyboardInterrupt:
-        print("omop-dml: interrupted.", file=sys.stderr)
-        return 130
+        return _stopped("interrupted.", 130)
     finally:
-        signal.signal(signal.SIGTERM, before)
         logger.removeHandler(notes)
-    for note in notes.messages:
-        print(
-            f"Note: {note}",
-            file=sys.stderr if arguments.command is not commands.check else sys.stdout,
-        )
+    _show_notes(list(dict.fromkeys(notes.messages)), arguments)
     return 0
+
+
+def _stopped(reason: str, code: int) -> int:
+    with suppress(OSError):  # the terminal may be gone
+        print(f"omop-dml: {printable(without_passwords(reason))}", file=sys.stderr)
+    return code
+
+
+def _show_notes(notes: list[str], arguments: Namespace) -> None:
+    where = ""
+    if arguments.command is commands.run:
+        where = str(arguments.out / NOTES_FILE)
+    elif len(condensed(notes)) < len(notes):
+        handle, where = tempfile.mkstemp(".txt", "omop-dml-notes-")
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            file.write(as_text(notes))
+    stream = sys.stdout if arguments.command is commands.check else sys.stderr
+    for note in condensed(notes, where):
+        print(f"Note: {printable(note)}", file=stream)
 
 
 class _Notes(logging.Handler):
@@ -58,4 +78,4 @@ class _Notes(logging.Handler):
         self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
+        self.messages += getattr(record, "notes", [record.getMessage()])

@@ -5,12 +5,14 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import omop_dml as od
 from omop_dml.atomic_write import require_writable, staged_file
-from omop_dml.errors import ConceptError, DefinitionError, OutputError
+from omop_dml.errors import ConceptError, DefinitionError, OutputError, printable
+from omop_dml.notes import log_notes
 
 Arguments = argparse.Namespace
 Progress = Callable[[str, int, int], None]
@@ -25,8 +27,8 @@ def demo(arguments: Arguments) -> None:
 
         results = run_demo(arguments.out, arguments.persons, arguments.seed, progress)
     _show(estimate_tables(results, unblind=True))  # the point here is to set each beside the truth
-    print(f"{INVENTED}\nThe database, the study file and the results are in {arguments.out}")
-    print(f"Open {arguments.out / 'report.html'} in a browser.")
+    _say(f"{INVENTED}\nThe database, the study file and the results are in {arguments.out}")
+    _say(f"Open {arguments.out / 'report.html'} in a browser.")
 
 
 def run(arguments: Arguments) -> None:
@@ -51,7 +53,7 @@ def run(arguments: Arguments) -> None:
     od.save_results(results, arguments.out, unblind=arguments.unblind)
     _show_results(results, arguments.out, arguments.unblind)
     if arguments.save_data:
-        print(f"{arguments.save_data} {KEEP_INSIDE}")
+        _say(f"{arguments.save_data} {KEEP_INSIDE}")
 
 
 def extract(arguments: Arguments) -> None:
@@ -59,7 +61,7 @@ def extract(arguments: Arguments) -> None:
     with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
         _study_data(cdm, study, arguments.out, arguments.jobs, progress)
     fit = shlex.join(["omop-dml", "run", str(arguments.study), "--data", str(arguments.out)])
-    print(f"{arguments.out} {KEEP_INSIDE}\nTo fit the study without the database: {fit} --out DIR")
+    _say(f"{arguments.out} {KEEP_INSIDE}\nTo fit the study without the database: {fit} --out DIR")
 
 
 def _study_data(
@@ -69,7 +71,6 @@ def _study_data(
     jobs: int,
     progress: Progress,
 ) -> "od.StudyData":
-    from omop_dml.extract.study import log_notes
     from omop_dml.results.saved_study_data import require_replaceable
 
     if save_as:
@@ -95,21 +96,21 @@ def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
     from omop_dml.report.terminal import estimate_tables
 
     _show(estimate_tables(results, unblind))
-    print(f"The results, with risk differences and risk ratios, are in {folder}")
-    print(f"The study's fingerprint is {results.study.short_fingerprint}.")
+    _say(f"The results, with risk differences and risk ratios, are in {folder}")
+    _say(f"The study's fingerprint is {results.study.short_fingerprint}.")
     if len(results.heterogeneity):
-        print("Its heterogeneity.csv has the subgroups and effect modifiers.")
-    print(f"Open {folder / 'report.html'} in a browser, for the diagnostics and plots.")
+        _say("Its heterogeneity.csv has the subgroups and effect modifiers.")
+    _say(f"Open {folder / 'report.html'} in a browser, for the diagnostics and plots.")
     if (results.summary(unblind=unblind)["estimate (95% CI)"] == "withheld").any():
         again = shlex.join(["omop-dml", "report", str(folder), "--unblind"])
-        print(f"Estimates that failed a diagnostic are withheld. To see them: {again}")
+        _say(f"Estimates that failed a diagnostic are withheld. To see them: {again}")
 
 
 def pack(arguments: Arguments) -> None:
     study = od.load_study(arguments.study)
     od.pack_study(study, arguments.out, overwrite=arguments.overwrite)
-    print(f"{arguments.out} holds the study and all its definitions. Send it to each site.")
-    print(f"Its fingerprint is {study.short_fingerprint}.")
+    _say(f"{arguments.out} holds the study and all its definitions. Send it to each site.")
+    _say(f"Its fingerprint is {study.short_fingerprint}.")
 
 
 def export(arguments: Arguments) -> None:
@@ -119,16 +120,16 @@ def export(arguments: Arguments) -> None:
     bundle = od.make_bundle(od.load_results(arguments.results), arguments.site, **options)
     od.save_bundle(bundle, arguments.out)
     rows = bundle.estimates
-    print(
+    _say(
         f"{arguments.out} has {(rows.status == 'ok').sum():,} of the {len(rows):,} estimates, and "
         f"{(rows.curve != '').sum():,} curves. Counts under {bundle.min_count} are masked."
     )
     if len(subgroups := bundle.heterogeneity):
         given = (subgroups.status == "ok").sum()
-        print(f"It also has {given:,} of the {len(subgroups):,} in subgroups, with rounded counts.")
+        _say(f"It also has {given:,} of the {len(subgroups):,} in subgroups, with rounded counts.")
     if (rows.curve == "counts").any():
-        print("Masked counts of events can be worked out from its exact curves.")
-    print(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")
+        _say("Masked counts of events can be worked out from its exact curves.")
+    _say(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")
 
 
 def pool(arguments: Arguments) -> None:
@@ -141,12 +142,12 @@ def pool(arguments: Arguments) -> None:
     od.save_pooled(results, arguments.out, unblind=arguments.unblind)
     _show(pooled_tables(results, arguments.unblind))
     summary = results.summary(unblind=arguments.unblind)
-    print(f"The pooled results are in {arguments.out}")
-    print(f"Open {arguments.out / 'report.html'} in a browser, for the plots by site.")
+    _say(f"The pooled results are in {arguments.out}")
+    _say(f"Open {arguments.out / 'report.html'} in a browser, for the plots by site.")
     if len(results.heterogeneity):
-        print("It also has the subgroups, as does heterogeneity.csv.")
+        _say("It also has the subgroups, as does heterogeneity.csv.")
     if (summary["estimate (95% CI)"] == "withheld").any():
-        print("Estimates that failed a diagnostic are withheld. To see them, add --unblind.")
+        _say("Estimates that failed a diagnostic are withheld. To see them, add --unblind.")
 
 
 def plasmode(arguments: Arguments) -> None:
@@ -177,7 +178,7 @@ def plasmode(arguments: Arguments) -> None:
         )
     od.save_plasmode(results, arguments.out)
     _show(plasmode_tables(results.summary))
-    print(f"The tables, with every estimand, and their plot are in {arguments.out}")
+    _say(f"The tables, with every estimand, and their plot are in {arguments.out}")
 
 
 def check(arguments: Arguments) -> None:
@@ -196,25 +197,25 @@ def concepts(arguments: Arguments) -> None:
     with open_with(["concept"], arguments.db, *schemas) as cdm:
         found = od.find_concepts(cdm, text, arguments.domain or ())
     if found.empty:
-        print(f"No concept has {text!r} as its id or code, or all those words in its name.")
+        _say(f"No concept has {text!r} as its id or code, or those words in its name or a synonym.")
         return
     _show([concept_table(found[: max(arguments.limit, 1)])])
     if len(found) > arguments.limit:
-        print("There are more. Add a word or --domain, or raise --limit.")
+        _say("There are more. Add a word or --domain, or raise --limit.")
 
 
 def load(arguments: Arguments) -> None:
     schemas = arguments.cdm_schema, arguments.vocabulary_schema
     counts = od.load_cdm(arguments.folders, arguments.db, *schemas)
     for table, rows in counts.items():
-        print(f"{rows:>15,}  {table.upper()}")
-    print(f"Loaded {sum(counts.values()):,} rows into {len(counts)} tables.")
+        _say(f"{rows:>15,}  {table.upper()}")
+    _say(f"Loaded {sum(counts.values()):,} rows into {len(counts)} tables.")
 
 
 def cohort(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
     from omop_dml.extract.cohort import look_up_aloud, rows_of
-    from omop_dml.extract.study import CohortReader, log_notes
+    from omop_dml.extract.study import CohortReader
     from omop_dml.results.cohort_files import write_cohorts, write_inclusion_counts
 
     if arguments.out.suffix.lower() not in (".csv", ".parquet"):
@@ -235,7 +236,7 @@ def cohort(arguments: Arguments) -> None:
         found = zip(defined, rows_of(defined), strict=True)
         for definition in definitions:
             if isinstance(definition, od.Study):
-                reader = CohortReader(cdm, definition)
+                reader = cdm.consistently(partial(CohortReader, cdm, definition))
                 log_notes(reader.notes)
                 cohorts += reader.cohort_rows()
                 continue
@@ -252,8 +253,8 @@ def cohort(arguments: Arguments) -> None:
         if arguments.inclusion_counts:
             write_inclusion_counts(counts, stages[1])
     for number, (name, rows) in enumerate(cohorts, 1):
-        print(f"{number}. {name}: {len(rows):,} rows, {rows.subject_id.nunique():,} persons")
-    print(f"{arguments.out} lists persons. Keep it inside the hospital.")
+        _say(f"{number}. {name}: {len(rows):,} rows, {rows.subject_id.nunique():,} persons")
+    _say(f"{arguments.out} lists persons. Keep it inside the hospital.")
 
 
 def describe(arguments: Arguments) -> None:
@@ -261,14 +262,14 @@ def describe(arguments: Arguments) -> None:
 
     definition = load_definition(arguments.definition)
     if not isinstance(definition, od.Study):
-        print(definition)
+        _say(definition)
         return
     for place, wanted in definition.phenotypes.items():
-        print(f"{place}: {wanted}\n")
+        _say(f"{place}: {wanted}\n")
     if definition.comparisons:
-        print(f"Its comparisons are {'; '.join(map(str, definition.comparisons))}.")
+        _say(f"Its comparisons are {'; '.join(map(str, definition.comparisons))}.")
     if definition.names_analyses:
-        print(f"Its analyses are {'; '.join(definition.analysis_names)}.")
+        _say(f"Its analyses are {'; '.join(definition.analysis_names)}.")
 
 
 def sql(arguments: Arguments) -> None:
@@ -286,14 +287,14 @@ def synth(arguments: Arguments) -> None:
 
     hospital = od.make_hospital(arguments.persons, arguments.seed)
     od.write_cdm(arguments.db, hospital.tables, arguments.cdm_schema)
-    print(f"Wrote a synthetic hospital of {arguments.persons:,} persons. {INVENTED}")
-    print(f"True log odds ratios for GI bleed ({GI_BLEED}) within a year, against methotrexate:")
+    _say(f"Wrote a synthetic hospital of {arguments.persons:,} persons. {INVENTED}")
+    _say(f"True log odds ratios for GI bleed ({GI_BLEED}) within a year, against methotrexate:")
     for name, effect in list(zip(DRUGS, LOG_ODDS_RATIOS, strict=True))[1:]:
-        print(f"  {name}: {effect:+}")
-    print(f"True changes in systolic blood pressure ({SYSTOLIC}), in mm Hg ({MM_HG}):")
+        _say(f"  {name}: {effect:+}")
+    _say(f"True changes in systolic blood pressure ({SYSTOLIC}), in mm Hg ({MM_HG}):")
     for name, effect in list(zip(DRUGS, SYSTOLIC_EFFECTS, strict=True))[1:]:
-        print(f"  {name}: {effect:+}")
-    print(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
+        _say(f"  {name}: {effect:+}")
+    _say(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
 
 
 def _connect(arguments: Arguments) -> "od.Cdm":
@@ -326,10 +327,20 @@ def _connect_for_study(arguments: Arguments) -> Iterator["od.Cdm"]:
 
 def _show(tables: Iterable[Any]) -> None:
     from rich.console import Console
+    from rich.segment import Segments
 
     console = Console(width=None if sys.stdout.isatty() else 200)
     for table in tables:
-        console.print(table, soft_wrap=not hasattr(table, "columns"))
+        is_text = not hasattr(table, "columns")
+        options = console.options.update(no_wrap=is_text, overflow="ignore" if is_text else None)
+        parts = console.render(table, options)
+        safe = Segments(part._replace(text=printable(part.text)) for part in parts)
+        console.print(safe, crop=False)
+
+
+def _say(text: object) -> None:
+    """Names from a vocabulary or a file may hold characters that a terminal would obey."""
+    print(printable(str(text)))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Building the cohort that a definition describes, or reading one that a site has stored."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
+from omop_dml.cdm.layout import Layout
 from omop_dml.errors import DatabaseError, Place
 from omop_dml.extract.concepts import Request, Resolved, resolve
+from omop_dml.notes import log_notes
 from omop_dml.queries import cohort as queries
 from omop_dml.queries.criteria import LINKED, domains_of
 from omop_dml.queries.purposes import described
@@ -18,7 +19,6 @@ from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
 from omop_dml.spec.sources import SOURCES
 
-log = logging.getLogger(__name__)
 INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
     [
         *("events_meeting_rule", "events_failing_only_this_rule"),
@@ -31,18 +31,24 @@ INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
 def look_up(
     cdm: Cdm, definitions: Sequence[CohortDefinition], places: Sequence[Place] = ()
 ) -> list["Cohort"]:
-    """The vocabulary is searched once for them all. Messages name each by its place, if given."""
+    """The vocabulary is searched once for them all.
+
+    With `places` they are a study's, and what they mean counts for more than Circe's very rows.
+    """
+    in_study = bool(places)
     places = places or [Place((), definition.name) for definition in definitions]
     requests: dict[tuple[int, ConceptKey], Request] = {}
     for number, (definition, place) in enumerate(zip(definitions, places, strict=True)):
+        of_sources = {part.source_set for part in definition.parts() if isinstance(part, Records)}
         for k, key in enumerate(definition.concept_keys(), 1):
+            maps = in_study and key not in of_sources
             if isinstance(key, str):
                 within = replace(place, label=f"{place}, '{key}'")
-                requests[number, key] = Request(within, definition.concept_sets[key], None)
+                wanted = definition.concept_sets[key]
+                requests[number, key] = Request(within, wanted, None, maps_items=maps)
             else:
-                requests[number, key] = Request(
-                    replace(place, label=f"{place}, concept set {k}"), key
-                )
+                within = replace(place, label=f"{place}, concept set {k}")
+                requests[number, key] = Request(within, key, maps_items=maps)
     sets: list[dict[ConceptKey, Resolved]] = [{} for _ in definitions]
     for (number, key), found in resolve(cdm, requests).items():
         sets[number][key] = found
@@ -52,8 +58,7 @@ def look_up(
 def look_up_aloud(cdm: Cdm, definitions: Sequence[CohortDefinition]) -> list["Cohort"]:
     """As `look_up`, for cohorts that belong to no study, which would keep their notes."""
     cohorts = look_up(cdm, definitions)
-    for note in (note for cohort in cohorts for note in cohort.notes):
-        log.warning(note)
+    log_notes(note for cohort in cohorts for note in cohort.notes)
     return cohorts
 
 
@@ -84,6 +89,23 @@ class Cohort:
         self._layout = replace(
             cdm.layout, read_as_empty=cdm.layout.read_as_empty | {*empty} - needed
         )
+        if place.path:
+            self._layout = self._as_a_study_reads(self._layout)
+
+    def _as_a_study_reads(self, layout: Layout) -> Layout:
+        filters = [one for part in self.definition.parts() for one in part.where.get("gender", ())]
+        named = {c for one in filters for c in one.concepts or ()}
+        named |= {c for one in filters if one.set for c in self.sets[one.set].ids}
+        return layout.read_with(
+            sexes=tuple(pair for pair in layout.reading.sexes if pair[0] not in named),
+            strict_bounds=True,
+            observed_until_death=self.enters_on_death,
+            exit_outlasts_observation=self.place.section == "exposures",
+        )
+
+    @property
+    def enters_on_death(self) -> bool:
+        return any("Death" in part.domain for part in self.definition.entry)
 
     def domains(self, records: Records) -> tuple[str, ...]:
         return domains_of(records, self._members)

@@ -1,9 +1,8 @@
 """Checking the concepts that a user listed, and resolving each set to ids."""
 
-from collections import defaultdict, namedtuple
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -12,21 +11,18 @@ from omop_dml.cdm.dialects.base import EXAMPLE_ID
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import EVENT_TABLES
 from omop_dml.errors import ConceptError, Place, Problem
-from omop_dml.extract.search import count_records
 from omop_dml.extract.snomed import looks_like_snomed
+from omop_dml.extract.vocabulary import Concept, Vocabulary, is_usable, was_standard
 from omop_dml.queries import vocabulary
 from omop_dml.queries.records import Members
 from omop_dml.spec.base import first_few
 from omop_dml.spec.cohort import Listing
 from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
-from omop_dml.spec.outcomes import Outcome
+from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
 from omop_dml.spec.sources import SOURCES
 
 MAX_NAMED = 5
 Key = TypeVar("Key")
-Concept = Any  # one of these two
-_Concept = namedtuple("_Concept", vocabulary.DESCRIPTION)  # type: ignore[misc]
-_Mapped = namedtuple("_Mapped", ["source_id", *vocabulary.DESCRIPTION])  # type: ignore[misc]
 
 
 class Request(NamedTuple):
@@ -37,6 +33,10 @@ class Request(NamedTuple):
     bare_ids: bool = False  # the user's file has only ids here, and no place for `codes`
     # A list to keep out of the covariates may name whatever is in the records, fit or not.
     lenient: bool = False
+    optional: bool = False  # if the vocabulary has no use for it, it is empty, with a note
+    takes_compounds: bool = False
+    maps_items: bool = True  # those that are no longer standard. Circe does not
+    also_in: tuple[str, ...] = DOMAINS  # where its descendants are looked for
 
 
 class Listed(NamedTuple):
@@ -49,6 +49,29 @@ class Listed(NamedTuple):
     excluded: bool
 
 
+class Part(NamedTuple):
+    """Records of some concepts and, if any are given, with one of these value concepts."""
+
+    domains: tuple[str, ...]
+    ids: tuple[int, ...]
+    values: tuple[int, ...] = ()
+
+
+# A code that maps to several concepts, or to a concept and a value, is on record only where all
+# its parts are, on one day.
+Compound = tuple[Part, ...]
+
+
+class _CompoundCode(NamedTuple):
+    name: str
+    parts: list[tuple[Concept, int | None]]  # each with its value
+    item: ConceptItem
+
+    @property
+    def concepts(self) -> list[int]:
+        return [c for concept, value in self.parts for c in (concept.concept_id, value) if c]
+
+
 @dataclass(frozen=True)
 class Resolved:
     domains: tuple[str, ...]
@@ -57,6 +80,13 @@ class Resolved:
     listed: tuple[Listed, ...]
     notes: tuple[str, ...]
     query: vocabulary.Query | None = None  # in a dry run, what would find the ids
+    compounds: tuple[Compound, ...] = ()  # these count too
+
+    @property
+    def widened(self) -> Self:
+        """With every concept that has a part in a compound."""
+        parts = (c for compound in self.compounds for part in compound for c in part.ids)
+        return replace(self, ids=tuple(sorted({*self.ids, *parts})), compounds=())
 
     @property
     def members(self) -> Members:
@@ -67,21 +97,35 @@ def resolve(cdm: Cdm, requests: Mapping[Key, Request]) -> dict[Key, Resolved]:
     """All problems come at once. The caller shows each set's notes."""
     if not requests:
         return {}
-    known = _Vocabulary(cdm, [request.concept_set for request in requests.values()])
+    maps_items = any(request.maps_items for request in requests.values())
+    known = Vocabulary(cdm, [request.concept_set for request in requests.values()], maps_items)
     checked = {key: _Check(known, request) for key, request in requests.items()}
-    problems = [problem for check in checked.values() for problem in check.problems]
-    if problems and not cdm.is_dry_run:
-        raise ConceptError.of(problems)
-    items = [check.items for check in checked.values()]
-    numbers, ids = cdm.fetch_integers(vocabulary.members(cdm.layout, items))
+    _require_sound(cdm, checked.values())
+    members = iter(_members(cdm, known, [s for check in checked.values() for s in check.sets]))
     if cdm.is_dry_run:
         return {key: assumed(cdm.layout, request) for key, request in requests.items()}
-    ends = np.bincount(numbers, minlength=len(items)).cumsum()
-    members = np.split(ids[np.lexsort([ids, numbers])], ends[:-1])
-    return {
-        key: check.resolved(cdm, known.with_unlisted(own.tolist(), check.items))
-        for (key, check), own in zip(checked.items(), members, strict=True)
-    }
+    found = {key: check.resolved(cdm.layout, members) for key, check in checked.items()}
+    _require_sound(cdm, checked.values())
+    return found
+
+
+def _require_sound(cdm: Cdm, checks: Iterable["_Check"]) -> None:
+    problems = [one for check in checks if not check.request.optional for one in check.problems]
+    if problems and not cdm.is_dry_run:
+        raise ConceptError.of(problems)
+
+
+def _members(cdm: Cdm, known: Vocabulary, sets: list[list[ConceptItem]]) -> list[Part]:
+    """Each set's concepts, and the domains of the standard ones among them."""
+    numbers, ids, places = cdm.fetch_integers(vocabulary.members_with_domains(cdm.layout, sets))
+    ends = np.bincount(numbers, minlength=len(sets)).cumsum()
+    return [
+        Part(
+            tuple(DOMAINS[k] for k in np.unique(places[own]) if k >= 0),
+            tuple(known.with_unlisted(np.unique(ids[own]).tolist(), items)),
+        )
+        for items, own in zip(sets, np.split(np.argsort(numbers), ends[:-1]), strict=True)
+    ]
 
 
 def assumed(layout: Layout, request: Request) -> Resolved:
@@ -92,32 +136,16 @@ def assumed(layout: Layout, request: Request) -> Resolved:
     return Resolved(domains, ids, ids, (), (), vocabulary.standalone(layout, wanted))
 
 
-def descendants(cdm: Cdm, lists: Mapping[Key, Collection[int]]) -> dict[Key, np.ndarray]:
-    """What CONCEPT_ANCESTOR has under each list of ids, from one statement."""
-    if not lists:
-        return {}
-    every_id = {concept for ids in lists.values() for concept in ids}
-    above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, every_id))
-    return {key: np.unique(below[np.isin(above, list(ids))]) for key, ids in lists.items()}
-
-
-def with_descendants(cdm: Cdm, ids: Iterable[int]) -> set[int]:
-    ids = set(ids)
-    return ids.union(descendants(cdm, {None: ids})[None].tolist())
-
-
-def describe(cdm: Cdm, ids: Iterable[int]) -> dict[int, Concept]:
-    return {c.concept_id: c for c in _rows(cdm, vocabulary.concepts(cdm.layout, ids))}
-
-
-def _rows(cdm: Cdm, query: vocabulary.Query) -> list[Concept]:
-    kind = _Mapped if "source_id" in query.selected_columns else _Concept
-    return sorted({kind(*("" if x is None else x for x in row)) for row in cdm.fetch_rows(query)})
-
-
 def _named(concept: Concept) -> str:
     name = f" ({concept.concept_name})" if concept.concept_name else ""
     return f"{concept.concept_id}{name}"
+
+
+def _together(code: _CompoundCode) -> str:
+    parts = [
+        _named(one) + (f" with the value {value}" if value else "") for one, value in code.parts
+    ]
+    return " and ".join(parts) + (" on one day" if len(parts) > 1 else "")
 
 
 def _some(ids: list[int]) -> str:
@@ -128,54 +156,9 @@ def _as_code(concept: Concept) -> str:
     return f'codes: ["{concept.vocabulary_id}:{concept.concept_code}"]'
 
 
-class _Vocabulary:
-    """Everything that the sets mention, fetched in up to three queries however many they are."""
-
-    def __init__(self, cdm: Cdm, sets: Sequence[ConceptSet]) -> None:
-        ids = {i for s in sets for i in (*s.concepts, *s.exclude)}
-        of_items = {item.concept for s in sets for item in s.items}
-        self.by_id = describe(cdm, ids | of_items)
-        codes = {code.partition(":")[2] for s in sets for code in s.codes} | set(map(str, ids))
-        self.by_code: dict[str, list[Concept]] = defaultdict(list)
-        coded = (
-            _rows(cdm, vocabulary.concepts_with_codes(cdm.layout, sorted(codes))) if codes else []
-        )
-        for concept in coded:
-            self.by_code[concept.concept_code].append(concept)
-        found = [*(self.by_id[i] for i in ids & self.by_id.keys()), *coded]
-        sources = [c.concept_id for c in found if not _is_usable(c)]
-        mapped = _rows(cdm, vocabulary.standard_equivalents(cdm.layout, sources)) if sources else []
-
-        absent = {i for i in ids - self.by_id.keys() if not self.by_code[str(i)]}
-        absent |= {concept.concept_id for concept in mapped if not _is_usable(concept)}
-        # Circe finds nothing for an item that the vocabulary lacks, but never runs without one.
-        if of_items - self.by_id.keys() and not cdm.has_rows("concept_ancestor"):
-            absent |= of_items - self.by_id.keys() - {0}
-        recorded = count_records(cdm, absent).sort_values("records").itertuples() if absent else ()
-        self.unlisted = {
-            row.concept_id: _Concept(row.concept_id, "", row.domain, "", "", "S", "")  # type: ignore[call-arg]
-            for row in recorded
-        }
-        self.by_id |= self.unlisted
-        self.maps_to: dict[int, list[Concept]] = defaultdict(list)
-        for concept in mapped:
-            if _is_usable(standard := self.unlisted.get(concept.concept_id, concept)):
-                self.maps_to[concept.source_id].append(standard)
-
-    def with_unlisted(self, ids: list[int], items: Sequence[ConceptItem]) -> list[int]:
-        """And those of the items that records hold, though the vocabulary does not."""
-        own = [item for item in items if item.concept in self.unlisted]
-        added = {item.concept for item in own} - {item.concept for item in own if item.excluded}
-        return sorted({*ids} | added) if added else ids
-
-
-def _is_usable(concept: Concept) -> bool:
-    """Standard concepts are in the records, and classification concepts are above them."""
-    return concept.standard_concept in ("S", "C")
-
-
 class _Check:
-    def __init__(self, known: _Vocabulary, request: Request) -> None:
+    def __init__(self, known: Vocabulary, request: Request) -> None:
+        self.request = request
         self.known, self.place, self.wanted = known, request.place, request.concept_set
         self.takes_any, self.lenient = request.domains is None, request.lenient
         searched = self.wanted.domain or request.domains or ()
@@ -185,6 +168,7 @@ class _Check:
         self.notes: list[str] = []
         self.listed: list[Listed] = []
         self.items = list(self.wanted.items)
+        self.compounds: list[_CompoundCode] = []
         for concept_id in dict.fromkeys(self.wanted.concepts):
             self._add_id(concept_id, excluded=False)
         for code in dict.fromkeys(self.wanted.codes):
@@ -198,37 +182,106 @@ class _Check:
                 "id are found, but not those of its descendants."
             )
 
-    def resolved(self, cdm: Cdm, ids: list[int]) -> Resolved:
+    @property
+    def sets(self) -> list[list[ConceptItem]]:
+        """Whose members `resolved` needs: its own, and one for each concept of each compound."""
+        left_out = [item for item in self.items if item.excluded]
+        return [self.items] + [
+            [ConceptItem(concept=concept, descendants=code.item.descendants), *left_out]
+            for code in self.compounds
+            for concept in code.concepts
+        ]
+
+    def resolved(self, layout: Layout, members: Iterator[Part]) -> Resolved:
+        own = next(members)
+        compounds = [self._compound(code, members, own.ids) for code in self.compounds]
+        if not own.ids and self.items and not (self.wanted.items or self.lenient):
+            self._fail("exclude leaves nothing in the set. Exclude less.")
+        if self.problems:
+            reasons = (f"{self.place}: it is not used. {problem.text}" for problem in self.problems)
+            return Resolved((), (), (), (), tuple(reasons))
+
+        stored = {domain for domain in DOMAINS if EVENT_TABLES[domain].name in layout}
         found = {entry.domain_id for entry in self.listed if not entry.excluded}
-        domains = tuple(d for d in SOURCES if d in (self.wanted.domain or found & {*DOMAINS}))
+        found &= stored if self.request.optional else {*DOMAINS}
+        found |= stored & {*own.domains} & {*self.request.also_in}
+        domains = tuple(d for d in SOURCES if d in (self.wanted.domain or found))
         if self.lenient:
-            domains = tuple(d for d in DOMAINS if EVENT_TABLES[d].name in cdm.layout)
-        elif not ids and self.items and not self.wanted.items:
-            problem = Problem(self.place, "exclude leaves nothing in the set. Exclude less.")
-            raise ConceptError.of([problem])
+            domains = tuple(d for d in DOMAINS if d in stored)
         roots = tuple(item.concept for item in self.items if not item.excluded)
-        return Resolved(domains, tuple(ids), roots, tuple(self.listed), tuple(self.notes))
+        in_tables = (
+            tuple(part._replace(domains=tuple(sorted(stored & {*part.domains}))) for part in parts)
+            for parts in compounds
+            if parts
+        )
+        notes = tuple(self.notes)
+        return Resolved(domains, own.ids, roots, tuple(self.listed), notes, None, tuple(in_tables))
+
+    def _compound(
+        self, code: _CompoundCode, members: Iterator[Part], ids: tuple[int, ...]
+    ) -> Compound:
+        """It is empty where the rest of the set makes it needless."""
+        parts = []
+        for concept, value in code.parts:
+            found = next(members)
+            values = next(members).ids or (value,) if value else ()
+            parts.append(Part((*found.domains, concept.domain_id), found.ids, values))
+        inside = [value for concept, value in code.parts if concept.concept_id in ids]
+        if not inside if code.item.excluded else inside:
+            return ()
+        if code.item.excluded or not self.request.takes_compounds:
+            self._fail(
+                f"{code.name} stands for {_together(code)}, and such a code cannot be "
+                f"{'excluded' if code.item.excluded else 'used here'}. Put the standard concept "
+                "that you mean in its place. In a cohort, require the other part on the same day."
+            )
+        return tuple(parts)
 
     def _add_items(self) -> None:
-        """They are not mapped. Their domains matter only where they say which tables to search."""
+        """Their domains matter only where they say which tables to search."""
         by_id, items = self.known.by_id, self.wanted.items
         for item in (item for item in items if item.concept in by_id):
-            self._list(str(item.concept), by_id[item.concept], item.excluded)
+            concept = by_id[item.concept]
+            if self._is_replaced(item):
+                self._add(str(item.concept), concept, item)
+                continue
+            self._list(str(item.concept), concept, item.excluded)
             if not (item.excluded or self.wanted.domain):
-                self._require_domain(str(item.concept), by_id[item.concept])
+                self._require_domain(str(item.concept), concept)
         if unknown := sorted({item.concept for item in items} - by_id.keys()):
             self.notes.append(f"{self.place}: this vocabulary lacks {_some(unknown)}.")
-        if items and not (self.wanted.domain or self.takes_any):
-            usable = (
-                _is_usable(by_id[e.concept_id])
-                for e in self.listed
-                if e.concept_id in by_id and not e.excluded
+        unmapped = {e.concept_id for e in self.listed if not self._is_usable(e.concept_id)}
+        if unmapped and self.request.maps_items:
+            self.notes.append(
+                f"{self.place}: {_some(sorted(unmapped))} is not standard, and was not mapped."
             )
+        if items and not (self.wanted.domain or self.takes_any):
+            usable = (self._is_usable(e.concept_id) for e in self.listed if not e.excluded)
             if not (any(usable) or self.wanted.concepts or self.wanted.codes):
                 self._fail(
                     "none of its concepts is a standard one in this vocabulary, so no record holds "
                     "them. Check that the vocabulary is complete, or use standard concepts."
                 )
+
+    def _is_usable(self, listed: int) -> bool:
+        """One that only a mapping led to is standard."""
+        return listed not in self.known.by_id or is_usable(self.known.by_id[listed])
+
+    def _is_replaced(self, item: ConceptItem) -> bool:
+        """An exclusion that was merged into an included concept would take all of that out."""
+        heirs = [concept.concept_id for concept in self.known.maps_to[item.concept]]
+        if not (self.request.maps_items and heirs and was_standard(self.known.by_id[item.concept])):
+            return False
+        if not item.excluded:
+            return True
+        below = (c for heir in heirs if item.descendants for c in self.known.below[heir].tolist())
+        included = {one.concept for one in self.wanted.items if not one.excluded}
+        included |= {c.concept_id for one in included for c in self.known.maps_to[one]}
+        return included.isdisjoint([*heirs, *below])
+
+    def _item(self, concept: Concept, excluded: bool) -> ConceptItem:
+        flags = {"descendants": self.wanted.descendants, "excluded": excluded}
+        return ConceptItem(concept=concept.concept_id, **flags)
 
     def _require_domain(self, given: str, concept: Concept) -> None:
         if not (self.takes_any or None in self.allowed or concept.domain_id in self.allowed):
@@ -254,7 +307,7 @@ class _Check:
                 )
             self.notes.append(f"{self.place}: {doubt} It was taken for the concept id.")
         if concept:
-            self._add(str(number), concept, excluded)
+            self._add(str(number), concept, self._item(concept, excluded))
         elif coded:
             meant = (snomed or coded)[0]
             standard = (self.known.maps_to[meant.concept_id] or [meant])[0]
@@ -282,35 +335,38 @@ class _Check:
         others = self.known.by_code[code]
         matches = [c for c in others if c.vocabulary_id.lower() == name.lower()]
         for concept in matches:
-            self._add(given, concept, excluded=False)
+            self._add(given, concept, self._item(concept, excluded=False))
         if not matches:
             remedy = f"Did you mean {_as_code(others[0])}?" if others else "Check it, or remove it."
             self._fail(f"the code {given} is not in this vocabulary. {remedy}")
 
-    def _add(self, given: str, concept: Concept, excluded: bool) -> None:
-        standards = [concept] if _is_usable(concept) else self.known.maps_to[concept.concept_id]
+    def _add(self, given: str, concept: Concept, item: ConceptItem) -> None:
+        standards = [concept] if is_usable(concept) else self.known.maps_to[concept.concept_id]
         if not standards and not self.lenient:
             self._fail(
                 f"{_named(concept)} is not a standard concept and maps to none, so no record "
                 "holds it. Use a standard concept from athena.ohdsi.org."
             )
-        for standard in standards:
-            if not (excluded or self.lenient):
-                self._require_domain(given, standard)
-            if given != str(standard.concept_id):
-                source = (
-                    given
-                    if standard is concept
-                    else f"non-standard {given} ({concept.concept_name})"
-                )
-                self.notes.append(f"{self.place}: {source} was mapped to {_named(standard)}.")
-            self._list(given, standard, excluded)
-        self.items += [
-            ConceptItem(
-                concept=c.concept_id, descendants=self.wanted.descendants, excluded=excluded
-            )
-            for c in (concept, *standards)
+        values: list[int | None] = [*self.known.maps_to_value[concept.concept_id]]
+        parts = [
+            (standard, value)
+            for standard in standards
+            for value in (values if values and standard.domain_id in VALUE_DOMAINS else [None])
         ]
+        source = given if is_usable(concept) else f"non-standard {given} ({concept.concept_name})"
+        code = _CompoundCode(source, parts, item)
+        is_compound = len(code.concepts) > 1 and not self.lenient
+        for standard in standards:
+            self._list(given, standard, item.excluded)
+            if not (item.excluded or self.lenient or is_compound):
+                self._require_domain(given, standard)
+        if standards and given != str(standards[0].concept_id):
+            self.notes.append(f"{self.place}: {source} was mapped to {_together(code)}.")
+        self.items.append(item)
+        if is_compound:
+            self.compounds.append(code)
+        else:
+            self.items += [item.model_copy(update={"concept": c.concept_id}) for c in standards]
 
     def _list(self, given: str, concept: Concept, excluded: bool) -> None:
         entry = Listed(given, concept.concept_id, concept.concept_name, concept.domain_id, excluded)

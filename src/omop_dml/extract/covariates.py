@@ -1,6 +1,5 @@
 """The covariate matrix of any cohort."""
 
-import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,13 +11,14 @@ import scipy.sparse as sp
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import DataError, Place
 from omop_dml.extract.batches import CohortRows
-from omop_dml.extract.concepts import Request, resolve, with_descendants
+from omop_dml.extract.concepts import Request, resolve
 from omop_dml.extract.covariate_matrix import covariate_matrix
 from omop_dml.extract.history import read_history
+from omop_dml.extract.vocabulary import with_descendants
+from omop_dml.notes import log_notes
 from omop_dml.spec.concepts import ConceptSet
 from omop_dml.spec.covariates import CovariateSettings
 
-log = logging.getLogger(__name__)
 COLUMNS = {"covariate_id": "int64", "name": "str", "concept_id": "int64", "analysis_id": "int64"}
 MATRIX_THREADS = 2  # SciPy lets go of the interpreter while it works
 
@@ -58,8 +58,7 @@ def build_covariates(
         )
     excluded = resolve(cdm, requests).values()
     history, notes = read_history(cdm, rows, [settings])
-    for note in *(note for found in excluded for note in found.notes), *notes:
-        log.warning(note)
+    log_notes(*(note for found in excluded for note in found.notes), *notes)
     without = with_descendants(cdm, [concept for found in excluded for concept in found.roots])
     with ThreadPoolExecutor(MATRIX_THREADS) as pool:
         matrix, covariates = covariate_matrix(history, settings, without, pool.map)

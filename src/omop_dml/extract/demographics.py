@@ -11,9 +11,9 @@ from omop_dml.array_archive import Array
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import Block, block, indicators, measured
-from omop_dml.extract.concepts import describe
 from omop_dml.extract.nested import Nested
 from omop_dml.extract.ranks import in_steps
+from omop_dml.extract.vocabulary import describe
 from omop_dml.queries.history import demographics
 from omop_dml.spec.concepts import SEXES
 from omop_dml.spec.covariates import Wanted

@@ -14,9 +14,9 @@ from omop_dml.backends.base import Cdm
 from omop_dml.extract import risk_scores
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import indicators
-from omop_dml.extract.concepts import descendants
 from omop_dml.extract.demographics import Demographics
 from omop_dml.extract.timeline import Found, Results, Timeline
+from omop_dml.extract.vocabulary import descendants
 from omop_dml.queries import history as queries
 from omop_dml.queries import vocabulary
 from omop_dml.queries.groups import groups

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
-from omop_dml.errors import Place
+from omop_dml.errors import ConceptError, Place, Problem
 from omop_dml.extract.cohort import Cohort, build_cohort, look_up, rows_of
 from omop_dml.extract.concepts import Resolved
 from omop_dml.queries import vocabulary
+from omop_dml.spec.concepts import DEATH_CONCEPTS
 from omop_dml.spec.phenotypes import Phenotype
 
 _NO_CONCEPTS = Resolved((), (), (), (), ())
@@ -43,6 +44,13 @@ def build_phenotypes(cdm: Cdm, wanted: Mapping[Place, Phenotype]) -> dict[Place,
 
 
 def _built(cdm: Cdm, wanted: Phenotype, cohort: Cohort) -> Built:
+    entries = [cohort.sets[key] for part in cohort.definition.entry if (key := part.concept_key)]
+    if not cohort.enters_on_death and any(DEATH_CONCEPTS & {*one.ids} for one in entries):
+        problem = (
+            "it enters on a concept for death, but deaths are in the table DEATH, where it does "
+            "not look. Add the entry event {domain: Death}."
+        )
+        raise ConceptError.of([Problem(cohort.place, problem)])
     records = wanted.own_records(cohort.domains)
     sets = [cohort.sets[key] for part in records if (key := part.concept_key)]
     sources = [cohort.sets[part.source_set] for part in records if part.source_set]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import count
 from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from omop_dml.array_archive import Array
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
-from omop_dml.extract.concepts import Resolved
+from omop_dml.extract.concepts import Part, Resolved
 from omop_dml.queries import study as queries
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.concepts import DOMAINS
@@ -35,6 +36,9 @@ class RecordDays:
         pairs = pd.DataFrame({"row": row, "day": day}, dtype=np.int32).drop_duplicates()
         pairs = pairs.sort_values(["row", "day"])
         return cls(n_rows, pairs.row.to_numpy(), pairs.day.to_numpy())
+
+    def joined(self, row: np.ndarray, day: np.ndarray) -> Self:
+        return self.of(self.n_rows, np.r_[self.row, row], np.r_[self.day, day])
 
     def first_from(self, cut: int) -> np.ndarray:
         """Each row's first day on or after `cut`; infinite if it has none."""
@@ -74,13 +78,37 @@ def read_record_days(
             spans = rows.days_to(source)
             days = spans.row.to_numpy(), spans.start.to_numpy()
         found[key] = RecordDays.of(len(rows), *days)
+    for key, together in _compound_days(cdm, rows, sources):
+        found[key] = found[key].joined(together.row.to_numpy(), together.day.to_numpy())
     return found
+
+
+def _compound_days(
+    cdm: Cdm, rows: CohortRows, sources: Mapping[Key, Source]
+) -> Iterator[tuple[Key, pd.DataFrame]]:
+    """For each compound, the rows and days that have all its parts."""
+    sets = {key: found for key, found in sources.items() if isinstance(found, Resolved)}
+    parts = [part for found in sets.values() for compound in found.compounds for part in compound]
+    if cdm.is_dry_run:
+        parts = [Part(found.domains, found.ids) for found in sets.values()]
+    scanned = scan_sets(cdm, rows, parts, queries.part_days)
+    columns = np.hstack([np.empty((4, 0), np.int64), *scanned]).T
+    records = pd.DataFrame(columns, columns=["row", "part", "day", "value"])
+    of_part, numbers = records.groupby("part").indices, count()
+
+    def days(part: Part) -> pd.DataFrame:
+        own = records.iloc[of_part.get(next(numbers), [])]
+        own = own[own.value.isin(part.values)] if part.values else own
+        return own[["row", "day"]].drop_duplicates()
+
+    for key, found in sets.items():
+        yield from ((key, reduce(pd.merge, map(days, compound))) for compound in found.compounds)
 
 
 def scan_sets(
     cdm: Cdm,
     rows: CohortRows,
-    sources: Sequence[Source],
+    sources: Sequence[Source | Part],
     query: Callable[..., Query],
     batched: bool = True,
 ) -> Iterator[list[np.ndarray]]:
@@ -89,7 +117,7 @@ def scan_sets(
         wanted = {
             number: found.ids
             for number, found in enumerate(sources)
-            if isinstance(found, Resolved) and found.ids and domain in found.domains
+            if isinstance(found, Resolved | Part) and found.ids and domain in found.domains
         }
         if wanted:
             of_cohort = partial(query, cdm.layout, domain=domain, sets=queries.sets_table(wanted))

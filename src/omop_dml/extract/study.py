@@ -1,16 +1,19 @@
 """Reading all that a study needs. `run`, `plasmode`, `check`, `cohort` and `sql` all start here."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import Place
+from omop_dml.extract import immortal_time
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved
+from omop_dml.extract.contacts import read_contacts
 from omop_dml.extract.history import read_history
 from omop_dml.extract.placeholders import read_end_of_data
 from omop_dml.extract.population import (
@@ -21,7 +24,8 @@ from omop_dml.extract.population import (
     find_new_users,
     selecting,
 )
-from omop_dml.extract.record_days import DAY_AFTER_INDEX, RecordDays, read_record_days
+from omop_dml.extract.record_days import DAY_AFTER_INDEX, RecordDays, Source, read_record_days
+from omop_dml.extract.sexes import with_standard_sexes
 from omop_dml.extract.study_concepts import StudyConcepts
 from omop_dml.extract.study_data import Starts, StudyCohorts, StudyData
 from omop_dml.extract.study_notes import (
@@ -33,12 +37,12 @@ from omop_dml.extract.study_population import populations
 from omop_dml.extract.subgroups import memberships, person_columns
 from omop_dml.extract.treatment import Treatments
 from omop_dml.extract.values import ValueRecords, read_values
+from omop_dml.notes import log_notes
 from omop_dml.queries import study as queries
 from omop_dml.queries import vocabulary
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import thread_count
 
-log = logging.getLogger(__name__)
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
 
 
@@ -59,12 +63,11 @@ def extract_study(
     return data
 
 
-def log_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        log.warning(note)
-
-
 def read_study(cdm: Cdm, study: Study, progress: Progress = no_progress) -> StudyData:
+    return cdm.consistently(partial(_read_study, cdm, study, progress))
+
+
+def _read_study(cdm: Cdm, study: Study, progress: Progress) -> StudyData:
     progress("Cohorts", 0, 1)
     reader = CohortReader(cdm, study)
     progress("Cohorts", 1, 1)
@@ -73,7 +76,7 @@ def read_study(cdm: Cdm, study: Study, progress: Progress = no_progress) -> Stud
     rows, history_row = reader.rows.distinct()
     settings = [analysis.covariates for analysis in study.every_analysis.values()]
     study_drugs = np.concatenate(list(exclusions.exposures.values())).tolist()
-    history, notes = read_history(cdm, rows, settings, study_drugs)
+    history, notes = read_history(reader.cdm, rows, settings, study_drugs)
     [(version,)] = cdm.fetch_rows(vocabulary.version(cdm.layout))
     progress("Covariates", 1, 1)
     return StudyData(
@@ -85,9 +88,13 @@ class CohortReader:
     """Reads all but the covariates, into `cohorts`. Only `rows` has the persons' ids."""
 
     def __init__(self, cdm: Cdm, study: Study) -> None:
+        if not cdm.is_dry_run:
+            immortal_time.refuse_definitions(study)
+        cdm, on_sexes = with_standard_sexes(cdm)
         self.cdm, self.study = cdm, study
         self.concepts = StudyConcepts(cdm, study)
         self.notes = [*self.concepts.notes, *notes_on_own_settings(study), *notes_on_database(cdm)]
+        self.notes += on_sexes
         self._analyses = list(study.every_analysis.values())
         self._windows = [window for one in self._analyses for window in study.windows(one)]
         # By name, so that the order of a file's keys cannot change that of the rows.
@@ -108,7 +115,7 @@ class CohortReader:
         )
         has_horizon = all(window.horizon_days is not None for window in self._windows)
         end_of_data = read_end_of_data(cdm, starts.index_date, starts.observed_until, has_horizon)
-        outcome_days, histories = self._record_days()
+        outcome_days, histories = self._record_days(starts)
         self.cohorts = StudyCohorts(
             study=study,
             concepts=self.concepts.listed(),
@@ -119,7 +126,11 @@ class CohortReader:
             outcome_days=outcome_days,
             values=dict(self._values()),
             subgroups=memberships(cdm, frame, study.subgroups, histories),
+            contacts=read_contacts(
+                cdm, self.rows, starts.observed_until, starts.death_day, self._windows
+            ),
         )
+        immortal_time.refuse_stored_cohorts(self.cohorts)
         self.notes = list(dict.fromkeys([*self.notes, *notes_on_populations(self.cohorts)]))
 
     def _first_exposures(self) -> pd.DataFrame:
@@ -169,7 +180,7 @@ class CohortReader:
         days = read_record_days(self.cdm, rows, sources, [DAY_AFTER_INDEX], batched=False)
         return met | {place: found.any_before(DAY_AFTER_INDEX) for place, found in days.items()}
 
-    def _record_days(self) -> tuple[dict[str, RecordDays], dict[str, RecordDays]]:
+    def _record_days(self, starts: Starts) -> tuple[dict[str, RecordDays], dict[str, RecordDays]]:
         """Of the outcomes that are events, and of the subgroups' histories."""
         study, outcomes = self.study, self.study.all_outcomes
         events = {n: place for n, place in study.outcome_places.items() if not outcomes[n].value}
@@ -178,32 +189,46 @@ class CohortReader:
         sources = {place: self.concepts.source(place) for place in places}
         cuts = {window.start_day for window in self._windows}
         days = read_record_days(self.cdm, self.rows, sources, cuts)
+        died = np.flatnonzero(np.isfinite(starts.death_day))
+        for place in filter(self.concepts.includes_death, events.values()):
+            days[place] = days[place].joined(died, starts.death_day[died])
         return (
             {name: days[place] for name, place in events.items()},
             {name: days[place] for name, place in histories.items()},
         )
 
     def _with_later_switches(self, new_users: list[NewUsers], starts: Starts) -> list[NewUsers]:
-        """For a person in both arms, the other drug's first record may lie before the index."""
-        in_both = [users for users in new_users if users.rules.in_both_arms == "keep_all"]
-        if not (in_both and any(window.ends_at_switch for window in self._windows)):
+        """The other exposure's first start does not show every switch. That start may lie before
+        the index, and a cohort of new users admits no switcher.
+        """
+        exposures, groups = self.study.exposures, self.study.groups
+        is_plain = all(users.rules.in_both_arms != "keep_all" for users in new_users) and not any(
+            exposures[name].is_cohort for name in self._exposures
+        )
+        if is_plain or not any(window.ends_at_switch for window in self._windows):
             return new_users
-        days = read_record_days(self.cdm, self.rows, self._exposures, [DAY_AFTER_INDEX])
-        next_days = {
-            name: np.where(starts.exposure == k, np.inf, days[name].first_from(DAY_AFTER_INDEX))
-            for k, name in enumerate(self._exposures)
-        }
+        pairs = dict.fromkeys(p for group in groups for p in permutations(group.exposures, 2))
+        sources: dict[str | tuple[str, str], Source] = {**self._exposures}  # type: ignore[dict-item]
+        for own, other in (pair for pair in pairs if exposures[pair[1]].is_cohort):
+            sources[own, other] = self.concepts.treatment(other, beside=own)
+        days = read_record_days(self.cdm, self.rows, sources, [DAY_AFTER_INDEX])
 
         def with_switches(users: NewUsers) -> NewUsers:
-            if users.rules.in_both_arms != "keep_all":
-                return users
-            own = [next_days[name] for name in self.study.groups[users.group].exposures]
-            return replace(users, switch_day=np.minimum.reduce(own)[users.starts])
+            switch_day = np.full(len(self.rows), np.inf)
+            for own, other in permutations(groups[users.group].exposures, 2):
+                is_on = starts.exposure == starts.exposures.index(own)
+                for key in days.keys() & {other, (own, other)}:
+                    next_day = days[key].first_from(DAY_AFTER_INDEX)
+                    switch_day[is_on] = np.minimum(switch_day, next_day)[is_on]
+            return replace(users, switch_day=switch_day[users.starts])
 
         return list(map(with_switches, new_users))
 
     def _treated_until(self, starts: Starts) -> dict[int, np.ndarray]:
-        if not (gaps := sorted({window.gap for window in self._windows if window.on_treatment})):
+        kinds = {self.study.exposures[name].is_cohort for name in self._exposures}
+        on_treatment = (window for window in self._windows if window.on_treatment)
+        gaps = sorted({window.gap_and_grace(kind)[0] for window in on_treatment for kind in kinds})
+        if not gaps:
             return {}
         treatments = Treatments(self.cdm, self.rows, starts.exposure, self._exposures)
         self.notes += treatments.notes

@@ -1,22 +1,30 @@
 """A study's concept sets and cohorts, looked up in one database."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, permutations, product
 
 import numpy as np
 
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError, DatabaseError, Place, Problem
-from omop_dml.extract.concepts import Request, Resolved, descendants, resolve
+from omop_dml.extract.concepts import Listed, Request, Resolved, resolve
 from omop_dml.extract.covariates import exclusion_request
 from omop_dml.extract.phenotypes import build_phenotypes
 from omop_dml.extract.record_days import Source
 from omop_dml.extract.study_data import Exclusions, ListedConcepts
+from omop_dml.extract.vocabulary import descendants, with_descendants
 from omop_dml.queries.groups import groups
-from omop_dml.spec.concepts import CLINICAL_DOMAINS, DOMAINS, EXPOSURE_DOMAINS, ConceptSet
+from omop_dml.spec.concepts import (
+    CLINICAL_DOMAINS,
+    DEATH_CONCEPTS,
+    DOMAINS,
+    EXPOSURE_DOMAINS,
+    ConceptSet,
+)
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
-from omop_dml.spec.phenotypes import Exposure, Phenotype
+from omop_dml.spec.phenotypes import TREATMENTS, Exposure, Phenotype
 from omop_dml.spec.sources import SOURCES
 from omop_dml.spec.study import Study
 
@@ -33,24 +41,69 @@ class StudyConcepts:
         own = {place: built.own for place, built in self.built.items()}
         # Of a cohort, these are the concepts that are the thing itself.
         self.sets = {place: listed.get(place) or own[place] for place in requests}
+        self._count_controls_once()
         self.exposures = {name: self.sets[Place.at("exposures", name)] for name in study.exposures}
         self.outcomes = {name: self.sets[place] for name, place in study.outcome_places.items()}
         if not cdm.is_dry_run:
             self._require_distinct_exposures()
             self._require_exposure_records()
-        self.notes = [note for found in (*listed.values(), *own.values()) for note in found.notes]
+        every = (*listed.values(), *own.values(), *self.sets.values())
+        self.notes = list(dict.fromkeys(note for found in every for note in found.notes))
         self.notes += self._notes_on_controls()
 
+    def _count_controls_once(self) -> None:
+        """Of those that stand for one concept, the one that is that concept stays, or the first."""
+        meanings = {
+            place: frozenset([*(entry.concept_id for entry in found.listed), *found.compounds])
+            for place, found in self.sets.items()
+            if place.section == "negative_controls" and found.listed
+        }
+        first: dict[object, Place] = {}
+        for place in sorted(
+            meanings, key=lambda place: meanings[place] != {*self.sets[place].roots}
+        ):
+            if (kept := first.setdefault(meanings[place], place)) != place:
+                note = f"{place}: it is not used, as it stands for the same concept as {kept}."
+                self.sets[place] = Resolved((), (), (), (), (note,))
+
     def source(self, place: Place) -> Source:
-        return self.built[place].rows if place in self.built else self.sets[place]
+        if place in self.built:
+            return self.built[place].rows
+        if self.includes_death(place):  # which needs no other table
+            stored = (d for d in self.sets[place].domains if SOURCES[d].name in self.cdm.layout)
+            return replace(self.sets[place], domains=tuple(stored))
+        return self.sets[place]
+
+    def includes_death(self, place: Place) -> bool:
+        return place not in self.built and not DEATH_CONCEPTS.isdisjoint(self.sets[place].ids)
+
+    def treatment(self, name: str, beside: str) -> Resolved:
+        """The records by which a user of the exposure `beside` has switched to this one."""
+        found, own = self.exposures[name], self.exposures[beside]
+        ids = {*found.ids}
+        if any(domain.endswith("Era") for domain in found.domains):  # it may list only ingredients
+            ids = with_descendants(self.cdm, ids)
+        shared = ids.intersection(own.roots) | {*found.roots}.intersection(own.ids)
+        if shared:  # such as metformin, or one drug in two doses
+            ids -= with_descendants(self.cdm, shared)
+        held = {SOURCES[domain].holds for domain in found.domains} & TREATMENTS
+        domains = tuple(d for d in DOMAINS if d in held and SOURCES[d].name in self.cdm.layout)
+        return replace(found, domains=domains, ids=tuple(sorted(ids)))
 
     def listed(self) -> list[ListedConcepts]:
         found = []
         for place, resolved in self.sets.items():
             of_analyses = place in self.excluded and place.section != "comparisons"
             excluded = self.excluded[place] if of_analyses else None
-            found.append(ListedConcepts(place.label, resolved.listed, excluded))
+            found.append(ListedConcepts(place.label, self._entries(place, resolved), excluded))
         return found
+
+    def _entries(self, place: Place, found: Resolved) -> tuple[Listed, ...]:
+        """A negative control is given with the name that the study has for it."""
+        if place.section != "negative_controls":
+            return found.listed
+        names = {str(c): f"{c} ({name})" for c, name in self.study.negative_control_names.items()}
+        return tuple(one._replace(given=names.get(one.given, one.given)) for one in found.listed)
 
     def exclusions(self) -> Exclusions:
         cdm, names = self.cdm, self.study.compared_exposures
@@ -72,7 +125,9 @@ class StudyConcepts:
         return Exclusions(
             exposures={name: barred[Place.at("exposures", name)] for name in names},
             ingredients=ingredients,
-            outcomes={name: np.array(found.ids, np.int64) for name, found in self.outcomes.items()},
+            outcomes={
+                name: np.array(found.widened.ids, np.int64) for name, found in self.outcomes.items()
+            },
             listed=[(ids, barred[place]) for place, ids in self.excluded.items()],
         )
 
@@ -122,9 +177,11 @@ def _request(place: Place, wanted: Phenotype) -> Request | None:
     if isinstance(wanted, Exposure):
         return Request(place, wanted, EXPOSURE_DOMAINS)
     if isinstance(wanted, Outcome) and wanted.value:
-        return Request(place, wanted, VALUE_DOMAINS)
+        return Request(place, wanted, VALUE_DOMAINS, also_in=VALUE_DOMAINS)
+    if place.section == "negative_controls":  # a list is shared by sites whose vocabularies differ
+        return Request(place, wanted, bare_ids=True, optional=True, takes_compounds=True)
     domains = DOMAINS if place.section == "subgroups" else CLINICAL_DOMAINS
-    return Request(place, wanted, domains, bare_ids=place.section == "negative_controls")
+    return Request(place, wanted, domains, takes_compounds=True)
 
 
 def _exclusion_lists(study: Study) -> dict[Place, tuple[int, ...]]:

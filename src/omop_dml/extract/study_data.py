@@ -1,6 +1,6 @@
 """What a study has read from a database. It holds no connection, and no person's id."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 from omop_dml.array_archive import Array
 from omop_dml.errors import DefinitionError
 from omop_dml.extract.concepts import Listed
+from omop_dml.extract.contacts import Contacts
 from omop_dml.extract.history import History
 from omop_dml.extract.placeholders import EndOfData
 from omop_dml.extract.population import NewUsers
@@ -73,6 +74,7 @@ class StudyCohorts:
     outcome_days: dict[str, RecordDays]
     values: dict[str, ValueRecords]
     subgroups: dict[str, Array]  # see `subgroups.memberships`
+    contacts: Contacts = field(default_factory=Contacts)
 
 
 @dataclass(frozen=True)

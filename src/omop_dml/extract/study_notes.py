@@ -21,6 +21,11 @@ def notes_on_database(cdm: Cdm) -> Iterator[str]:
         )
     if not cdm.has_rows("death"):
         yield "DEATH is empty or missing, so nobody is taken to have died."
+    if filtered := cdm.layout.filtered_tables:
+        yield (
+            f"{', '.join(filtered)}: row-level security may hide rows from this user, and a study "
+            "takes what it cannot see for what did not happen. Ask what the policy hides."
+        )
     if zoned := cdm.layout.dates_with_zones:
         yield (
             f"{', '.join(zoned)}: times with a zone were given their day in {cdm.time_zone}. "
@@ -55,8 +60,7 @@ def notes_on_populations(cohorts: StudyCohorts) -> Iterator[str]:
     for _, population in populations(cohorts):
         yield from _on_empty_sets(population)
         for window in cohorts.study.windows(population.analysis):
-            if note := population.observed_until(window)[1]:
-                yield population.group.says(note)
+            yield from map(population.group.says, population.observed_until(window)[1])
         for name in cohorts.values:
             yield from population.values(name).notes
 

@@ -86,10 +86,41 @@ class StudyPopulation:
     def comparisons(self) -> list[Arms]:
         return [self.arms(pair) for pair in self.group.comparisons]
 
-    def observed_until(self, window: FollowUp) -> tuple[np.ndarray, str]:
-        """With a note, if some periods end on a placeholder."""
+    def observed_until(self, window: FollowUp) -> tuple[np.ndarray, list[str]]:
+        """With notes on where that is not the end of the observation period."""
+        contacts, silence = self.cohorts.contacts, window.days_without_contact
+        if contacts.apply_to(window):
+            rule = (
+                f"Follow-up ends once {silence} days have passed without any record, or with the "
+                "data, and not with the observation period."
+            )
+            if window.observation_end == "auto":
+                rule += (
+                    " Here that ends at a person's last record, so that an event would lengthen "
+                    "its own follow-up."
+                )
+            return contacts.until[silence][self.starts], [rule]
         stored, has_horizon = self.cohorts.starts.observed_until, window.horizon_days is not None
-        return self.cohorts.end_of_data.real_ends(self.index_date, stored[self.starts], has_horizon)
+        until, note = self.cohorts.end_of_data.real_ends(
+            self.index_date, stored[self.starts], has_horizon
+        )
+        notes, grace = [note] if note else [], window.death_grace_days
+        is_late = (self._death_day > until) & (self._death_day <= until + grace)
+        if is_late.any():
+            notes.append(
+                f"{is_late.sum():,} new users died within {grace} days after their observation "
+                "ended. They were followed until their death."
+            )
+        return np.where(is_late, self._death_day, until), notes
+
+    def _treated_until(self, window: FollowUp) -> np.ndarray:
+        """With the grace."""
+        until = np.zeros(len(self))
+        for name in self.group.exposures:
+            gap, grace = window.gap_and_grace(self.cohorts.study.exposures[name].is_cohort)
+            own = self.cohorts.treated_until[gap][self.starts] + grace
+            until = np.where(self.is_on(name), own, until)
+        return until
 
     def last_day(self, window: FollowUp, horizon: int | None) -> np.ndarray:
         """The last day on which an event would count."""
@@ -97,7 +128,7 @@ class StudyPopulation:
         if window.ends_at_switch:
             ends.append(self.users.switch_day - 1)
         if window.on_treatment:
-            ends.append(self.cohorts.treated_until[window.gap][self.starts] + window.grace)
+            ends.append(self._treated_until(window))
         if window.end_date:
             ends.append((np.datetime64(window.end_date) - self.index_date).astype(float))
         return np.minimum(np.minimum.reduce(ends), np.inf if horizon is None else horizon)
@@ -106,11 +137,13 @@ class StudyPopulation:
         outcome = self._outcome(name)
         window = self.analysis.follow_up_of(outcome)
         last_day = self.last_day(window, window.horizon_days)[arms.rows]
-        at_risk = last_day >= window.start_day
+        at_risk, at_risk_rule = last_day >= window.start_day, window.at_risk_rule
+        if self.cohorts.contacts.apply_to(window):
+            at_risk_rule += f" (observed until {window.days_without_contact} days without a record)"
         if outcome.value:
             values = self.values(name)
             measured = at_risk & np.isfinite(values.outcome[arms.rows])
-            rules = {window.at_risk_rule: at_risk, HAS_VALUE: measured}
+            rules = {at_risk_rule: at_risk, HAS_VALUE: measured}
             unmeasured, nobody = at_risk & ~measured, np.zeros(len(at_risk), bool)
             return Followed(
                 window, at_risk, measured, unmeasured, last_day, nobody, last_day, rules, values
@@ -126,7 +159,7 @@ class StudyPopulation:
             rules[_prior_outcome_rule(prior, window)] = is_free
             at_risk &= is_free
             first = np.where(is_free, first, last_prior)
-        rules[window.at_risk_rule] = at_risk
+        rules[at_risk_rule] = at_risk
         event = at_risk & (first <= last_day)
         died = at_risk & ~event & (last_day == self._death_day[arms.rows])
         censored = at_risk & ~event & ~died & (last_day < (window.horizon_days or 0))

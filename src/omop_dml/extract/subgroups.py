@@ -7,9 +7,9 @@ import pandas as pd
 
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError, Place, Problem
-from omop_dml.extract.concepts import descendants, describe
 from omop_dml.extract.population import age_at_index
 from omop_dml.extract.record_days import DAY_AFTER_INDEX, RecordDays
+from omop_dml.extract.vocabulary import descendants, describe
 from omop_dml.spec.concepts import ETHNICITIES, RACES, SEXES
 from omop_dml.spec.outcomes import Subgroup
 

@@ -10,7 +10,8 @@ from omop_dml.array_archive import Table
 from omop_dml.backends.base import Cdm
 from omop_dml.errors import ConceptError, DataError, Place, Problem
 from omop_dml.extract.batches import CohortRows
-from omop_dml.extract.concepts import Resolved, describe
+from omop_dml.extract.concepts import Resolved
+from omop_dml.extract.vocabulary import describe
 from omop_dml.queries.records import Members
 from omop_dml.queries.values import last_values
 from omop_dml.spec.follow_up import FollowUp
@@ -29,13 +30,14 @@ class Values:
     outcome: np.ndarray
     unit: str
     notes: tuple[str, ...]
+    is_bound: np.ndarray  # the last result in follow-up is one such as "> 60"
 
 
 @dataclass(frozen=True)
 class ValueRecords:
     """All that any analysis needs of one measured outcome."""
 
-    records: Table  # row_id, day, unit, and value, which is NaN if it is out of range or unit
+    records: Table  # row_id, day, unit, is_bound, and value, which is NaN out of range or unit
     unit_names: dict[int, str]
 
     def of(
@@ -49,8 +51,16 @@ class ValueRecords:
         kinds = [records.row_id, records.day > 0, records.unit, records.value.isna()]
         records = records[records.day == records.groupby(kinds).day.transform("max")]
 
-        notes = _check_units(records, place, wanted, self.unit_names)
         converted = [wanted.unit, *(unit for unit, factor in wanted.other_units.items() if factor)]
+        marked = records.get("is_bound", 0) == 1  # data of format 1 do not say
+        is_bound = marked & records.unit.isin([0, *converted])
+        results = records.assign(is_bound=is_bound)[is_bound | records.value.notna()]
+        bounded = _last(results[results.day > 0], "is_bound", len(rows)) > 0
+        records = records[~is_bound | records.value.notna()]
+
+        notes = _check_units(records, place, wanted, self.unit_names)
+        if bounded.any():
+            notes.append(f"{place}: {bounded.sum():,} persons' last result is only a bound.")
         if outside := records.row_id[records.unit.isin(converted) & records.value.isna()].nunique():
             notes.append(
                 f"{place}: {outside:,} persons had a value out of range, which was not used."
@@ -58,12 +68,16 @@ class ValueRecords:
         usable = records.dropna(subset="value")
         _refuse_placeholders(usable.value, place, wanted)
 
-        def last(period: pd.DataFrame) -> np.ndarray:
-            latest = period[period.day == period.groupby("row_id").day.transform("max")]
-            return latest.groupby("row_id").value.mean().reindex(range(len(rows))).to_numpy()
-
         unit = self.unit_names.get(wanted.unit, f"unit {wanted.unit}") if wanted.unit else ""
-        return Values(last(usable[usable.day <= 0]), last(usable[usable.day > 0]), unit, (*notes,))
+        periods = usable[usable.day <= 0], usable[usable.day > 0]
+        baseline, outcome = (_last(period, "value", len(rows)) for period in periods)
+        return Values(baseline, outcome, unit, (*notes,), bounded)
+
+
+def _last(records: pd.DataFrame, column: str, n_rows: int) -> np.ndarray:
+    """Its mean on each row's last day."""
+    latest = records[records.day == records.groupby("row_id").day.transform("max")]
+    return latest.groupby("row_id")[column].mean().reindex(range(n_rows)).to_numpy(float)
 
 
 def read_values(
@@ -78,7 +92,7 @@ def read_values(
     days = min(first_days), max(NO_LAST_DAY if day is None else day for day in last_days)
     members = Members(found.domains, found.ids)
     records = cdm.fetch(last_values(cdm.layout, rows.table, members, wanted, days))
-    records = records.astype(dict.fromkeys(["row_id", "day", "unit"], np.int64))
+    records = records.astype(dict.fromkeys(["row_id", "day", "unit", "is_bound"], np.int64))
     # Sorted, so that sums do not depend on the engine.
     records = records.sort_values(list(records), ignore_index=True)
 

@@ -15,7 +15,7 @@ import duckdb
 
 from omop_dml.cdm.tables import OTHER_TABLES, TABLES, VOCABULARY_TABLES
 from omop_dml.errors import DatabaseError
-from omop_dml.ingest.text import create_text_views, first_cells, first_lines
+from omop_dml.ingest.text import create_text_views, first_cells, first_lines, hive_options, literal
 
 Tables = Mapping[str, Sequence[str] | None]  # the columns wanted of each; None is all that it has
 _FILE = re.compile(
@@ -25,6 +25,11 @@ _FILE = re.compile(
 _PART = re.compile(r"(([-_.]*|[-_. ]*(part|chunk)[-_. ]?)\d+)*([-_]of[-_]\d+)?")
 _DAY = re.compile(r"(?<!\d)((19|20)\d\d[-_]?[01]\d[-_]?[0-3]\d|[0-3]\d[0-3]\d(19|20)\d\d)(?!\d)")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d")
+_TABLE_FORMATS = {
+    "a Delta": r"(^|/)_delta_log/",
+    "an Iceberg": r"(^|/)metadata/(.*\.metadata\.json(\.gz)?|version-hint\.text|snap-.*\.avro)$",
+    "a Hudi": r"(^|/)\.hoodie/",
+}
 
 
 class _Name(NamedTuple):
@@ -64,11 +69,18 @@ def create_views(
                 f"The parts of {table.upper()} differ in columns. Export them alike."
             )
         # By name, which also widens a type that differs.
-        connection.read_parquet(names, hive_partitioning=False, union_by_name=True).create_view(
-            table
-        )
-    create_text_views(connection, texts, tables)
+        options = f"union_by_name = true, {hive_options(paths)}"
+        rows = f"FROM read_parquet([{', '.join(map(literal, names))}], {options})"
+        connection.sql(rows).create_view(table)
+    create_text_views(connection, texts, tables, scratch)
     return list(files)
+
+
+def table_files(folder: Path) -> list[Path]:
+    """All that may hold rows of a table."""
+    known = sorted([*TABLES, *OTHER_TABLES], key=len, reverse=True)
+    paths = _listed(folder, dict.fromkeys(known))
+    return [folder / path for path in paths if _parsed(PurePosixPath(path), known)]
 
 
 def _files(
@@ -131,11 +143,12 @@ def _by_table(paths: list[str], source: Path, tables: Tables) -> dict[str, list[
     """Clinical tables are those of the topmost folder that has any. The vocabulary may be apart."""
     known = sorted({*TABLES, *OTHER_TABLES, *tables}, key=len, reverse=True)
     names = [name for path in sorted(set(paths)) if (name := _parsed(PurePosixPath(path), known))]
-    if logs := [path for path in paths if "/_delta_log/" in f"/{path}"]:
-        raise DatabaseError(
-            f"{source} has a Delta table, whose files can be out of date: {logs[0]}. Read it "
-            "through Spark, or export it as plain Parquet."
-        )
+    for kind, sign in _TABLE_FORMATS.items():
+        if log := next(filter(re.compile(sign).search, paths), None):
+            raise DatabaseError(
+                f"{source} has {kind} table, whose files can hold deleted rows: {log}. Read it "
+                "through Spark, or export it as plain Parquet."
+            )
     groups = defaultdict(list)
     for name in names:
         groups[name.table if name.table in VOCABULARY_TABLES else ""].append(name)
@@ -179,13 +192,14 @@ def _parts(connection: duckdb.DuckDBPyConnection, root: Path, names: list[_Name]
         is_headless = any(re.fullmatch(r"[-\d.]+", cell) for cell in columns)
         if len(known) > max(len(columns) / 2, 1) or f"{table}_id" in columns or is_headless:
             raise refuse(name, f"may have the columns of {table.upper()}, but not a part's name")
+    paths = {name.path for name in parts}
     days = [day and day[0] for day in (_DAY.search(name.rest) for name in parts)]
-    by_size: dict[int, _Name] = {}
+    by_size: dict[tuple[int, str], _Name] = {}
     for name, day in zip(parts, days, strict=True):
-        first, same_size = parts[0], by_size.setdefault((root / name.path).stat().st_size, name)
-        if name.is_parquet != first.is_parquet or name.path.with_suffix("") in (
-            p.path for p in parts
-        ):
+        partition = str(name.path.parent) if "=" in name.path.parent.name else ""
+        size = (root / name.path).stat().st_size
+        first, same_size = parts[0], by_size.setdefault((size, partition), name)
+        if name.is_parquet != first.is_parquet or name.path.with_suffix("") in paths:
             raise refuse(name, f"may hold the same rows as another file of {table.upper()}")
         if day != days[0] or (_YEAR.search(name.rest) and not first.rest):
             raise refuse(name, f"may be a later extract than {first.path}")

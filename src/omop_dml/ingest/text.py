@@ -4,11 +4,14 @@ import csv
 import glob
 import gzip
 import re
+import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import contextmanager
+from itertools import islice, takewhile
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import duckdb
@@ -17,32 +20,32 @@ import sqlalchemy as sa
 from omop_dml.cdm.layout import BLANKS
 from omop_dml.cdm.tables import TABLES, VOCABULARY_TABLES, column_type
 from omop_dml.errors import DatabaseError
+from omop_dml.ingest.habits import habit_tests, standard_date, standard_number
 
 MAX_LINE, HEADER_WITHIN, SAMPLE_LINES = 100_000, 20, 2000
 _SEPARATORS = ",\t;|"
-_TWO_WAY_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-# Each habit, and a value that only it can have written.
-_HABITS = {
-    "day first": r"^(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}\b",
-    "month first": r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}\b",
-    "decimal comma": r"^[-+]?([\d.]*,(\d\d?|\d{4,})|(0|\d{4,}|[\d.]*\.\d{3}),\d{3})$",
-    "decimal point": r"^[-+]?([\d,]*\.(\d\d?|\d{4,})|(0|\d{4,}|[\d,]*,\d{3})\.\d{3})$",
-}
-_OF_DATES, _OF_NUMBERS = {"day first", "month first"}, {"decimal comma", "decimal point"}
-_NAMED_MONTH = r"(?:\d\d?[- ]?[A-Za-z]{3,9}[- ]?|[A-Za-z]{3,9} \d\d?, )\d{4}\b"
-_TWELVE_HOURS = ["%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"]
-_NAMED_MONTHS = ["%d-%b-%Y", "%d %b %Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+CHUNK = 2**22
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def partitions(path: Path) -> list[Path]:
+    """The folders such as year=2020 in which a file lies, from the outermost."""
+    return list(takewhile(lambda folder: "=" in folder.name, path.parents))[::-1]
+
+
+def hive_options(paths: Sequence[Path]) -> str:
+    """A column by which a table is partitioned is in the names of its folders alone."""
+    return f"hive_partitioning = {any(map(partitions, paths))}, hive_types_autocast = false"
+
+
 class TextFile:
     """Every column is read as text, so that no type is guessed from the first rows."""
 
-    def __init__(self, path: Path, table: str) -> None:
-        self.path, self.lines = path, first_lines(path)
+    def __init__(self, path: Path, table: str, scratch: Path) -> None:
+        self.path, self.lines = _with_one_line_end(path, scratch), first_lines(path)
         found = _header(self.lines, table)
         if found is None:
             raise DatabaseError(
@@ -54,18 +57,48 @@ class TextFile:
             raise DatabaseError(f"{path.name} has the column {twice[0]} twice. Remove one.")
         # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.
         quote = "" if separator == "\t" and '"' not in self.lines[skipped] else '"'
-        self.form = skipped + 1, separator, quote, tuple(self.columns)
+        keys = (folder.name.partition("=")[0].lower() for folder in partitions(path))
+        in_folders = tuple(key for key in keys if key not in self.columns)
+        self.form = skipped + 1, separator, quote, tuple(self.columns), in_folders
+        self.columns += in_folders
 
 
-def first_lines(path: Path) -> list[str]:
+@contextmanager
+def _opened(path: Path, mode: str, **options: str) -> Iterator[Any]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return list(islice(iter(lambda: file.readline(MAX_LINE), ""), SAMPLE_LINES))
+        with opener(path, mode, **options) as file:
+            yield file
     except UnicodeError:
         raise DatabaseError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise DatabaseError(f"{path.name} cannot be read: {error}. Export it again.") from None
+
+
+def first_lines(path: Path) -> list[str]:
+    with _opened(path, "rt", encoding="utf-8-sig") as file:
+        return list(islice(iter(lambda: file.readline(MAX_LINE), ""), SAMPLE_LINES))
+
+
+def _with_one_line_end(path: Path, scratch: Path) -> Path:
+    """The file, or a copy if it has several kinds. DuckDB refuses those, and in its lenient mode
+    it can drop a character.
+    """
+    returns = feeds = both = 0
+    with _opened(path, "rb") as file:
+        while chunk := file.read(CHUNK) + file.readline(CHUNK):
+            has_returns = b"\r" in chunk
+            feeds += chunk.count(b"\n") if has_returns else b"\n" in chunk
+            if has_returns:
+                returns, both = returns + chunk.count(b"\r"), both + chunk.count(b"\r\n")
+    if not (returns and feeds) or returns == feeds == both:
+        return path
+    folder = Path(mkdtemp(dir=scratch), *(one.name for one in partitions(path)))
+    folder.mkdir(parents=True, exist_ok=True)
+    copy = folder / re.sub(r"(?i)\.gz$", "", path.name)
+    with _opened(path, "rt", encoding="utf-8") as file, copy.open("w", encoding="utf-8") as target:
+        shutil.copyfileobj(file, target, CHUNK)
+    return copy
 
 
 def _names_table(columns: list[str], table: str) -> bool:
@@ -93,8 +126,9 @@ def create_text_views(
     connection: duckdb.DuckDBPyConnection,
     paths: Mapping[str, list[Path]],
     wanted: Mapping[str, Sequence[str] | None],
+    scratch: Path,
 ) -> None:
-    tables = [_Table(name, files, wanted[name]) for name, files in paths.items()]
+    tables = [_Table(name, files, wanted[name], scratch) for name, files in paths.items()]
     habits = {table.name: table.habits(connection) for table in tables}
     for table in tables:
         # Files of one export are written alike, so one that could be either goes by the others.
@@ -106,8 +140,10 @@ def create_text_views(
 
 
 class _Table:
-    def __init__(self, name: str, paths: list[Path], wanted: Sequence[str] | None) -> None:
-        self.name, self.files = name, [TextFile(path, name) for path in paths]
+    def __init__(
+        self, name: str, paths: list[Path], wanted: Sequence[str] | None, scratch: Path
+    ) -> None:
+        self.name, self.files = name, [TextFile(path, name, scratch) for path in paths]
         for file in self.files:
             own = [c for c in file.columns if re.fullmatch(r"\w+", c) and c in (wanted or [c])]
             if file is self.files[0]:
@@ -126,81 +162,39 @@ class _Table:
     def _selects(self) -> Iterator[str]:
         by_form = defaultdict(list)
         for file in self.files:
-            by_form[file.form].append(literal(glob.escape(str(file.path))))
-        for (skipped, separator, quote, header), paths in by_form.items():
-            types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header) + (not quote)))
+            by_form[file.form].append(file.path)
+        for (skipped, separator, quote, header, in_folders), paths in by_form.items():
+            types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header)))
             options = f"delim = {literal(separator)}, quote = '{quote}', escape = '{quote}'"
             options += f", skip = {skipped}, columns = {{{types}}}, comment = '', header = false"
-            options += ", auto_detect = false, hive_partitioning = false"
-            places = [f"c{header.index(name)}" for name in self.columns]
-            cells = (
-                f"nullif(trim({k}), '') AS \"{c}\""
-                for k, c in zip(places, self.columns, strict=True)
-            )
+            options += f", auto_detect = false, {hive_options(paths if in_folders else [])}"
+            cell = {c: f'"{c}"' if c in in_folders else f"c{header.index(c)}" for c in self.columns}
+            cells = (f"nullif(trim({place}), '') AS \"{name}\"" for name, place in cell.items())
             # A spreadsheet leaves empty rows, and files that were joined repeat their header.
-            is_row = " OR ".join(f"trim(c{header.index(name)}) <> ''" for name in self._keys)
-            key = places[0], literal(self.columns[0])
-            is_row = (
-                f"({is_row}) AND lower(trim({key[0]}, ' ' || chr(65279))) IS DISTINCT FROM {key[1]}"
-            )
-            if not quote:
-                # Athena's CPT4 tool can add lines with another ending, which only DuckDB's lenient
-                # mode reads. That pads or cuts a line in silence, so the fields are counted here.
-                options += ", strict_mode = false, null_padding = true, nullstr = chr(1)"
-                fits = f"c{len(header) - 1} IS NOT NULL AND coalesce(c{len(header)}, '') = ''"
-                problem = f"CSV Error: a line of {self.name.upper()} has too few fields or too many"
-                checked = f"CASE WHEN {fits} THEN true ELSE error('{problem}') END"
-                is_row = f"CASE WHEN {is_row} THEN {checked} END"
-            source = f"read_csv([{', '.join(paths)}], {options})"
-            yield f"SELECT {', '.join(cells)} FROM {source} WHERE {is_row}"
-
-    def _of_type(self, *kinds: type) -> list[str]:
-        return [name for name in self.columns if isinstance(column_type(name, self.name), kinds)]
+            is_row = " OR ".join(f"trim({cell[name]}) <> ''" for name in self._keys)
+            name, first = next(iter(cell.items()))
+            is_header = f"lower(trim({first}, ' ' || chr(65279))) IS NOT DISTINCT FROM '{name}'"
+            files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+            source = f"read_csv([{files}], {options})"
+            yield f"SELECT {', '.join(cells)} FROM {source} WHERE ({is_row}) AND NOT ({is_header})"
 
     def habits(self, connection: duckdb.DuckDBPyConnection) -> set[str]:
         """How it writes dates and numbers. The whole table is read only if its start is unusual."""
-        asked: dict[str, list[str]] = {}
-        if re.search(r"(?<![\w./-])" + _TWO_WAY_DATE[1:], self._sample):
-            asked |= dict.fromkeys(_OF_DATES, self._of_type(sa.Date, sa.DateTime))
-        if self.separator != "," or re.search(r'"[-+\d.]+,[\d.,]+"', self._sample):
-            asked |= dict.fromkeys(_OF_NUMBERS, self._of_type(sa.Double))
-        tests = {
-            habit: " OR ".join(f"regexp_matches(\"{c}\", '{_HABITS[habit]}')" for c in columns)
-            for habit, columns in asked.items()
-            if columns
-        }
-        if not tests:
+        if not (tests := habit_tests(self.name, self.columns, self._sample, self.separator)):
             return set()
         found = ", ".join(f"bool_or({test})" for test in tests.values())
         [answers] = connection.execute(f"SELECT {found} FROM ({self.rows})").fetchall()
         return {habit for habit, answer in zip(tests, answers, strict=True) if answer}
 
     def cleaned(self, column: str, own: set[str], others: set[str]) -> str:
-        """In the one form that `Layout` takes. What could be read two ways is left for it to
-        refuse, if a query needs that column.
-        """
+        """In the one form that `Layout` takes."""
         value, kind = f'"{column}"', column_type(column, self.name)
-        order, mark = (own & pair or others & pair for pair in (_OF_DATES, _OF_NUMBERS))
         if isinstance(kind, sa.Date | sa.DateTime):
-            if len(order) == 1:
-                parts = r"\3-\2-\1" if order == {"day first"} else r"\3-\1-\2"
-                value = f"regexp_replace({value}, '{_TWO_WAY_DATE}', '{parts}')"
-            if re.search(_NAMED_MONTH, self._sample):
-                day = f"try_strptime(regexp_extract({value}, '^{_NAMED_MONTH}'), {_NAMED_MONTHS})"
-                time = f"regexp_replace({value}, '^{_NAMED_MONTH}[ :]?', ' ')"
-                value = f"coalesce(rtrim(strftime({day}, '%Y-%m-%d') || {time}), {value})"
-            if isinstance(kind, sa.DateTime) and re.search(r"\d [AP]M\b", self._sample):
-                value = f"coalesce(CAST(try_strptime({value}, {_TWELVE_HOURS}) AS TEXT), {value})"
-        elif isinstance(kind, sa.Double) and mark == {"decimal comma"}:
-            is_grouped = rf"regexp_matches({value}, '^[-+]?[1-9]\d?\d?(\.\d{{3}})+(,\d*)?$')"
-            grouped = (
-                f"replace({value}, '.', '')" if own >= mark else f"{value} || ' (in thousands?)'"
-            )
-            value = f"replace(CASE WHEN {is_grouped} THEN {grouped} ELSE {value} END, ',', '.')"
-        elif isinstance(kind, sa.Double) and mark == {"decimal point"}:
-            is_grouped = rf"regexp_matches({value}, '^[-+]?\d{{1,3}}(,\d{{3}})+(\.\d*)?$')"
-            value = f"CASE WHEN {is_grouped} THEN replace({value}, ',', '') ELSE {value} END"
-        elif isinstance(kind, sa.Text) and self.name not in VOCABULARY_TABLES:
-            # In the vocabulary, these can be names.
-            value = f"CASE WHEN {value} NOT IN ({', '.join(map(literal, BLANKS))}) THEN {value} END"
+            return standard_date(value, self._sample, own, others)
+        if isinstance(kind, sa.Double):
+            return standard_number(value, own, others)
+        if (
+            isinstance(kind, sa.Text) and self.name not in VOCABULARY_TABLES
+        ):  # there, they are names
+            return f"CASE WHEN {value} NOT IN ({', '.join(map(literal, BLANKS))}) THEN {value} END"
         return value

@@ -6,10 +6,12 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import Expression, add_days
 from omop_dml.queries.criteria import ERA_COLUMNS
-from omop_dml.queries.records import merged
+from omop_dml.queries.records import NEVER_FROM, merged
 from omop_dml.queries.rules import Rules
 from omop_dml.queries.vocabulary import among
 from omop_dml.spec.cohort import CohortDefinition, Exit
+
+DAYS_OUTLASTED = 3650
 
 
 def cohort_rows(
@@ -22,6 +24,8 @@ def cohort_rows(
         events = sa.select(*(events.c[name] for name in names if name in events.c)).distinct().cte()
 
     end: Expression = events.c.period_end
+    if exit and rules.layout.reading.exit_outlasts_observation:
+        end = sa.case((end < sa.literal(NEVER_FROM), add_days(end, DAYS_OUTLASTED)), else_=end)
     if exit and not era:
         day = add_days(events.c[f"{exit.anchor}_date"], exit.days)
         end = sa.case((day > end, end), else_=day)  # LEAST would pass over a missing end

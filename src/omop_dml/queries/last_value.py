@@ -14,7 +14,7 @@ from omop_dml.cdm.constructs import Expression, integer
 NO_VALUE = -(2**62)
 # By concept: <, <=, >= and >. Each has its place in the order of two records of one value.
 BELOW, AT_MOST, EXACTLY, AT_LEAST, ABOVE = range(5)
-_OPERATORS = {4171756: BELOW, 4171754: AT_MOST, 4171755: AT_LEAST, 4172704: ABOVE}
+OPERATORS = {4171756: BELOW, 4171754: AT_MOST, 4171755: AT_LEAST, 4172704: ABOVE}
 _OPERATOR_PLACES, _VALUE_PLACES = 2**3, 2**32
 _LARGEST = 1e30  # this also keeps out NaN, which the engines put above every number
 _PER_UNIT, _PER_LOG = 1e6, 1e7
@@ -40,7 +40,7 @@ def packed(day: Expression, value: Expression, operator: Expression | None) -> E
     order = big(sa.func.sign(number) * sa.func.floor(size)) + integer(_VALUE_PLACES // 2)
     place = integer(EXACTLY)
     if operator is not None:
-        places = ((operator == integer(k), integer(v)) for k, v in _OPERATORS.items())
+        places = ((operator == integer(k), integer(v)) for k, v in OPERATORS.items())
         place = sa.case(*places, else_=place)
     whole = (big(day) * integer(_VALUE_PLACES) + order) * integer(_OPERATOR_PLACES) + place
     return sa.case((sa.func.abs(number) < double(_LARGEST), whole))

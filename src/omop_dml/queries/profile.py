@@ -1,6 +1,7 @@
 """What a database holds as a whole, and what is amiss in it."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -98,10 +99,15 @@ def ancestors(layout: Layout, ids: Iterable[int]) -> sa.Select[int, int]:
     return sa.select(above, below).where(is_among(below, ids))
 
 
-def matching_concepts(layout: Layout, text: str, domains: Sequence[str], limit: int) -> Query:
-    """Those with that id or code, and then those with all its words, the shortest names first."""
+def matching_concepts(
+    layout: Layout, text: str, words: Sequence[Sequence[str]], domains: Sequence[str], limit: int
+) -> Query:
+    """Those with that id or code, and then those with all the words in their name or in a synonym,
+    the shortest first. Each word is given as pieces, of which any will do.
+    """
     concept = layout.table("concept", *DESCRIPTION)
-    name, code = concept.c.concept_name, concept.c.concept_code
+    synonym = layout.table("concept_synonym", "concept_id", "concept_synonym_name")
+    code = concept.c.concept_code
     vocabulary, _, own_code = (part.strip() for part in text.partition(":"))
     is_exact = code.in_([text, text.upper()]) | sa.and_(
         sa.func.lower(concept.c.vocabulary_id) == vocabulary.lower(),
@@ -109,11 +115,21 @@ def matching_concepts(layout: Layout, text: str, domains: Sequence[str], limit: 
     )
     if text.removeprefix("-").isdecimal() and abs(int(text)) < 2**63:
         is_exact |= concept.c.concept_id == integer(int(text))
-    words = (sa.func.lower(name).contains(w, autoescape=True) for w in text.lower().split())
-    rank = sa.case((is_exact, integer(0)), else_=sa.func.length(name)).label("rank")
-    query = sa.select(concept, sa.cast(rank, sa.Integer).label("rank")).where(
-        is_exact | sa.and_(*words)
+
+    def matching(name: Expression, is_exact: Expression) -> sa.Select[Any]:
+        has = (
+            sa.or_(*(sa.func.lower(name).contains(piece, autoescape=True) for piece in pieces))
+            for pieces in words
+        )
+        rank = sa.cast(sa.case((is_exact, integer(0)), else_=sa.func.length(name)), sa.Integer)
+        query = sa.select(concept, name.label("matched"), rank.label("rank"))
+        if domains:
+            named = [domain.lower() for domain in domains]
+            query = query.where(sa.func.lower(concept.c.domain_id).in_(named))
+        return query.where(is_exact | sa.and_(*has))
+
+    by_synonym = matching(synonym.c.concept_synonym_name, sa.false()).join_from(
+        concept, synonym, synonym.c.concept_id == concept.c.concept_id
     )
-    if domains:
-        query = query.where(sa.func.lower(concept.c.domain_id).in_([d.lower() for d in domains]))
-    return query.order_by(sa.column("rank"), concept.c.concept_id).limit(limit)
+    found = sa.union_all(matching(concept.c.concept_name, is_exact), by_synonym).subquery()
+    return sa.select(found).order_by(found.c.rank, found.c.concept_id, found.c.matched).limit(limit)

@@ -11,12 +11,14 @@ import sqlalchemy as sa
 from omop_dml.cdm.constructs import Expression, add_days, integer
 from omop_dml.cdm.layout import Layout
 from omop_dml.cdm.tables import COHORT_COLUMNS, TABLES
+from omop_dml.queries.last_value import ABOVE, BELOW, OPERATORS
 from omop_dml.queries.purposes import purpose
 from omop_dml.queries.vocabulary import Ids, Query, among
 from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
 
 PLAUSIBLE_BIRTH_YEARS = 1850, 2999  # others, such as 0 and 9999, stand for an unknown one
+_HAIR = 1e-9  # of a value, by which "> 60" lies over 60
 # Dates that stand for no date.
 UNKNOWN_UNTIL, OMOPS_NEVER, NEVER_FROM = date(1900, 1, 1), date(2099, 12, 31), date(2999, 1, 1)
 
@@ -44,9 +46,11 @@ def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[A
     if "end_date" in attributes:
         ends = [name for name in (source.end, source.columns.get("days_supply")) if name]
     names = ["person_id", "start_date", *attributes]
-    table = layout.table(
-        source.name, *dict.fromkeys([*filter(None, map(stored.get, names)), *ends])
-    )
+    is_bounded = layout.reading.strict_bounds and "value" in attributes and "operator" in stored
+    read = [*names, "operator"] if is_bounded else names
+    if "operator" not in attributes:
+        layout = layout.tolerating(["operator_concept_id"])
+    table = layout.table(source.name, *dict.fromkeys([*filter(None, map(stored.get, read)), *ends]))
     row: dict[str, Expression] = {k: table.c[v] for k, v in stored.items() if v in table.c}
     row.setdefault("visit_id", sa.cast(sa.null(), sa.BigInteger))
     if "end_date" in attributes:
@@ -59,11 +63,22 @@ def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[A
         if domain in DOMAINS or not source.end:
             days.append(add_days(start, 1))
         row["end_date"] = sa.func.coalesce(*days) if len(days) > 1 else days[0]
+    if is_bounded:
+        row["value"] = _beyond_bound(row["value"], row["operator"])
     if domain == "Death" and "concept" in row:
         row["concept"] = sa.func.coalesce(row["concept"], integer(0))
     return sa.select(*(row[name].label(name) for name in names)).where(
         row["start_date"].is_not(None)
     )
+
+
+def _beyond_bound(value: Expression, operator: Expression) -> Expression:
+    hair = (sa.func.abs(value, type_=sa.Double) + integer(1)) * sa.literal(_HAIR, sa.Double)
+    moved = {ABOVE: value + hair, BELOW: value - hair}
+    cases = (
+        (operator == integer(k), moved[side]) for k, side in OPERATORS.items() if side in moved
+    )
+    return sa.case(*cases, else_=value)
 
 
 def records(layout: Layout, members: Members) -> sa.Subquery:
@@ -109,7 +124,7 @@ def deaths(layout: Layout) -> sa.Select[Any]:
 def observation_periods(layout: Layout) -> sa.Subquery:
     start, end = "observation_period_start_date", "observation_period_end_date"
     period = layout.table("observation_period", "person_id", start, end)
-    return (
+    stored = (
         sa.select(
             period.c.person_id,
             period.c[start].label("start_date"),
@@ -118,6 +133,15 @@ def observation_periods(layout: Layout) -> sa.Subquery:
         .where(period.c[start] <= period.c[end])
         .subquery()
     )
+    return _until_death(layout, stored) if layout.reading.observed_until_death else stored
+
+
+def _until_death(layout: Layout, periods: sa.Subquery) -> sa.Subquery:
+    (person_id, start, end), death = periods.c, deaths(layout).subquery()
+    is_last = end == sa.func.max(end).over(partition_by=person_id)
+    last_day = sa.case((is_last & (death.c.date > end), death.c.date), else_=end)
+    found = sa.select(person_id, start, last_day.label("end_date"))
+    return found.outerjoin_from(periods, death, death.c.person_id == person_id).subquery()
 
 
 def merged(spans: sa.FromClause, gap_days: int = 0) -> sa.Select[Any]:
@@ -151,9 +175,22 @@ def persons(
     person_id, born, *others = layout.table("person", "person_id", "year_of_birth", *concepts).c
     first, last = map(integer, PLAUSIBLE_BIRTH_YEARS)
     year = sa.case((born.between(first, last), born))
-    facts = sa.func.min(year).label(born.name), *(sa.func.max(c).label(c.name) for c in others)
+    values: dict[str, Expression] = {column.name: column for column in others}
+    if layout.reading.sexes and (sex := values.get("gender_concept_id")) is not None:
+        cases = ((sex == integer(own), integer(usual)) for own, usual in layout.reading.sexes)
+        values["gender_concept_id"] = sa.cast(sa.case(*cases, else_=sex), sa.BigInteger)
+    facts = (
+        sa.func.min(year).label(born.name),
+        *(sa.func.max(v).label(k) for k, v in values.items()),
+    )
     query = sa.select(person_id, *facts).group_by(person_id)
     return (query if only is None else query.where(person_id.in_(only))).subquery()
+
+
+@purpose("The concepts by which PERSON gives the sex.")
+def sex_concepts(layout: Layout) -> Query:
+    [sex] = layout.table("person", "gender_concept_id").c
+    return sa.select(sex).where(sex != integer(0)).distinct()
 
 
 @purpose("A cohort that the site has stored.")

@@ -13,6 +13,7 @@ from omop_dml.queries.records import (
     deaths,
     domain_records,
     finite,
+    is_placeholder,
     merged,
     observation_periods,
     persons,
@@ -138,4 +139,36 @@ def record_days(
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
         .join(sets, sets.c.concept_id == found.c.concept)
         .group_by(*keys, sa.case(*periods, else_=integer(len(cuts))))
+    )
+
+
+@purpose("The days of the records that together make up a code, if one maps to several concepts.")
+def part_days(layout: Layout, cohort: ClientTable, domain: Domain, sets: sa.FromClause) -> Query:
+    valued = ["value_concept"] if SOURCES[domain].has("value_concept") else []
+    found = domain_records(layout, domain, "concept", *valued).subquery()
+    day = days_between(cohort.c.index_date, finite(found.c.start_date))
+    value = sa.func.coalesce(found.c.value_concept, integer(0)) if valued else integer(0)
+    return (
+        sa.select(cohort.c.row_id, sets.c.concept_set, day.label("day"))
+        .add_columns(sa.cast(value, sa.BigInteger).label("value_concept"))
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .join(sets, sets.c.concept_id == found.c.concept)
+        .distinct()
+    )
+
+
+@purpose(
+    "The days with any record after the index. Those of a sample show whether observation ends at "
+    "the last record. If it does, everyone's are read."
+)
+def contact_days(layout: Layout, cohort: ClientTable, source: str, width: int) -> Query:
+    """The first and the last in each stretch of `width` days."""
+    found = domain_records(layout, source).subquery()
+    day = days_between(cohort.c.index_date, found.c.start_date)
+    return (
+        sa.select(cohort.c.row_id)
+        .add_columns(sa.func.min(day).label("first_day"), sa.func.max(day).label("last_day"))
+        .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
+        .where(found.c.start_date > cohort.c.index_date, ~is_placeholder(found.c.start_date))
+        .group_by(cohort.c.row_id, day - sa.func.mod(day, integer(width)))
     )

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from omop_dml.cdm.constructs import ClientTable, Expression, integer, is_among
 from omop_dml.cdm.layout import Layout
 from omop_dml.queries.purposes import purpose
-from omop_dml.spec.concepts import ConceptItem, ConceptSet
+from omop_dml.spec.concepts import DOMAINS, ConceptItem, ConceptSet
 
 Query = sa.Select[*tuple[Any, ...]] | sa.CompoundSelect[*tuple[Any, ...]]
 Ids = Collection[int] | Query
@@ -45,7 +45,23 @@ def standard_equivalents(layout: Layout, ids: Iterable[int]) -> Query:
     )
 
 
+@purpose("The values that non-standard concepts map to.")
+def mapped_values(layout: Layout, ids: Iterable[int]) -> Query:
+    source, value = _maps_to(layout, "Maps to value").c
+    return sa.select(source, value).where(is_among(source, ids), value != integer(0))
+
+
 @purpose("The concepts of each concept set.")
+def members_with_domains(layout: Layout, sets: Sequence[Sequence[ConceptItem]]) -> Query:
+    """As `members`, with the place of a standard concept's domain among `DOMAINS`, or else -1."""
+    found = members(layout, sets).subquery()
+    concept = layout.table("concept", "concept_id", "domain_id", "standard_concept")
+    places = ((concept.c.domain_id == domain, integer(k)) for k, domain in enumerate(DOMAINS))
+    is_own = (concept.c.concept_id == found.c.concept_id) & (concept.c.standard_concept == "S")
+    place = sa.case(*places, else_=integer(-1)).label("domain")
+    return sa.select(found, place).outerjoin_from(found, concept, is_own)
+
+
 def members(layout: Layout, sets: Sequence[Sequence[ConceptItem]], *more: Query) -> Query:
     """set_number and concept_id, for all these sets at once. Exclusion wins over inclusion.
 
@@ -150,13 +166,13 @@ def version(layout: Layout) -> Query:
     )
 
 
-def _maps_to(layout: Layout) -> sa.Subquery:
+def _maps_to(layout: Layout, kind: str = "Maps to") -> sa.Subquery:
     relationship = layout.table(
         "concept_relationship", "concept_id_1", "concept_id_2", "relationship_id", "invalid_reason"
     )
     return (
         sa.select(relationship.c.concept_id_1, relationship.c.concept_id_2)
-        .where(relationship.c.relationship_id == "Maps to", _is_valid(relationship))
+        .where(relationship.c.relationship_id == kind, _is_valid(relationship))
         .subquery()
     )
 

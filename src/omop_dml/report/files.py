@@ -1,15 +1,30 @@
-"""A results folder with its report."""
+"""A results folder with its report. The tables are saved first, as they took long to make."""
 
+import logging
 import os
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from omop_dml.results.folder import is_sealed, staged_folder, write_manifest
+from omop_dml.notes import NOTES_FILE
+from omop_dml.results.folder import (
+    RESULTS,
+    Kind,
+    Manifest,
+    is_sealed,
+    staged_folder,
+    write_manifest,
+)
 from omop_dml.results.storage import TABLE_FILES, checked_manifest, load_results, write_tables
 from omop_dml.results.tables import Results
 from omop_dml.study.checkpoint import remove_checkpoints
 
+log = logging.getLogger(__name__)
 REPORT = "report.html"
-RESULT_FILES = (*TABLE_FILES, REPORT)
+RESULT_FILES = (*TABLE_FILES, NOTES_FILE, REPORT)
+NO_REPORT = (
+    "<!doctype html><title>No report</title>"
+    "<p>The tables in this folder are complete, but their report has not been drawn."
+)
 
 
 def save_results(
@@ -20,22 +35,50 @@ def save_results(
     With `unblind`, the report also shows the estimates that failed a diagnostic.
     """
     with staged_folder(Path(folder), RESULT_FILES) as stage:
-        write_results(results, stage, unblind)
+        manifest = write_without_report(results, stage, unblind)
     remove_checkpoints(Path(folder))
+    add_report(results, Path(folder), manifest)
+
+
+def write_without_report(results: Results, stage: Path, unblind: bool) -> Manifest:
+    (stage / REPORT).write_text(NO_REPORT)
+    return write_tables(results, stage, unblind)
+
+
+def add_report(results: Results, folder: Path, manifest: Manifest) -> None:
+    def draw(stage: Path) -> None:
+        _write_report(results, stage, manifest["unblinded"])
+
+    add_drawings(draw, folder, [REPORT], RESULTS, manifest, "run `omop-dml report` on it")
+
+
+def add_drawings(
+    draw: Callable[[Path], object],
+    folder: Path,
+    names: Collection[str],
+    kind: Kind,
+    manifest: Manifest,
+    remedy: str = "run the command again",
+) -> None:
+    """To tables that are saved. Whatever goes wrong in matplotlib, they stay."""
+    try:
+        with staged_folder(folder, names, kind, beside=manifest) as stage:
+            draw(stage)
+            write_manifest(stage, manifest, kind, sealed=is_sealed(manifest))
+    except Exception as error:
+        log.warning(
+            f"The tables in {folder} are complete, but {' and '.join(names)} could not be drawn "
+            f"({type(error).__name__}: {error}). Mend that, and {remedy}."
+        )
 
 
 def rewrite_report(folder: Path, unblind: bool) -> Results:
     """From the tables in a results folder, which stay as they are."""
-    results, (manifest, _) = load_results(folder), checked_manifest(folder)
-    with staged_folder(folder, [REPORT]) as stage:
+    (manifest, _), results = checked_manifest(folder), load_results(folder)
+    with staged_folder(folder, [REPORT], beside=manifest) as stage:
         _write_report(results, stage, unblind)
         write_manifest(stage, manifest | {"unblinded": unblind}, sealed=is_sealed(manifest))
     return results
-
-
-def write_results(results: Results, stage: Path, unblind: bool) -> None:
-    _write_report(results, stage, unblind)
-    write_tables(results, stage, unblind)
 
 
 def _write_report(results: Results, stage: Path, unblind: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from omop_dml.notes import condensed
 from omop_dml.results import blinding, summary
 
 # Each estimate has its table. Figures take a second and half a megabyte for each task, so a page
@@ -22,7 +23,8 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"image": _image, "figure": _figure}
-    return environment.get_template(template).render(summary=summary, blinding=blinding, **values)
+    environment.globals |= {"summary": summary, "blinding": blinding, "condensed": condensed}
+    return environment.get_template(template).render(**values)
 
 
 def _image(figure: Any) -> str:

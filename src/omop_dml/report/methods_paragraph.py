@@ -110,9 +110,15 @@ def _follow_up(study: Study, window: FollowUp) -> str:
     if window.end_date:
         ends.append(str(window.end_date))
     if window.on_treatment:
-        ends.append(
+        are_cohorts = {study.exposures[name].is_cohort for name in study.compared_exposures}
+        exits = "the end of the exposure's cohort"
+        graced = (
             f"{window.grace} days after the end of treatment (allowing gaps of {window.gap} days)"
         )
+        if window.extends_cohorts or not any(are_cohorts):
+            ends.append(graced)
+        else:
+            ends.append(exits if all(are_cohorts) else f"{exits}, or for a concept set {graced}")
     if window.ends_at_switch:
         other = "the pair's other drug" if study.comparisons else "another study drug"
         ends.append(f"the day before {other} was started")

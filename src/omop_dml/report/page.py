@@ -7,6 +7,7 @@ from omop_dml.report import prose
 from omop_dml.report.html import MAX_ILLUSTRATED, render
 from omop_dml.report.methods_paragraph import methods_paragraph
 from omop_dml.report.plots import effects, outcomes, population
+from omop_dml.report.plots.canvas import own_style
 from omop_dml.report.table_one import table_one
 from omop_dml.results import summary
 from omop_dml.results.comparison import ComparisonResults
@@ -27,6 +28,7 @@ DIAGNOSTIC_TITLES = {  # each one's title and format
 }
 
 
+@own_style()
 def render_report(results: Results, *, unblind: bool = False) -> str:
     """The page. It withholds the estimates that failed a diagnostic, unless `unblind` is true."""
     study, tasks = results.study, ComparisonResults.every(results)

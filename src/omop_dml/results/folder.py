@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from omop_dml.atomic_write import (
+    finish_moving,
     last_complete,
+    locked,
     move_together,
     require_writable,
-    roll_back,
     scratch_beside,
 )
 from omop_dml.errors import OutputError
@@ -28,6 +29,7 @@ class Kind(NamedTuple):
 
 RESULTS = Kind("manifest.json", "omop-dml results")
 SEAL = "manifest_sha256"
+Manifest = dict[str, Any]
 
 
 def digest(path: Path) -> str:
@@ -37,7 +39,7 @@ def digest(path: Path) -> str:
 
 def write_manifest(
     stage: Path, content: dict[str, Any], kind: Kind = RESULTS, *, sealed: bool = False
-) -> None:
+) -> Manifest:
     """It covers whatever is in the folder already, and any `files` that `content` lists.
 
     A `sealed` one also has a checksum of itself, by which an edit shows.
@@ -46,7 +48,9 @@ def write_manifest(
     manifest = {"format": kind.format, **content, "files": files}
     if sealed:
         manifest[SEAL] = _seal(manifest)
-    (stage / kind.manifest).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+    text = json.dumps(manifest, indent=2) + "\n"
+    (stage / kind.manifest).write_text(text, encoding="utf-8")
+    return dict(json.loads(text))
 
 
 def is_sealed(manifest: dict[str, Any]) -> bool:
@@ -72,7 +76,12 @@ def require_ours(folder: Path, names: Collection[str], kind: Kind) -> None:
     if folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder} is a file, and results need a folder. Choose another name.")
     require_writable(folder)
-    roll_back(folder)
+    with locked(folder):
+        _require_unchanged(folder, names, kind)
+
+
+def _require_unchanged(folder: Path, names: Collection[str], kind: Kind) -> None:
+    finish_moving(folder)
     manifest = read_manifest(folder, kind)
     digests = manifest.get("files", {}) if manifest else {}
     for name in *names, kind.manifest:
@@ -87,11 +96,19 @@ def require_ours(folder: Path, names: Collection[str], kind: Kind) -> None:
 
 
 @contextmanager
-def staged_folder(folder: Path, names: Collection[str], kind: Kind = RESULTS) -> Iterator[Path]:
-    """Where to write `names` and a manifest. They reach `folder` if the block succeeds."""
+def staged_folder(
+    folder: Path, names: Collection[str], kind: Kind = RESULTS, beside: Manifest | None = None
+) -> Iterator[Path]:
+    """Where to write `names` and a manifest. They reach `folder` if the block succeeds.
+
+    Files that go `beside` an earlier manifest's are dropped if another run has replaced that.
+    """
     require_ours(folder, names, kind)
     with scratch_beside(folder) as scratch:
         (stage := scratch / "files").mkdir()
         yield stage
-        require_ours(folder, names, kind)
-        move_together(stage, folder, [*names, kind.manifest])
+        folder.mkdir(exist_ok=True)
+        with locked(folder):
+            _require_unchanged(folder, names, kind)
+            if beside is None or beside == read_manifest(folder, kind):
+                move_together(stage, folder)

@@ -74,6 +74,8 @@ def with_earlier_defaults(study: Study) -> Study:
     earlier: Content = {"covariates": {"preset": "ever"} | covariates}
     if "learners" not in study.model_fields_set:
         earlier["learners"] = _DEFAULTS_OF_0_4["learners"]
+    if study.follow_up.on_treatment and study.follow_up.extend_cohorts is None:
+        earlier["follow_up"] = study.follow_up.changed({"extend_cohorts": True})
     return study.model_copy(update=earlier)
 
 

@@ -8,9 +8,18 @@ import pandas as pd
 
 from omop_dml.atomic_write import last_complete
 from omop_dml.errors import OutputError
+from omop_dml.notes import NOTES_FILE, as_text
 from omop_dml.results import migration
 from omop_dml.results.csv_files import read_csv, write_csv
-from omop_dml.results.folder import RESULTS, Kind, digest, is_sealed, read_manifest, write_manifest
+from omop_dml.results.folder import (
+    RESULTS,
+    Kind,
+    Manifest,
+    digest,
+    is_sealed,
+    read_manifest,
+    write_manifest,
+)
 from omop_dml.results.rows import Columns
 from omop_dml.results.tables import COLUMNS, Results
 from omop_dml.spec.study import Study, stored_study
@@ -31,10 +40,11 @@ TABLE_FILES = tuple(f"{table}.csv" for table in COLUMNS)
 _FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3, "covariate_ref": 4}
 
 
-def write_tables(results: Results, stage: Path, unblinded: bool) -> None:
+def write_tables(results: Results, stage: Path, unblinded: bool) -> Manifest:
     """Its manifest also covers what is in `stage` already."""
     for table in COLUMNS:
         write_csv(getattr(results, table), stage / f"{table}.csv")
+    (stage / NOTES_FILE).write_text(as_text(results.notes), encoding="utf-8")
     manifest = {
         "format_version": VERSIONS.current,
         "package_version": results.package_version,
@@ -45,7 +55,7 @@ def write_tables(results: Results, stage: Path, unblinded: bool) -> None:
         "notes": results.notes,
         "unblinded": unblinded,
     }
-    write_manifest(stage, manifest, sealed=True)
+    return write_manifest(stage, manifest, sealed=True)
 
 
 def load_results(folder: str | os.PathLike[str]) -> Results:

@@ -9,9 +9,10 @@ import pandas as pd
 from omop_dml.backends.base import Cdm
 from omop_dml.documents import from_keywords
 from omop_dml.errors import DataError, DefinitionError
-from omop_dml.extract.study import Progress, extract_study, log_notes, no_progress
+from omop_dml.extract.study import Progress, extract_study, no_progress
 from omop_dml.extract.study_data import StudyData
 from omop_dml.extract.study_population import Arms, StudyPopulation
+from omop_dml.notes import log_notes
 from omop_dml.results.comparison import chosen
 from omop_dml.results.rows import columns_of
 from omop_dml.results.tables import frame_of

@@ -11,6 +11,7 @@ from omop_dml.spec.base import Id, OneOrMore, Spec
 Domain = Literal["Condition", "Drug", "Procedure", "Measurement", "Observation", "Device"]
 DOMAINS: tuple[Domain, ...] = get_args(Domain)
 SEXES = {"male": 8507, "female": 8532}
+DEATH_CONCEPTS = frozenset({4306655, 434489, 4216643})  # Death, Dead and Patient died
 RACES = {
     "american indian or alaska native": 8657,
     "asian": 8515,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from omop_dml.spec.analysis import MAIN, Analysis
 from omop_dml.spec.base import first_few
+from omop_dml.spec.follow_up import FollowUp
 
 if TYPE_CHECKING:
     from omop_dml.spec.study import Study
@@ -39,27 +40,37 @@ def written_out(study: "Study") -> Content:
 def _spelled_out(study: "Study", analysis: Analysis) -> Analysis:
     """With no default left open, but for a grace or a switch that follows an outcome's window."""
     plain = analysis.resolved()
-    if all(
-        plain.follow_up_of(outcome).resolved() == analysis.follow_up_of(outcome).resolved()
-        for outcome in study.outcomes.values()
-    ):
-        return plain
-    following = {
-        key: getattr(analysis.follow_up, key) for key in ("grace_days", "censor_at_switch")
-    }
-    return plain.changed({"follow_up": following})
+    following = "grace_days", "censor_at_switch"
+    for left_open in (), following, (*following, "gap_days", "extend_cohorts"):
+        window = {key: getattr(analysis.follow_up, key) for key in left_open}
+        found = plain.changed({"follow_up": window})
+        if all(
+            in_force(study, found.follow_up_of(one)) == in_force(study, analysis.follow_up_of(one))
+            for one in study.outcomes.values()
+        ):
+            break
+    return found
+
+
+def in_force(study: "Study", window: FollowUp) -> FollowUp:
+    """Resolved, and without what concerns cohorts if no exposure is one."""
+    has_cohort = any(exposure.is_cohort for exposure in study.exposures.values())
+    return window.resolved().changed({} if has_cohort else {"extend_cohorts": None})
 
 
 def resolved(study: "Study") -> Content:
     """Its definitions, and under each analysis's name all the settings that are in force there."""
     content = {k: v for k, v in written_out(study).items() if k not in Analysis.model_fields}
+    del content["negative_control_names"]  # they only describe
     for pair in content["comparisons"]:
         del pair["population"]
         pair["covariates"]["exclude"] = sorted({*pair["covariates"]["exclude"]})
     for outcome in content["outcomes"].values():
         del outcome["follow_up"], outcome["prior_outcome"]
     content["analyses"] = {
-        name: analysis.resolved().model_dump(mode="json") | _exceptions(study, analysis)
+        name: analysis.resolved().model_dump(mode="json")
+        | {"follow_up": in_force(study, analysis.follow_up).model_dump(mode="json")}
+        | _exceptions(study, analysis)
         for name, analysis in study.every_analysis.items()
     }
     return content
@@ -68,13 +79,13 @@ def resolved(study: "Study") -> Content:
 def _exceptions(study: "Study", analysis: Analysis) -> Content:
     """By dotted keys, the settings that some pair or outcome has otherwise than its analysis."""
     found: Content = {}
-    usual_window = analysis.follow_up.resolved()
+    usual_window = in_force(study, analysis.follow_up)
     for pair in study.comparisons:
         changes = analysis.population_of(pair).changes_from(analysis.population)
         found |= flattened(changes, f"comparisons.{pair}.population.")
     priors = {analysis.population_of(group.listed).prior_outcome for group in study.groups}
     for name, outcome in study.outcomes.items():
-        changes = analysis.follow_up_of(outcome).resolved().changes_from(usual_window)
+        changes = in_force(study, analysis.follow_up_of(outcome)).changes_from(usual_window)
         found |= flattened(changes, f"outcomes.{name}.follow_up.")
         for prior in priors:
             changes = prior.changed(outcome.prior_outcome).changes_from(prior)

@@ -1,9 +1,9 @@
 """The days on which an outcome counts."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from omop_dml.spec.base import Date, Days
 from omop_dml.spec.settings import Settings
@@ -20,6 +20,11 @@ class FollowUp(Settings):
     grace_days: Days | None = None
     censor_at_switch: bool | None = None
     end_date: Date | None = None  # the last day of anyone's follow-up
+    extend_cohorts: bool | None = None  # by the gap and the grace; None goes by `extends_cohorts`
+    observation_end: Literal["auto", "recorded", "contact"] = "auto"
+    days_without_contact: Annotated[Days, Field(ge=1)] = 365
+    death_grace_days: Days = 90
+    allow_immortal_time: bool = False
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -46,6 +51,15 @@ class FollowUp(Settings):
         return self.gap if self.grace_days is None else self.grace_days
 
     @property
+    def extends_cohorts(self) -> bool:
+        """A cohort's exit has a gap and a grace of its own, so it gets ours only on request."""
+        is_asked = {self.gap_days, self.grace_days} != {None}
+        return is_asked if self.extend_cohorts is None else self.extend_cohorts
+
+    def gap_and_grace(self, of_cohort: bool) -> tuple[int, int]:
+        return (0, 0) if of_cohort and not self.extends_cohorts else (self.gap, self.grace)
+
+    @property
     def ends_at_switch(self) -> bool:
         return self.on_treatment if self.censor_at_switch is None else self.censor_at_switch
 
@@ -61,12 +75,15 @@ class FollowUp(Settings):
         return f"Observed and alive on day {self.start_day}"
 
     def resolved(self) -> Self:
-        days = {"gap_days": self.gap, "grace_days": self.grace} if self.on_treatment else {}
+        days: dict[str, int | None] = {"extend_cohorts": None}
+        if self.on_treatment:
+            days = {"gap_days": self.gap, "grace_days": self.grace}
+            days["extend_cohorts"] = self.extends_cohorts
         return self.model_copy(update=days | {"censor_at_switch": self.ends_at_switch})
 
     def _inherited(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """By intention to treat there is no end of treatment to allow for."""
         inherited = dict(self)
         if changes.get("risk_window") == "intention_to_treat":
-            inherited |= {"gap_days": None, "grace_days": None}
+            inherited |= dict.fromkeys(["gap_days", "grace_days", "extend_cohorts"])
         return inherited

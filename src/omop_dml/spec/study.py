@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, model_validator
 
-from omop_dml.documents import NO_FILES, SettingError, reason
+from omop_dml.documents import NO_FILES, TABLE_SUFFIXES, Document, SettingError, reason
 from omop_dml.errors import Place
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import MAIN, Analysis, Comparison, ExposureGroup
 from omop_dml.spec.base import DISTINCT, Name, OneOrMore, suggestion
+from omop_dml.spec.concept_lists import named_controls
 from omop_dml.spec.concepts import ConceptId
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.spec.follow_up import FollowUp
@@ -34,12 +36,22 @@ class Study(Analysis):
     comparisons: OneOrMore[Comparison] = Field((), max_length=MAX_COMPARISONS)
     outcomes: dict[Name, Outcome] = Field(min_length=1)
     negative_controls: Annotated[OneOrMore[ConceptId], DISTINCT] = ()
+    negative_control_names: dict[ConceptId, Name] = Field(default={})
     analyses: dict[Name, Annotated[Changes, changes_to(Analysis)]] = Field(
         {}, max_length=MAX_ANALYSES
     )
     diagnostics: Diagnostics = Diagnostics()
     subgroups: dict[Name, Subgroup] = Field({}, max_length=MAX_SUBGROUPS)
     effect_modifiers: Annotated[OneOrMore[Name], DISTINCT] = ()
+
+    @classmethod
+    def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
+        file = given.get("negative_controls") if isinstance(given, dict) else None
+        if not (isinstance(file, str | Path) and Path(file).suffix.lower() in TABLE_SUFFIXES):
+            return given
+        controls = named_controls(Document.named(file, info))
+        names = {concept: name for concept, name in controls.items() if name}
+        return {"negative_control_names": names} | given | {"negative_controls": list(controls)}
 
     @model_validator(mode="after")
     def _compares_its_exposures(self) -> Self:

@@ -19,6 +19,7 @@ class Status(StrEnum):
     NO_EVENTS = "no_events"
     ONLY_EVENTS = "only_events"
     TOO_FEW_VALUES = "too_few_values"
+    VALUES_ONLY_BOUNDED = "values_only_bounded"
     HORIZON_NOT_REACHED = "horizon_not_reached"
     COVARIATE_PREDICTS_TREATMENT = "covariate_predicts_treatment"
     NO_OVERLAP = "no_overlap"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from omop_dml import __version__
-from omop_dml.extract.study import log_notes
 from omop_dml.extract.study_data import StudyCohorts, StudyData
 from omop_dml.extract.study_population import attrition, populations
+from omop_dml.notes import log_notes
 from omop_dml.results.diagnostics import diagnose
 from omop_dml.results.rows import AttritionRow, ConceptRow, EstimateRow, every_task, task_key
 from omop_dml.results.tables import Results, joined, table

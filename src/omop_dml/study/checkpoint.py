@@ -40,6 +40,8 @@ class Checkpoint:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             array_archive.write(self._folder / f"{name}.zip", finished, self._kind, FORMAT)
+        except FileNotFoundError:
+            pass  # another run has just finished in this folder, and cleared it
         except OSError as error:
             raise OutputError(
                 f"{self._folder} cannot be written: {error.strerror}. Check the path, your rights "

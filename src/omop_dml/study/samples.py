@@ -6,12 +6,26 @@ from dataclasses import replace
 import numpy as np
 
 from omop_dml.extract.study_population import Arms, Followed
-from omop_dml.stats.effect import NotEstimable
+from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.follow_up.censoring import Times
 from omop_dml.stats.follow_up.missing_values import weigh_measured
 from omop_dml.stats.methods import Method, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.sample import Sample
+
+# Taken at their bound, a share of such results shrinks a difference by about that share.
+MAX_SHARE_OF_BOUNDS, MIN_BOUNDS = 0.02, 3
+
+
+def _require_exact(arms: Arms, is_bound: np.ndarray, has_value: np.ndarray) -> None:
+    bounds, results = arms.count(is_bound), arms.count(is_bound | has_value)
+    if ((bounds > MAX_SHARE_OF_BOUNDS * results) & (bounds >= MIN_BOUNDS)).any():
+        raise NotEstimable(
+            Status.VALUES_ONLY_BOUNDED,
+            f"{bounds.sum():,} of {results.sum():,} results are only a bound, such as '> 60', so "
+            "the mean is not known. Count an event instead: a cohort that enters on a value "
+            "beyond a limit",
+        )
 
 
 class Samples:
@@ -23,6 +37,7 @@ class Samples:
         self.times: Times | None = None  # a measured value has none
         comparison, event, at_risk = fitter.comparison, followed.event, followed.at_risk
         if values := followed.values:
+            _require_exact(arms, values.is_bound[arms.rows] & at_risk, event)
             weight = weigh_measured(fitter, 1.0 * event, at_risk)
             measured = np.where(event, values.outcome[arms.rows], 0)
             self._samples = dict.fromkeys(

@@ -23,7 +23,8 @@ _DISEASES = {
     81931: ("Psoriasis with arthropathy", "33339001"),
     192671: ("Gastrointestinal hemorrhage", "74474003"),
 }
-GI_BLEED = 192671
+GI_BLEED, ENGLISH = 192671, 4180186
+_SYNONYMS = ["GI bleeding", "Gastrointestinal bleeding", "GI haemorrhage"]  # of that
 NULL_OUTCOMES = tuple(range(2_000_900_001, 2_000_900_051))
 SYSTOLIC, MM_HG = 3004249, 8876
 CREATININE, MG_PER_DL, MICROMOL_PER_L, LESS_THAN = 3016723, 8840, 8749, 4171756
@@ -97,6 +98,9 @@ class _Builder:
             "concept_relationship": pd.DataFrame(
                 self.mappings, columns=["concept_id_1", "concept_id_2"]
             ).assign(relationship_id="Maps to", **valid),
+            "concept_synonym": pd.DataFrame(
+                {"concept_id": GI_BLEED, "concept_synonym_name": _SYNONYMS}
+            ).assign(language_concept_id=ENGLISH),
             "vocabulary": pd.DataFrame({"vocabulary_id": ["None"]}).assign(
                 vocabulary_name="Invented vocabulary",
                 vocabulary_version=VERSION,

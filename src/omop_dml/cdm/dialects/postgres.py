@@ -11,10 +11,30 @@ from omop_dml.cdm.dialects.base import Spellings
 
 WITHOUT_JIT = "SET LOCAL jit = off"
 WITHOUT_NESTED_LOOPS = "SET LOCAL enable_nestloop = off"
-SETTINGS = "SELECT current_schema(), current_setting('TimeZone')"
+SETTINGS = """SELECT current_schema(), current_setting('TimeZone'),
+    CAST(current_setting('server_version_num') AS integer) / 10000"""
+OLDEST_VERSION = 12
+BEGIN, END = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "ROLLBACK"
+EXPORT_SNAPSHOT, IMPORT_SNAPSHOT = "SELECT pg_export_snapshot()", "SET TRANSACTION SNAPSHOT"
+# Going back to a savepoint frees a statement's locks, so that no load has to wait for a study.
+SAVEPOINT, FREE_LOCKS = "SAVEPOINT unlocked", "ROLLBACK TO unlocked"
+# A snapshot does not hold against TRUNCATE, or a table that takes another's name. This counts the
+# tables just read that are no longer what the snapshot's catalog says.
+REPLACED_TABLES = """SELECT count(*) AS replaced
+FROM pg_locks l
+CROSS JOIN LATERAL pg_identify_object(CAST('pg_class' AS regclass), l.relation, 0) AS o
+LEFT JOIN pg_class c ON c.oid = l.relation
+LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND strpos(o.type, 'index') = 0
+    AND (c.oid IS NULL OR c.relfilenode NOT IN (0, pg_relation_filenode(l.relation))
+        OR o.identity <> quote_ident(n.nspname) || '.' || quote_ident(c.relname))"""
 CATALOG = """SELECT n.nspname, c.relname, a.attname, format_type(a.atttypid, NULL),
-    EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum
-        AND i.indisvalid AND i.indpred IS NULL)
+    EXISTS (SELECT FROM pg_index i
+        JOIN pg_class x ON x.oid = i.indexrelid
+        JOIN pg_am m ON m.oid = x.relam AND m.amname IN ('btree', 'hash')
+        WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum
+        AND i.indisvalid AND i.indpred IS NULL),
+    row_security_active(c.oid)
 FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
@@ -26,12 +46,15 @@ ROWS_PER_PACKET = 2000
 class Postgres(Spellings):
     engine = "postgresql"
     longest_in_list = 100
-    session_statements = ("BEGIN READ ONLY", WITHOUT_JIT, WITHOUT_NESTED_LOOPS, "COMMIT")
+    session_statements = (
+        *(BEGIN, f"{IMPORT_SNAPSHOT} (that of the first connection)", SAVEPOINT),
+        *(WITHOUT_JIT, WITHOUT_NESTED_LOOPS, FREE_LOCKS, END),
+    )
     uses_indexes = True
 
     @classmethod
     def catalog_statements(cls, tables: Sequence[str]) -> list[sa.TextClause]:
-        return [sa.text(SETTINGS), cls.columns_of(tables)]
+        return [*map(sa.text, (SETTINGS, EXPORT_SNAPSHOT, REPLACED_TABLES)), cls.columns_of(tables)]
 
     @staticmethod
     def columns_of(tables: Sequence[str]) -> sa.TextClause:

@@ -4,7 +4,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from omop_dml.atomic_write import staged_file
+from omop_dml.atomic_write import flush, locked, scratch_beside
 from omop_dml.errors import BundleError, OutputError
 from omop_dml.network.archive import (
     BUNDLE,
@@ -33,9 +33,10 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.suffix.lower() != ".zip":
         raise OutputError(f"{path} is not the name of a zip. End it in .zip.")
-    _require_ours(path, bundle.site)
-    with staged_file(page_of(path), True) as page, staged_file(path, True) as stage:
-        folder = stage.parent / "files"
+    with locked(path.parent):
+        _require_ours(path, bundle.site)
+    with scratch_beside(path) as scratch:
+        stage, page, folder = scratch / "bundle.zip", scratch / PAGE, scratch / "files"
         folder.mkdir()
         tables = {name: getattr(bundle, name) for name in COLUMNS}
         for_ohdsi = cohort_method_tables(bundle)
@@ -56,6 +57,13 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
                 entry = zipfile.ZipInfo(file.name)  # without the time, or the file's owner
                 entry.external_attr = FILE_MODE << 16
                 archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, COMPRESSION_LEVEL)
+        flush(stage)
+        flush(page)
+        with locked(path.parent):
+            _require_ours(path, bundle.site)
+            page_of(path).unlink(missing_ok=True)  # no page may describe another zip, even briefly
+            stage.replace(path)
+            page.replace(page_of(path))
 
 
 def _require_ours(path: Path, site: str) -> None:

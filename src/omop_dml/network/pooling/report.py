@@ -20,7 +20,7 @@ from omop_dml.network.pooling.results import (
 from omop_dml.report import prose, terminal
 from omop_dml.report.html import MAX_ILLUSTRATED, render
 from omop_dml.report.page import DIAGNOSTIC_TITLES
-from omop_dml.report.plots.canvas import Plot, plain
+from omop_dml.report.plots.canvas import Plot, own_style, plain
 from omop_dml.report.plots.effects import Line, forest
 from omop_dml.results import summary
 from omop_dml.results.comparison import chosen_task, rows_of
@@ -131,6 +131,7 @@ def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]
     return list(summary.heterogeneity(rows, study.other_sides, unblind))
 
 
+@own_style()
 def render_pooled(results: PooledResults, unblind: bool) -> str:
     study, limits = results.study, results.study.diagnostics
     ceilings = {"balance": limits.max_smd, "mdrr": limits.max_mdrr, "ease": limits.max_ease}

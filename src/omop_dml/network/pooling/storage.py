@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omop_dml import __version__
 from omop_dml.network.pooling.results import COLUMNS, PooledResults
-from omop_dml.report.files import REPORT
+from omop_dml.report.files import NO_REPORT, REPORT, add_drawings
 from omop_dml.results import migration
 from omop_dml.results.csv_files import write_csv
 from omop_dml.results.folder import Kind, staged_folder, write_manifest
@@ -23,13 +23,17 @@ def save_pooled(
     results: PooledResults, folder: str | os.PathLike[str], *, unblind: bool = False
 ) -> None:
     """Write the tables and the report. Earlier ones are replaced, and nothing else is."""
-    from omop_dml.network.pooling.report import render_pooled  # brings in matplotlib
+
+    def draw(stage: Path) -> None:
+        from omop_dml.network.pooling.report import render_pooled  # brings in matplotlib
+
+        (stage / REPORT).write_text(render_pooled(results, unblind), encoding="utf-8")
 
     with staged_folder(Path(folder), POOLED_FILES, POOLED) as stage:
         for name in COLUMNS:
             write_csv(getattr(results, name), stage / f"{name}.csv")
-        (stage / REPORT).write_text(render_pooled(results, unblind), encoding="utf-8")
-        manifest = {
+        (stage / REPORT).write_text(NO_REPORT)
+        about = {
             "format_version": VERSIONS.current,
             "package_version": __version__,
             "unblinded": unblind,
@@ -37,7 +41,8 @@ def save_pooled(
             "notes": results.notes,
             "study": results.study.written_out(),
         }
-        write_manifest(stage, manifest, POOLED, sealed=True)
+        manifest = write_manifest(stage, about, POOLED, sealed=True)
+    add_drawings(draw, Path(folder), [REPORT], POOLED, manifest)
 
 
 def load_pooled(folder: str | os.PathLike[str]) -> PooledResults:

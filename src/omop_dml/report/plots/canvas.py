@@ -4,9 +4,11 @@ import io
 import textwrap
 import unicodedata
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
@@ -20,6 +22,13 @@ _RATIO_TICKS = (
     (0.1, 0.3, 1, 3, 10),
     (0.01, 0.1, 1, 10, 100),
 )
+
+
+@contextmanager
+def own_style() -> Iterator[None]:
+    """For what is saved, on which a matplotlibrc or a notebook's settings must have no say."""
+    with matplotlib.style.context("default"):
+        yield
 
 
 class Plot(Figure):

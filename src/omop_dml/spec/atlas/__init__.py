@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from omop_dml.documents import Document
+from omop_dml.documents import ROWS, Document
 from omop_dml.spec.atlas.expression import concept_items, translate_cohort
 from omop_dml.spec.atlas.nodes import Node
+from omop_dml.spec.concept_lists import concept_set_items
 
 # Where ATLAS, WebAPI, ROhdsiWebApi and Strategus put an expression, as an object or as text.
 _WRAPPED = ("expression", "cohortDefinition", "json")
@@ -16,13 +17,15 @@ def is_atlas(content: dict[str, Any]) -> bool:
     first = items[0] if items and isinstance(items, list) else None
     is_set = isinstance(first, dict) and isinstance(first.get("concept"), dict)
     return is_set or bool(
-        content.keys() & {"PrimaryCriteria", "ConceptSets", "sharedResources", *_WRAPPED}
+        content.keys() & {"PrimaryCriteria", "ConceptSets", "sharedResources", ROWS, *_WRAPPED}
     )
 
 
 def translate(document: Document) -> dict[str, Any]:
     """`{"cohort": ...}` for a cohort expression, and `{"items": ...}` for a concept set."""
     content, names = document.content, []
+    if ROWS in content:
+        return {"items": concept_set_items(document)}
     while isinstance(content, dict):
         names += [content.get(key) for key in _NAMES]
         if content.keys() & {"PrimaryCriteria", "ConceptSets"}:
