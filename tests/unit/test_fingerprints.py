@@ -85,9 +85,10 @@ def test_any_other_setting_changes_it():
 def settings_in_force(study):
     return [
         (
-            analysis.resolved(),
+            analysis.resolved().changed({"follow_up": {"extend_cohorts": None}}),
+            fingerprint.in_force(study, analysis.follow_up),
             analysis.population_of(group.listed),
-            analysis.follow_up_of(outcome).resolved(),
+            fingerprint.in_force(study, analysis.follow_up_of(outcome)),
             analysis.prior_outcome_of(group.listed, outcome),
         )
         for analysis in study.every_analysis.values()
@@ -119,12 +120,17 @@ def random_window(rng):
     return {"follow_up": {k: rng.choice(v) for k, v in options.items() if rng.random() < 0.4}}
 
 
-def test_equal_fingerprints_mean_equal_settings_and_survive_packing():
+@pytest.mark.parametrize(
+    "alpha", [{"concepts": s.ALPHA}, {"cohort": {"entry": {"concepts": 11}, "exit": {"days": 9}}}]
+)
+def test_equal_fingerprints_mean_equal_settings_and_survive_packing(alpha):
     rng, seen = random.Random(0), {}
+    exposures = {"alpha": alpha, "beta": {"concepts": s.BETA}}
     for _ in range(600):
         analyses = {name: random_window(rng) for name in rng.choice([[], ["a"], ["a", "b"]])}
         try:
-            study = s.study(analyses=analyses, **random_window(rng) | bleed(**random_window(rng)))
+            windows = random_window(rng) | bleed(**random_window(rng))
+            study = s.study(exposures=exposures, analyses=analyses, **windows)
         except pydantic.ValidationError:  # a gap by intention to treat
             continue
         packed = od.Study(**study.written_out())
@@ -140,7 +146,7 @@ def test_an_edit_of_a_packed_study_reaches_its_pairs_outcomes_and_analyses():
     analyses = {"other": {"population": {"max_age": 70}, "follow_up": {"start_day": 2}}}
     packed = s.study(analyses=analyses, **parts).written_out()
     packed["population"]["sex"], packed["follow_up"]["end_date"] = "female", "2020-01-01"
-    [(_, population, window, _)] = settings_in_force(od.Study(**packed))
+    [(*_, population, window, _)] = settings_in_force(od.Study(**packed))
     assert (population.sex, population.min_age, population.max_age) == ("female", 30, 70)
     assert (window.end_date.year, window.start_day, window.horizon_days) == (2020, 2, 90)
 
