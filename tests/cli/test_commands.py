@@ -131,7 +131,7 @@ def test_a_failed_write_leaves_earlier_results_whole(cli, db, monkeypatch):
 def test_input_to_mend(cli, db):
     Path("text.duckdb").write_text("not a database")
     Path("text.zip").write_text("not a zip")
-    good, unknown = write(s.study()), write(s.study(negative_controls=[999]), "unknown.json")
+    good, unknown = write(s.study()), write(s.study(indication={"concepts": 999}), "unknown.json")
     for arguments, message in [
         (["absent.yaml", "--db", db], "absent.yaml: No such file"),
         ([good], "No database was given"),

@@ -141,7 +141,7 @@ def test_saved_data_need_no_database(cli, files, expected):
 
 def test_nothing_about_a_person_is_saved_unasked(cli, files):
     assert cli(*RUN)[0] == 0
-    assert {path.suffix for path in Path("results").iterdir()} == {".csv", ".json", ".html"}
+    assert {path.suffix for path in Path("results").iterdir()} == {".csv", ".json", ".html", ".txt"}
     assert {path.name for path in Path().iterdir()} == {"cdm.duckdb", "study.yaml", "results"}
 
 

@@ -80,10 +80,11 @@ def new_user(person):
 def fate(person, user, start_day):
     bleed = first(person, {s.BLEED, s.GASTRIC_BLEED})
     death = min(person["died"], default=np.inf)
-    if min(bleed, death, user["end"]) < user["index"] + start_day:
+    end = death if user["end"] < death <= user["end"] + 90 else user["end"]
+    if min(bleed, death, end) < user["index"] + start_day:
         return None
     for day in range(user["index"] + start_day, user["index"] + 7):
-        if day > user["end"]:
+        if day > end:
             return "censored"
         if day in (bleed, death):
             return "event" if day == bleed else "died"

@@ -8,6 +8,7 @@ from sqlalchemy.sql import visitors
 
 import omop_dml as od
 from omop_dml.cdm.tables import EVENT_TABLES
+from omop_dml.spec.fingerprint import in_force
 from omop_dml.stats.solvers.lasso.fit_batch import FitBatch
 
 EVERYONE = {"common_period": False}
@@ -84,9 +85,8 @@ def test_what_the_study_gives_is_inherited_even_if_it_is_the_default(own, change
     by_outcome = s.study(follow_up=own, outcomes={"bleed": {"concepts": 1, "follow_up": changes}})
     for given in by_analysis, by_outcome:
         for study in given, od.Study(**given.written_out()):
-            assert (
-                study.analysis("main").follow_up_of(study.outcomes["bleed"]).resolved() == separate
-            )
+            window = study.analysis("main").follow_up_of(study.outcomes["bleed"])
+            assert in_force(study, window) == in_force(study, separate)
 
 
 def test_a_gap_that_an_analysis_dropped_is_asked_for():

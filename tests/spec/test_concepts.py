@@ -70,16 +70,17 @@ def test_errors(cdm):
 def test_all_problems_are_reported_together(cdm):
     exposures = {"alpha": {"concepts": s.BLEED}, "beta": {"concepts": 998}}
     with pytest.raises(od.ConceptError) as error:
-        od.check_study(cdm, s.study(exposures=exposures, negative_controls=[999]))
+        od.check_study(cdm, s.study(exposures=exposures, indication={"concepts": 999}))
     places = [line.partition(":")[0] for line in str(error.value).splitlines()]
-    assert places == ["exposures.alpha", "exposures.beta", "negative_controls.999"]
+    assert places == ["exposures.alpha", "exposures.beta", "indication"]
 
 
 def test_codes_are_offered_only_where_they_can_be_written(cdm):
     excluding = {"y": {"concepts": s.DISORDER, "exclude": 156370009}}
-    for settings in {"outcomes": excluding}, {"negative_controls": 156370009}:
-        with pytest.raises(od.ConceptError, match=r"Use the concept id 21\.$"):
-            od.check_study(cdm, s.study(**settings))
+    with pytest.raises(od.ConceptError, match=r"Use the concept id 21\.$"):
+        od.check_study(cdm, s.study(outcomes=excluding))
+    notes = od.check_study(cdm, s.study(negative_controls=156370009)).notes
+    assert notes[0].endswith("Use the concept id 21.")
     notes = od.check_study(cdm, s.study(negative_controls=33339001)).notes
     assert "SNOMED code of Cough. It was taken for the concept id." in notes[0]
 
@@ -91,7 +92,7 @@ def test_an_exposure_inside_another(cdm):
 
 
 def test_check_counts_records_and_names_problems(cdm):
-    check = od.check_study(cdm, s.study())
+    check = od.check_study(cdm, s.study(outcomes={"o": {"concepts": 22, "domain": "Condition"}}))
     rows = check.concepts.query("concept_set == 'exposures.alpha'").iloc[:, 1:].to_numpy().tolist()
     assert rows == [
         [11, "Alpha", "listed", 0, 0, True],
@@ -103,7 +104,7 @@ def test_check_counts_records_and_names_problems(cdm):
     assert "MEASUREMENT is empty" in notes
 
 
-@pytest.mark.parametrize(("domain", "events"), [([], 0), (["Condition", "Observation"], 1)])
+@pytest.mark.parametrize(("domain", "events"), [([], 1), (["Condition"], 0)])
 def test_domains_searched(cdm, domain, events):
     study = s.study(outcomes={"bleed": {"concepts": s.BLEED, "domain": domain}})
     assert od.run_study(cdm, study).estimates.target_outcomes[0] == events

@@ -61,7 +61,8 @@ def test_how_follow_up_ends(database):
         "event on the last day observed": ([50], 50, [], (1, 0, 50)),
         "event in a later observation period": ([300], 50, [], (0, 1, 50)),
         "dies, which ends observation": ([], 50, [50], (0, 0, 50)),
-        "dies after leaving": ([], 50, [60], (0, 1, 50)),
+        "dies within the grace": ([], 50, [140], (0, 0, 140)),
+        "dies after leaving": ([], 50, [141], (0, 1, 50)),
         "event on the day of death": ([50], 900, [50], (1, 0, 50)),
         "record after the first of two deaths": ([70], 900, [80, 50], (0, 0, 50)),
     }

@@ -70,7 +70,9 @@ def test_a_cohorts_rows_are_its_treatment(database):
     cohort["exit"] = {"days": 100}
     exposures = {"alpha": {"cohort": cohort}, "beta": {"concepts": [s.BETA]}}
     cdm = database(people.add(2, (s.BETA, 0, 9)))
-    assert last_days(cdm, ON_TREATMENT, exposures=exposures)[0] == [220 + 30, 9 + 30]
+    assert last_days(cdm, ON_TREATMENT, exposures=exposures)[0] == [100, 9 + 30]
+    graced = ON_TREATMENT | {"grace_days": 30}
+    assert last_days(cdm, graced, exposures=exposures)[0] == [220 + 30, 9 + 30]
 
 
 def test_a_cohort_without_an_exit_has_no_end_of_treatment():

@@ -151,8 +151,8 @@ def test_a_site_that_codes_the_disease_just_outside_the_set(database):
         row = {"condition_concept_id": concept, "condition_source_concept_id": source}
         people.row("condition_occurrence", 2, condition_start_date=-1, **row)
     people.row("observation", 2, observation_concept_id=s.BLEED, observation_date=-1)
-    cdm = database(people)
-    check = od.check_study(cdm, s.study(indication={"concepts": s.GASTRIC_BLEED}))
+    cdm, bleed = database(people), {"bleed": {"concepts": s.BLEED, "domain": "Condition"}}
+    check = od.check_study(cdm, s.study(indication={"concepts": s.GASTRIC_BLEED}, outcomes=bleed))
     assert check.attrition.target_subjects.iloc[-1] == 0
     assert "indication: no new user has it" in "".join(check.notes)
     near = {tuple(row) for row in check.nearby.drop(columns="concept_name").to_numpy()}

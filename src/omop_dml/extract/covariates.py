@@ -58,7 +58,7 @@ def build_covariates(
         )
     excluded = resolve(cdm, requests).values()
     history, notes = read_history(cdm, rows, [settings])
-    log_notes(*(note for found in excluded for note in found.notes), *notes)
+    log_notes([*(note for found in excluded for note in found.notes), *notes])
     without = with_descendants(cdm, [concept for found in excluded for concept in found.roots])
     with ThreadPoolExecutor(MATRIX_THREADS) as pool:
         matrix, covariates = covariate_matrix(history, settings, without, pool.map)

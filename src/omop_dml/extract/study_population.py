@@ -15,6 +15,7 @@ from omop_dml.spec.population import PriorOutcome
 from omop_dml.spec.study import AGE
 
 REFERENCE_AGE, YEARS_PER_UNIT = 50, 10  # fixed, so that an effect modifier is alike at every site
+MAX_SHARE_LEFT = 0.02  # of an arm, which also bounds the bias that their ends can cause
 HAS_VALUE = "Has a value; the rest are weighted for"
 
 
@@ -133,9 +134,26 @@ class StudyPopulation:
             ends.append((np.datetime64(window.end_date) - self.index_date).astype(float))
         return np.minimum(np.minimum.reduce(ends), np.inf if horizon is None else horizon)
 
+    def window_of(self, name: str) -> FollowUp:
+        """Where observation ends at the last record, that matters only to an outcome whose events
+        go on after some have left. For another, the recorded ends are kept.
+        """
+        window = self.analysis.follow_up_of(self._outcome(name))
+        days, contacts = self.cohorts.outcome_days.get(name), self.cohorts.contacts
+        if not (days and window.observation_end == "auto" and contacts.ends_at_last_record):
+            return window
+        first = days.first_from(window.start_day)[self.starts]
+        last_event = first[first < (window.horizon_days or np.inf) + 1].max(initial=0)
+        ends = self.cohorts.starts.observed_until[self.starts]
+        has_left = (ends < last_event) & (ends < np.minimum(first, self._death_day))
+        arms = (has_left[self.is_on(exposure)] for exposure in self.group.exposures)
+        if any(own.sum() > MAX_SHARE_LEFT * len(own) for own in arms):
+            return window
+        return window.changed({"observation_end": "recorded"})
+
     def followed(self, arms: Arms, name: str) -> Followed:
         outcome = self._outcome(name)
-        window = self.analysis.follow_up_of(outcome)
+        window = self.window_of(name)
         last_day = self.last_day(window, window.horizon_days)[arms.rows]
         at_risk, at_risk_rule = last_day >= window.start_day, window.at_risk_rule
         if self.cohorts.contacts.apply_to(window):
