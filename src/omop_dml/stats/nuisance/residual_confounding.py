@@ -29,11 +29,9 @@ class ResidualConfounding:
 
 def find_residual_confounding(sample: Sample, log_odds: np.ndarray) -> ResidualConfounding:
     """The outcome must stay out of this, or the score would carry it into the estimate."""
-    design, scale, at_risk = (
-        sample.comparison.design,
-        sample.comparison.missed_scale,
-        sample.at_risk,
-    )
+    design, at_risk = sample.comparison.design, sample.at_risk
+    # A measured value has little noise beside what its model misses, so it is balanced in full.
+    scale = sample.comparison.missed_scale if sample.binary else 1.0
     chance, missed = _missed(design, sample.treatment, at_risk, log_odds)
     score = log_odds + scale * missed
     return ResidualConfounding(chance, score - score[at_risk].mean(), scale)
