@@ -5,10 +5,8 @@ import copy
 import csv
 import io
 import json
-import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,7 +18,7 @@ from omop_dml.errors import DefinitionError, Place, Problem
 MAX_YAML_BYTES, MAX_JSON_BYTES = 5_000_000, 25_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # of YAML, after its aliases are expanded
-MAX_ERRORS_SHOWN = 10
+MAX_ERRORS_SHOWN, SAMPLE_LINES = 10, 100
 TABLE_SUFFIXES = (".csv", ".tsv")
 ROWS = "rows of a table"  # the one key of such a file's content
 NO_FILES = object()  # as a validation's context, for content that came from someone else
@@ -131,21 +129,18 @@ class Document:
         if key in mapping:
             raise self.error(f"{key!r} is given twice. Remove or rename one.", line)
 
-    def _rows(self, text: str) -> list[dict[str, str]]:
-        """Headings lose all but their letters and digits. Without any, the first column is `id`."""
+    def _rows(self, text: str) -> list[list[str]]:
+        """Those that are not empty."""
+        start = text.splitlines()[:SAMPLE_LINES]
+        separator = max("\t;,", key=lambda mark: sum(mark in line for line in start))
         lines = io.StringIO(text, newline=None)
-        separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        cells = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            cells = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-            rows = [[cell.strip() for cell in row] for row in cells if "".join(row).strip()]
+            rows = [[" ".join(c.split()) for c in row] for row in cells if "".join(row).strip()]
         except csv.Error as error:
             raise self.error(f"not valid CSV: {error}. Mend it there.", cells.line_num) from None
-        if len(rows) > MAX_VALUES:
-            raise self.error(f"it holds over {MAX_VALUES:,} rows. Split it.")
-        if rows and rows[0][0].isdecimal():
-            rows.insert(0, ["id", "name"])
-        names = [re.sub(r"[\W_]", "", name).lower() for name in rows[0]] if rows else []
-        return [dict(zip(names, chain(row, repeat("")), strict=False)) for row in rows[1:]]
+        self._require_within_limits(0, len(rows))
+        return rows
 
     def _composed(self, text: str | bytes) -> yaml.Node | None:
         """Its size is found first, which takes no memory and cannot overflow the stack."""

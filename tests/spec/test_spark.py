@@ -60,10 +60,11 @@ def test_bad_text_is_refused_even_where_spark_would_make_it_null(spark):
 
 
 def test_addresses_that_do_not_work(spark, cli):
+    databricks = "token=sesame;x-databricks-cluster-id=0-a"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         for options, message in [
-            ([f"sc://127.0.0.1:{closed.getsockname()[1]}"], "Spark could not be reached"),
+            ([f"sc://127.0.0.1:{closed.getsockname()[1]}/;{databricks}"], "Connection refused"),
             (["sc://127.0.0.1/token=sesame"], "malformed"),
             ([spark.url, "--cdm-schema", "nowhere.cdm"], "No CDM table can be read"),
         ]:

@@ -164,7 +164,7 @@ def study_with(folder, outcome="{concepts: 3}", controls="[]"):
     "text",
     [
         'cohortId,cohortName,outcomeConceptId\r\n1,"Ménière, left",70\r\n\r\n2,,80\r\n,,\r\n',
-        "Concept ID;Concept Name\n70;Ménière, left\n80\n70;Ménière, left",
+        "sep=;\nOur controls\nConcept ID;Concept Name\n70;Ménière, left\n80\n70;Ménière, left",
         '70,"Ménière, left"\n80',
     ],
 )
@@ -179,6 +179,7 @@ def test_negative_controls_from_a_list(tmp_path, text, encoding):
     ("text", "message"),
     [
         ("name\nRash", "lists no concept"),
+        ("1,70\n2,80", "lists no concept"),
         ("concept_id\n4.31E+07", "is not a concept id"),
         ('concept_id,name\n1,"open', "not valid CSV"),
     ],

@@ -29,6 +29,8 @@ _DIALECT = Spark.make_dialect()
 # Spark's names of types, where Postgres and DuckDB have others.
 _TYPES = {"int": "integer", "tinyint": "smallint", "string": "text", "void": "text"}
 _TYPES["timestamp"] = "timestamp with time zone"
+# A thread of its own says this after we have given the cause.
+warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED", module="pyspark")
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Lists of concepts in CSV files: ATLAS's export of a concept set, and negative controls."""
 
+import re
+from itertools import chain, repeat
 from typing import Any
 
 from omop_dml.documents import ROWS, Document
 
-# Headings, as `Document` gives them. Where a file has several, the first here counts.
+# Headings, without case, spaces or marks. Where a file has several, the first here counts.
 _IDS = ("conceptid", "outcomeconceptid", "outcomeid", "id", "negativecontrol", "negativecontrols")
 _NAMES = ("conceptname", "outcomeconceptname", "outcomename", "cohortname", "name")
 _FLAGS = {
@@ -49,9 +51,15 @@ def named_controls(document: Document) -> dict[str, str]:
 
 
 def _rows_and_id_column(document: Document) -> tuple[list[dict[str, str]], str]:
-    rows = document.content.get(ROWS) or [{}]
-    if not (column := next((name for name in _IDS if name in rows[0]), None)):
+    cells = document.content[ROWS]
+    if cells and cells[0][0].isdecimal() and not any(map(str.isdecimal, cells[0][1:])):
+        cells = [["id", "name"], *cells]
+    headings = ([re.sub(r"[\W_]", "", cell).lower() for cell in row] for row in cells)
+    start, names = next(((k, h) for k, h in enumerate(headings, 1) if {*h} & {*_IDS}), (0, []))
+    if not (names and cells[start:]):  # a title may stand above the headings
         raise document.error("it lists no concept. Give it a column concept_id, with ids under it.")
+    rows = [dict(zip(names, chain(row, repeat("")), strict=False)) for row in cells[start:]]
+    column = next(name for name in _IDS if name in names)
     for text in (row[column] for row in rows):
         if not text.removesuffix(".0").isdecimal():
             raise document.error(f"{text!r} is not a concept id. Write each in full, in digits.")

@@ -186,7 +186,7 @@ def _forest(axes: Axes, lines: list[Line], unblind: bool) -> None:
         write(7.0, -1, "Estimate (95% CI)", color=GREY)
         write(8.6, -1, "Calibrated", color=GREY)
     if any(undecided(row) and blinding.is_shown(row, unblind) for row in rows):
-        axes.set_title("Hollow: a diagnostic is inconclusive", size=FONT, color=GREY, loc="right")
+        axes.set_title("Hollow: a diagnostic is inconclusive", size=FONT, color=GREY, loc="left")
     if is_ratio:
         ratio_axis(axes, *np.exp(np.clip([min(ends), max(ends)], -9, 9)))
     else:
