@@ -1229,7 +1229,10 @@ WHERE (concept_ancestor_1.descendant_concept_id IN (1))
 
 -- The covariates from VISIT_OCCURRENCE.
 SELECT client_cohort.row_id, anon_1.concept,
-       coalesce(max((anon_1.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+       coalesce(max((CASE
+                         WHEN (anon_1.end_date >= client_cohort.index_date
+                               AND (anon_1.start_date - client_cohort.index_date) >= -365) THEN client_cohort.index_date ELSE anon_1.start_date
+                     END - client_cohort.index_date)), -1073741824) AS last_start,
        coalesce(max(CASE
                         WHEN ((anon_1.start_date - client_cohort.index_date) < 0) THEN (anon_1.start_date - client_cohort.index_date)
                     END), -1073741824) AS last_before,
@@ -1240,7 +1243,7 @@ FROM (
                                               person_id, index_date)
 JOIN
   (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
-          visit_occurrence_1.visit_concept_id AS concept
+          visit_occurrence_1.visit_concept_id AS concept, visit_occurrence_1.visit_end_date AS end_date
    FROM visit_occurrence AS visit_occurrence_1
    WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_1 ON anon_1.person_id = client_cohort.person_id
 WHERE anon_1.start_date <= client_cohort.index_date

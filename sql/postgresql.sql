@@ -1533,7 +1533,10 @@ FROM
                                                  person_id, index_date)
    JOIN LATERAL
      (SELECT anon_3.concept AS concept,
-             coalesce(max((anon_3.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+             coalesce(max((CASE
+                               WHEN (anon_3.end_date >= client_cohort.index_date
+                                     AND (anon_3.start_date - client_cohort.index_date) >= -365) THEN client_cohort.index_date ELSE anon_3.start_date
+                           END - client_cohort.index_date)), -1073741824) AS last_start,
              coalesce(max(CASE
                               WHEN ((anon_3.start_date - client_cohort.index_date) < 0) THEN (anon_3.start_date - client_cohort.index_date)
                           END), -1073741824) AS last_before,
@@ -1541,7 +1544,7 @@ FROM
                                                                                     WHERE (anon_3.start_date - client_cohort.index_date) BETWEEN -365 AND -1) AS days_last_year
       FROM
         (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
-                visit_occurrence_1.visit_concept_id AS concept
+                visit_occurrence_1.visit_concept_id AS concept, visit_occurrence_1.visit_end_date AS end_date
          FROM visit_occurrence AS visit_occurrence_1
          WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_3
       WHERE anon_3.person_id = client_cohort.person_id
@@ -1809,7 +1812,10 @@ SELECT string_agg(int8send(CAST(anon_1.row_id AS BIGINT)), ''::bytea) AS string_
        string_agg(int8send(CAST(anon_1.days_last_year AS BIGINT)), ''::bytea) AS string_agg_5
 FROM
   (SELECT client_cohort.row_id AS row_id, anon_2.concept AS concept,
-          coalesce(max((anon_2.start_date - client_cohort.index_date)), -1073741824) AS last_start,
+          coalesce(max((CASE
+                            WHEN (anon_2.end_date >= client_cohort.index_date
+                                  AND (anon_2.start_date - client_cohort.index_date) >= -365) THEN client_cohort.index_date ELSE anon_2.start_date
+                        END - client_cohort.index_date)), -1073741824) AS last_start,
           coalesce(max(CASE
                            WHEN ((anon_2.start_date - client_cohort.index_date) < 0) THEN (anon_2.start_date - client_cohort.index_date)
                        END), -1073741824) AS last_before,
@@ -1820,7 +1826,7 @@ FROM
                                                  person_id, index_date)
    JOIN
      (SELECT visit_occurrence_1.person_id AS person_id, visit_occurrence_1.visit_start_date AS start_date,
-             visit_occurrence_1.visit_concept_id AS concept
+             visit_occurrence_1.visit_concept_id AS concept, visit_occurrence_1.visit_end_date AS end_date
       FROM visit_occurrence AS visit_occurrence_1
       WHERE visit_occurrence_1.visit_start_date IS NOT NULL) AS anon_2 ON anon_2.person_id = client_cohort.person_id
    WHERE anon_2.start_date <= client_cohort.index_date

@@ -264,6 +264,10 @@ def test_files_that_could_be_misread(cli, files, column, values):
             {"death/data/a.parquet": "SELECT 1 person_id", "death/metadata/v2.metadata.json": ""},
             "an Iceberg table",
         ),
+        (
+            {f"death/snapshot_date={k}/a.parquet": f"SELECT {k} person_id" for k in (1, 2)},
+            "may be of another extract",
+        ),
         ({"death.csv.gz": b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 30}, "cannot be read"),
     ],
 )
@@ -298,7 +302,7 @@ def test_a_partitioned_table_keeps_its_partition_columns(cli, form):
 
 
 @pytest.mark.parametrize("separator", [",", "\t"])
-@pytest.mark.parametrize("ends", [["\r\n", "\n", "\r"], ["\n", "\r\n\r\n"], ["\n\n"], ["\r"]])
+@pytest.mark.parametrize("ends", [["\r\n", "\n", "\r"], ["\n", "\r\n\r\n"], ["\n  \n"], ["\r"]])
 def test_mixed_line_ends_and_blank_lines(cli, separator, ends):
     lines = ["person_id,death_date", *(f"{10 + k},2020-01-01" for k in range(9))]
     text = "".join(line + ends[k % len(ends)] for k, line in enumerate(lines))

@@ -164,3 +164,36 @@ def test_each_table_is_scanned_once(cli):
     text = cli("sql", s.DEMO_STUDY)[1]
     for table in "MEASUREMENT", "VISIT_OCCURRENCE", "CONDITION_OCCURRENCE":
         assert text.count(f"The covariates from {table}.\n") == 1
+
+
+def confounded_by(record, shares, persons=3000):
+    """The sick have four times the risk, and make up these shares of alpha's and beta's users."""
+    rng, people = np.random.default_rng(0), s.People()
+    for person in range(persons):
+        is_sick = rng.random() < shares[person % 2]
+        bleeds = [(s.BLEED, 50)] * int(rng.random() < (0.2 if is_sick else 0.05))
+        record(
+            people.add(person, ((s.ALPHA, s.BETA)[person % 2], 0), *bleeds), person, is_sick, rng
+        )
+    return next(s.results_of(people, s.study(methods="aipw")).estimates.itertuples())
+
+
+def stay(people, person, is_sick, rng):
+    days = {"visit_start_date": -int(rng.integers(10, 25)), "visit_end_date": 3 if is_sick else -2}
+    people.row("visit_occurrence", person, visit_concept_id=9201, **days)
+
+
+def bedside_test(people, person, is_sick, rng):
+    unit = 0 if rng.random() < (0.8 if is_sick else 0.1) else MG
+    measure(people, person, -5, rng.normal(2.5 if is_sick else 1, 0.2), unit)
+
+
+@pytest.mark.parametrize("record", [stay, bedside_test])
+def test_a_stay_that_goes_on_and_a_value_without_its_unit(record):
+    row = confounded_by(record, (0.55, 0.2))
+    assert row.ci_lower < 0 < row.ci_upper
+
+
+def test_a_confounder_is_not_taken_for_the_treatment():
+    row = confounded_by(stay, (0.85, 0.09))
+    assert row.status == "covariate_predicts_treatment" and "goes with the outcome" in row.detail

@@ -41,8 +41,10 @@ def seen_at_intervals(end_of):
         lambda last, stay, rng: last,
         lambda last, stay, rng: last + 60,
         lambda last, stay, rng: last + int(rng.choice([0, 29, 89])),
+        lambda last, stay, rng: last + int(rng.integers(5, 90)),
+        lambda last, stay, rng: s.day_of((s.DAY_0 + last).astype("M8[M]") + 1) - 1,
     ],
-    ids=["at once", "after a buffer", "with the supply"],
+    ids=["at once", "after a buffer", "with the supply", "with any supply", "with the month"],
 )
 def test_observation_that_ends_at_the_last_record(database, end_of):
     cdm = database(seen_at_intervals(end_of))
@@ -56,6 +58,47 @@ def test_enrolment_is_not_taken_for_that(database):
     cdm = database(seen_at_intervals(lambda last, stay, rng: int(rng.integers(1, stay))))
     row, notes = first_row(cdm)
     assert row.target_censored > 100 and "without any record" not in notes
+
+
+def test_an_arm_whose_periods_end_otherwise_keeps_them(database):
+    people = seen_at_intervals(lambda last, stay, rng: last)
+    for period in people.rows["observation_period"][::2]:  # beta's, who leave at any time
+        period["observation_period_end_date"] = s.DAY_0 + 1 + period["person_id"] * 37 % 730
+    row, notes = first_row(database(people))
+    assert row.target_censored == 0 and row.comparator_censored > 200
+    assert "For users of beta it does not" in notes
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+@pytest.mark.parametrize("known_for", [9999, 60])
+def test_a_registry_s_deaths_of_those_who_merely_left(database, known_for):
+    rng, people = np.random.default_rng(0), s.People()
+    for person in range(6000):
+        drug, usual_stay = (s.ALPHA, 200) if person % 2 else (s.BETA, 3000)
+        stay, life = (1 + int(rng.exponential(mean)) for mean in (usual_stay, 1500))
+        died = [life] * (life < min(stay + known_for, 2000))
+        people.add(person, (drug, 0), observed=[(-400, min(stay, life, 2000))], died=died)
+    row, _ = first_row(database(people), outcomes={"death": DEATH})
+    assert row.ci_lower < 0 < row.ci_upper
+
+
+@pytest.mark.parametrize("engine", ["duckdb"])
+def test_any_outcome_cohort_has_the_events_of_the_grace(database):
+    people = s.People()
+    for person in range(20):
+        drug, end = (s.ALPHA, 90) if person % 2 else (s.BETA, 100)
+        people.add(person, (drug, 0), (s.BLEED, 100), observed=[(-400, end)], died=[100])
+    stored = (
+        "CREATE TABLE cohort AS SELECT 1 AS cohort_definition_id, person_id AS subject_id, "
+        "death_date AS cohort_start_date, death_date AS cohort_end_date "
+        "FROM death WHERE person_id % 2 = 0"
+    )
+    cdm = database(people, stored)
+    for outcome in (
+        {"cohort": {"entry": {"concepts": s.BLEED}}},
+        {"cohort_table": {"table": "cohort", "id": 1}},
+    ):
+        assert events(first_row(cdm, outcomes={"o": outcome})[0]) == (10, 10)
 
 
 def test_the_first_long_silence_ends_follow_up(database):
@@ -113,6 +156,8 @@ def requiring(**count):
         (requiring(window=[-9, -5], having={"requires": {"concepts": 14, "window": [0, 20]}}), 15),
         (entering(inclusion={"excludes": {"concepts": s.BETA, "window": [0, 7]}}), 7),
         ({"entry": {"concepts": 11, "domain": "DrugEra", "where": {"length": {"min": 60}}}}, 60),
+        (requiring(window=[0, 0], domain="DrugEra", where={"length": {"min": 180}}), 180),
+        (requiring(window=[-365, 0], domain="DrugEra", where={"length": {"min": 30}}), 0),
         ({"entry": {"concepts": 11, "domain": "Drug", "where": {"length": {"min": 60}}}}, 0),
     ],
 )
@@ -127,7 +172,7 @@ def refillers():
         drug, day = (s.ALPHA, s.BETA)[person % 2], 2 + person // 2 * 4 if person < 160 else 900
         records = [(drug, 0), *[(drug, 150)] * (day > 150)]
         people.add(person, *records, observed=[(-400, day)], died=[day] * (day < 900))
-    return people
+    return people.add(900, (s.ALPHA, 0), (s.ALPHA, 150), died=[-20])
 
 
 def test_immortal_time_is_refused_and_a_landmark_mends_it(database):
@@ -154,7 +199,7 @@ def test_immortal_time_in_a_stored_cohort(database, least):
     if least == 1:
         assert events(first_row(cdm, **design)[0]) == (80, 80)
     else:
-        with pytest.raises(od.ConceptError, match="nobody in this table dies or leaves before"):
+        with pytest.raises(od.ConceptError, match="hardly anybody in this table dies or leaves"):
             first_row(cdm, **design)
 
 

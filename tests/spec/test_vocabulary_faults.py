@@ -7,7 +7,9 @@ import support as s
 import omop_dml as od
 from omop_dml.notes import condensed
 
-BOTH, PAST_BLEED, HISTORY_OF, OLD_RASH, OLD_MILD_BLEED, RETIRED, LOW_COUNT = range(901, 908)
+BOTH, PAST_BLEED, HISTORY_OF, OLD_RASH, OLD_MILD_BLEED, RETIRED, LOW_COUNT, OLD_LOW = range(
+    901, 909
+)
 WOMAN, MAN, OWN_FEMALE, DEAD, ABOVE = 1585840, 45880669, 2000000001, 4306655, 4172704
 ADDED = [
     (BOTH, "Rash with cough", "Condition", "ICD10CM", None, "R21.5"),
@@ -15,6 +17,7 @@ ADDED = [
     (HISTORY_OF, "History of event", "Observation", "OMOP", "S", "h"),
     (OLD_RASH, "Old rash", "Condition", "SNOMED", None, "o1"),
     (OLD_MILD_BLEED, "Mild bleed", "Condition", "SNOMED", None, "o2"),
+    (OLD_LOW, "Low count", "Condition", "SNOMED", None, "o4"),
     (RETIRED, "Retired", "Condition", "SNOMED", None, "o3"),
     (LOW_COUNT, "Count low", "Measurement", "SNOMED", "S", "m"),
     (WOMAN, "Gender Identity: Woman", "Observation", "PPI", None, "w"),
@@ -24,6 +27,7 @@ MAPS = [
     *((BOTH, s.RASH, "Maps to"), (BOTH, s.COUGH, "Maps to"), (OLD_RASH, s.RASH, "Maps to")),
     *((PAST_BLEED, HISTORY_OF, "Maps to"), (PAST_BLEED, s.BLEED, "Maps to value")),
     *((OLD_MILD_BLEED, s.BLEED, "Maps to"), (OWN_FEMALE, 8532, "Maps to")),
+    (OLD_LOW, LOW_COUNT, "Maps to"),
 ]
 
 
@@ -92,6 +96,9 @@ def test_items_that_are_no_longer_standard(cdm):
     )
     assert persons_with(cdm, cohort) == [1, 2, 16]
     assert od.build_cohort(cdm, cohort).subject_id.tolist() == [16]  # as Circe has it
+    moved = cohort.model_copy(update={"concept_sets": {"a": {"items": items(s.RASH, OLD_LOW)}}})
+    assert persons_with(cdm, moved) == [1, 2, 32]
+    assert persons_with(cdm, {"items": items(s.BLEED, BOTH)}) == [1, 16, 32]
 
 
 @pytest.mark.parametrize(

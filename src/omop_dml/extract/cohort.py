@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.backends.base import Cdm
 from omop_dml.cdm.layout import Layout
-from omop_dml.errors import DatabaseError, Place
+from omop_dml.errors import ConceptError, DatabaseError, Place, Problem
 from omop_dml.extract.concepts import Request, Resolved, resolve
 from omop_dml.notes import log_notes
 from omop_dml.queries import cohort as queries
@@ -17,6 +18,7 @@ from omop_dml.queries.purposes import described
 from omop_dml.queries.records import stored_cohort
 from omop_dml.queries.vocabulary import Query
 from omop_dml.spec.cohort import CohortDefinition, CohortTable, ConceptKey, Records
+from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.sources import SOURCES
 
 INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
@@ -72,6 +74,9 @@ class Cohort:
         self._members = {key: one.members for key, one in self.sets.items()}
 
         parts = [part for part in definition.parts() if isinstance(part, Records)]
+        for key in self.sets if place.path else ():
+            moved = self._moved_to(key, [part for part in parts if part.concept_key == key])
+            self._members[key] = replace(self._members[key], moved_to=moved)
         linked = {LINKED[name][0] for part in parts for name in part.where if name in LINKED}
         empty = sorted(table for table in self._tables(parts) | linked if not cdm.has_rows(table))
         notes = [
@@ -92,6 +97,23 @@ class Cohort:
         if place.path:
             self._layout = self._as_a_study_reads(self._layout)
 
+    def _moved_to(self, key: ConceptKey, users: list[Records]) -> tuple[str, ...]:
+        """The domains that a set's concepts were mapped into, and that no criterion searches."""
+        mapped = (one for one in self.sets[key].listed if one.given != str(one.concept_id))
+        searched = {SOURCES[domain].holds for part in users for domain in part.domain}
+        moved = {one.domain_id for one in mapped if not one.excluded} & {*DOMAINS} - searched
+        moved = {domain for domain in moved if self.cdm.has_rows(SOURCES[domain].name)}
+        if not searched & {*DOMAINS}:
+            return ()
+        for domain, part in product(sorted(moved), users):
+            if lacking := sorted(a for a in part.attributes if not SOURCES[domain].has(a)):
+                problem = (
+                    f"a concept of it now maps to the {domain} domain, whose records have no "
+                    f"{lacking[0]}. Replace that concept, and add a criterion for {domain}."
+                )
+                raise ConceptError.of([Problem(self.place, problem)])
+        return tuple(sorted(moved))
+
     def _as_a_study_reads(self, layout: Layout) -> Layout:
         filters = [one for part in self.definition.parts() for one in part.where.get("gender", ())]
         named = {c for one in filters for c in one.concepts or ()}
@@ -99,7 +121,7 @@ class Cohort:
         return layout.read_with(
             sexes=tuple(pair for pair in layout.reading.sexes if pair[0] not in named),
             strict_bounds=True,
-            observed_until_death=self.enters_on_death,
+            observed_until_death=self.place.section == "outcomes",
             exit_outlasts_observation=self.place.section == "exposures",
         )
 
@@ -114,7 +136,7 @@ class Cohort:
         for part in parts:
             listed = self.sets[part.set].listed if part.set else ()
             found = {entry.domain_id for entry in listed if not entry.excluded}
-            searched = {SOURCES[domain].holds for domain in part.domain}
+            searched = {SOURCES[domain].holds for domain in self.domains(part)}
             if found and None not in searched and found.isdisjoint(searched):
                 yield (
                     f"'{part.set}' is looked for in {', '.join(part.domain)}, but its concepts are "

@@ -270,7 +270,10 @@ class _Check:
     def _is_replaced(self, item: ConceptItem) -> bool:
         """An exclusion that was merged into an included concept would take all of that out."""
         heirs = [concept.concept_id for concept in self.known.maps_to[item.concept]]
-        if not (self.request.maps_items and heirs and was_standard(self.known.by_id[item.concept])):
+        concept = self.known.by_id[item.concept]
+        # A cohort's set often lists source codes beside the standard concepts, for other criteria.
+        is_meant = was_standard(concept) if self.takes_any else not is_usable(concept)
+        if not (self.request.maps_items and heirs and is_meant):
             return False
         if not item.excluded:
             return True

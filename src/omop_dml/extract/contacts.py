@@ -5,7 +5,7 @@ each contact, until the first time that these pass without another.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from omop_dml.array_archive import Array
 from omop_dml.backends.base import Cdm
 from omop_dml.extract.batches import CohortRows
+from omop_dml.extract.last_records import recognise
 from omop_dml.extract.placeholders import MIN_SHARE_BEFORE_THE_END, are_open
 from omop_dml.queries.profile import last_recorded_day
 from omop_dml.queries.study import contact_days
@@ -21,11 +22,7 @@ from omop_dml.spec.concepts import DOMAINS
 from omop_dml.spec.follow_up import FollowUp
 from omop_dml.spec.sources import SOURCES
 
-SAMPLE = 2000
-# Ends follow the records if this share of persons, last seen on at least so many different days,
-# have one lag from the last record to the end, which is so many times as common as those near it.
-MIN_SHARE, MIN_DAYS, MIN_PEAK, NEIGHBOURS = 0.2, 5, 5, 3
-LONGEST_SUPPLY = 183  # days by which a prescription's end may draw a period out
+SAMPLE = 1000  # of each exposure's living users
 # The data end on the last day that has so many persons' last records within so many days.
 LAST_PERSONS, LAST_DAYS = 5, 90
 
@@ -34,6 +31,7 @@ LAST_PERSONS, LAST_DAYS = 5, 90
 class Contacts:
     ends_at_last_record: bool = False
     until: dict[int, Array] = field(default_factory=dict)  # by the days allowed without one
+    exempt: tuple[str, ...] = ()  # exposures whose users' periods plainly end otherwise
 
     def apply_to(self, window: FollowUp) -> bool:
         return window.observation_end == "contact" or (
@@ -44,6 +42,7 @@ class Contacts:
 def read_contacts(
     cdm: Cdm,
     rows: CohortRows,
+    exposure: pd.Series,
     observed_until: np.ndarray,
     death_day: np.ndarray,
     windows: Sequence[FollowUp],
@@ -52,10 +51,11 @@ def read_contacts(
     horizons = [w.horizon_days or np.inf for w in windows if w.observation_end == "auto"]
     found = Contacts(cdm.is_dry_run)
     if (observed_until[is_closed] < max(horizons, default=-1)).any():
-        closed = np.flatnonzero(is_closed)
-        sample = closed[:: -(-len(closed) // SAMPLE)]
-        days = _read(cdm, rows[sample], 1)
-        found = Contacts(_follows_records(days, rows.index_date[sample], observed_until[sample]))
+        arms = (np.flatnonzero(is_closed & (exposure == name)) for name in exposure.unique())
+        sample = np.sort(np.hstack([own[:: len(own) // SAMPLE + 1] for own in arms]))
+        ends = rows.index_date[sample], observed_until[sample], exposure.to_numpy()[sample]
+        is_found, exempt = recognise(_read(cdm, rows[sample], 1), *ends)
+        found = Contacts(is_found, exempt=exempt)
     allowed = {window.days_without_contact for window in windows if found.apply_to(window)}
     if not allowed:
         return found
@@ -65,7 +65,7 @@ def read_contacts(
     for limit in sorted(allowed):
         last = days[~(silence <= limit)].groupby("row").day.first().to_numpy(float)
         until[limit] = np.minimum(last + limit, data_end)
-    return Contacts(found.ends_at_last_record, until)
+    return replace(found, until=until)
 
 
 def _read(cdm: Cdm, rows: CohortRows, width: int) -> pd.DataFrame:
@@ -79,28 +79,6 @@ def _read(cdm: Cdm, rows: CohortRows, width: int) -> pd.DataFrame:
     row, first, last = np.hstack([index_days, *cdm.each(scan, sources)])
     days = pd.DataFrame({"row": np.r_[row, row], "day": np.r_[first, last]})
     return days.drop_duplicates().sort_values(["row", "day"], ignore_index=True)
-
-
-def _follows_records(days: pd.DataFrame, index_date: np.ndarray, end: np.ndarray) -> bool:
-    """A period may also end a fixed time after the last record, or when its supply runs out."""
-    last = days[days.day <= end[days.row]].groupby("row").day.max().to_numpy()
-    lag, is_seen = (end - last).astype(np.int64), last > 0
-    end_date = pd.DatetimeIndex(index_date + end.astype("timedelta64[D]"))
-    is_enrolment = (end_date.is_month_end | end_date.is_month_start)[
-        is_seen
-    ].sum() > is_seen.sum() / 2
-    counts = np.bincount(lag[is_seen], minlength=1)
-    for usual in (
-        () if is_enrolment else np.flatnonzero(counts >= MIN_SHARE * max(is_seen.sum(), 1))
-    ):
-        near = np.r_[counts[max(usual - NEIGHBOURS, 0) : usual], counts[usual + 1 :][:NEIGHBOURS]]
-        if (
-            len(np.unique(last[is_seen & (lag == usual)])) >= MIN_DAYS
-            and counts[usual] * len(near) >= MIN_PEAK * near.sum()
-            and np.median(lag) <= usual + LONGEST_SUPPLY
-        ):
-            return True
-    return False
 
 
 def _days_of_data(cdm: Cdm, rows: CohortRows, days: pd.DataFrame) -> np.ndarray:

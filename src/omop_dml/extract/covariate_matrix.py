@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -51,12 +52,20 @@ def covariate_matrix(
     return Block(found.matrix, found.covariates.reset_index(drop=True))
 
 
+class SetAside(NamedTuple):
+    """The groups whose records on the index day `covariate_matrix` takes for the treatment's."""
+
+    names: list[str]
+    matrix: sp.csc_array  # who has each on that day
+
+
 def taken_for_treatment(
     history: History, settings: CovariateSettings, without: Iterable[int], study_drugs: StudyDrugs
-) -> list[str]:
-    """The names of the groups whose records on the index day `covariate_matrix` leaves out."""
+) -> SetAside:
     builder = _Builder(history, settings, np.fromiter(without, np.int64), study_drugs)
-    return [name for wanted in settings.wanted() for name in builder.treatment_names(wanted)]
+    parts = list(filter(None, map(builder.set_aside, settings.wanted())))
+    matrices = [sp.csc_array((history.n_rows, 0), dtype=bool), *(part.matrix for part in parts)]
+    return SetAside([name for part in parts for name in part.names], sp.hstack(matrices, "csc"))
 
 
 class _Builder:
@@ -127,14 +136,15 @@ class _Builder:
                 total += source.timeline.before @ self._is_allowed(source.concepts).astype(float)
         return total
 
-    def treatment_names(self, wanted: Wanted) -> list[str]:
+    def set_aside(self, wanted: Wanted) -> SetAside | None:
         source = self._history.sources.get(wanted.analysis.source)
         if wanted.analysis.form is not Form.TIMELINE or source is None:
-            return []
+            return None
+        assert source.timeline
         groups = self._groups_or_selves(source)
-        return list(
-            map(self._name, groups.keys[self._is_treatment(source, wanted, groups)].tolist())
-        )
+        chosen = self._is_treatment(source, wanted, groups)
+        names = list(map(self._name, groups.keys[chosen].tolist()))
+        return SetAside(names, source.timeline.on_index_day @ groups.matrix[:, chosen])
 
     def _is_treatment(
         self, source: SourceHistory, wanted: Wanted, groups: Indicators

@@ -5,13 +5,19 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from omop_dml.extract.blocks import Block, Origin, block, source_noun
 from omop_dml.extract.history import Indicators
 from omop_dml.extract.nested import MIN_SHARE_OF_PERSONS, Nested, tells_apart
-from omop_dml.extract.ranks import centile_steps, centile_words, centiles, comparable, in_steps
+from omop_dml.extract.ranks import (
+    centile_steps,
+    centile_words,
+    centiles,
+    comparable,
+    in_steps,
+    scales,
+)
 from omop_dml.extract.timeline import Results, Timeline
 from omop_dml.queries.last_value import unpacked
 from omop_dml.spec.covariates import LAST_YEAR, Wanted
@@ -21,6 +27,8 @@ from omop_dml.stats.diagnostics.one_sided import telling
 TIMES = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 75, 100, 150)
 FIRST_FREQUENCY, FIRST_TOTAL = 10, 40  # their analysis ids, counted from the timeline's
 CENTILE_KEYS = 100  # the key of a value's step is its concept times this, plus the centile
+OTHER_UNIT = 3
+_NO_CENTILES = {0: "with a value", OTHER_UNIT: "last value in a less usual unit"}
 NEARLY_ALL, SMALLEST_ARM = 0.8, 10
 
 Names = Callable[[int], str]
@@ -84,6 +92,8 @@ class Details:
             if day == LAST_YEAR:
                 in_last_year = wider
             yield found
+        if self._wanted.analysis.source == "Visit":  # such as being in hospital on the index day
+            yield self._level(self._on_index_day @ groups, wider, len(timeline.since) + 1, 0)[0]
 
         days, wider = self._rolled_up(timeline.days_last_year, groups), in_last_year
         for k, times in enumerate(TIMES, FIRST_FREQUENCY):
@@ -162,15 +172,20 @@ def last_values(
     """Values are ranked within their unit, and a concept's units then share its steps."""
     own = is_allowed[results.concept]
     rows, columns = results.row[own], results.concept[own]
-    units, distinct = pd.factorize(results.unit[own])
-    groups = pd.factorize(columns * np.int64(len(distinct)) + units)[0]
-    ranks = centiles(comparable(unpacked(results.packed[own]), groups), groups)
+    values = unpacked(results.packed[own])
+    groups, in_other_unit = scales(columns, results.unit[own], values.order)
+    ranks = centiles(comparable(values, groups), groups)
     shape, table = (n_rows, len(concepts)), SOURCES[wanted.analysis.source].name
     # Those without a value would otherwise pass for those with a middling one.
     has_value = sp.csc_array((np.ones(len(rows), bool), (rows, columns)), shape)
     steps = [(0, Nested.within(has_value, np.full(len(concepts), n_rows))[0])]
+    # Ranks hide a difference between the units' users, which this one shows.
+    others = np.ones(in_other_unit.sum(), bool), (rows[in_other_unit], columns[in_other_unit])
+    steps.append(
+        (OTHER_UNIT, Nested.within(sp.csc_array(others, shape), np.diff(has_value.indptr))[0])
+    )
     for centile, (matrix, places) in steps + centile_steps(rows, columns, ranks, shape):
-        words = f"last value {centile_words(centile)}" if centile else "with a value"
+        words = _NO_CENTILES.get(centile) or f"last value {centile_words(centile)}"
         origin = Origin(f"{table} {words} through 0 days relative to index: ", f"{table}, {words}")
         found, labels = concepts[places], list(map(name, concepts[places].tolist()))
         keys = found * CENTILE_KEYS + centile

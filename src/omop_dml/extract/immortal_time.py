@@ -14,6 +14,7 @@ from omop_dml.spec.look_ahead import look_ahead
 from omop_dml.spec.study import Study
 
 MIN_MISSING_EXITS = 15  # expected, where none is seen; chance does that once in three million
+MAX_STRAYS = 5
 _OVERRIDE = "To reproduce a study that has this fault, set follow_up.allow_immortal_time: true."
 
 
@@ -46,17 +47,25 @@ def refuse_stored_cohorts(cohorts: StudyCohorts) -> None:
         exits = np.minimum(starts.observed_until, starts.death_day)[population.starts]
         for name in (n for n in population.group.exposures if study.exposures[n].cohort_table):
             own, others = exits[is_on := population.is_on(name)], exits[~is_on]
-            for window in _guarded(study, population.analysis) if len(own) and len(others) else ():
-                earlier = (others >= window.start_day) & (others < own.min())
-                is_missing = min(earlier.sum(), len(own) * earlier.mean()) >= MIN_MISSING_EXITS
-                if is_missing and own.min() < (window.horizon_days or own.max()):
+            for window in _guarded(study, population.analysis):
+                if day := _first_exits(own, others, window):
                     text = (
-                        f"nobody in this table dies or leaves before day {own.min():.0f}, while "
-                        f"{earlier.sum():,} on the other drug do. Its definition seems to look "
-                        "ahead, which gives immortal time. Mend that, or set follow_up.start_day "
-                        f"past the last day that it looks at. {_OVERRIDE}"
+                        f"hardly anybody in this table dies or leaves before day {day:.0f}, unlike "
+                        "on the other drug. Its definition seems to look ahead, which gives "
+                        "immortal time. Mend that, or set follow_up.start_day past the last day "
+                        f"that it looks at. {_OVERRIDE}"
                     )
                     raise ConceptError.of([Problem(Place.at("exposures", name), text)])
+
+
+def _first_exits(own: np.ndarray, others: np.ndarray, window: FollowUp) -> float | None:
+    """The day on which an arm's exits begin, but for a few stray ones, if that is far too late."""
+    own, others = np.sort(own[own >= window.start_day]), others[others >= window.start_day]
+    for strays, day in enumerate(own[: MAX_STRAYS + 1] if len(others) else ()):
+        expected = (others < day).sum() * min(len(own) / len(others), 1)
+        if day < (window.horizon_days or own[-1]) and expected >= MIN_MISSING_EXITS * (1 + strays):
+            return float(day)
+    return None
 
 
 def _guarded(study: Study, analysis: Analysis) -> Iterator[FollowUp]:

@@ -8,17 +8,36 @@ import scipy.sparse as sp
 
 from omop_dml.extract.blocks import Block, block
 from omop_dml.extract.nested import Nested
-from omop_dml.queries.last_value import ABOVE, AT_LEAST, BELOW, EXACTLY, LastValues
+from omop_dml.queries.last_value import ABOVE, AT_LEAST, BELOW, EXACTLY, LastValues, steps_of
 
 # From the middle outwards. They lie closer in the tails, where risk changes fastest.
 LOW_CENTILES = (50, 40, 30, 20, 15, 10, 5, 2, 1)
 HIGH_CENTILES = tuple(100 - centile for centile in LOW_CENTILES[1:])
+SAME_SCALE = 4  # two units of one measurement mostly differ by a larger factor
 
 
 def centiles(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
     """Each value's, within its group. Equal values share their middle one."""
     by_group = pd.Series(values).groupby(np.zeros(len(values), int) if groups is None else groups)
     return (100 * (by_group.rank() - 0.5) / by_group.transform("count")).to_numpy()
+
+
+def scales(concept: np.ndarray, unit: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A number for each concept and unit, and whether the unit is not its concept's commonest.
+
+    Values without a unit go with that one, if they are of about its size.
+    """
+    results = pd.DataFrame({"concept": concept, "unit": unit, "order": order})
+    by_unit = results.groupby(["concept", "unit"])
+    kinds = by_unit.order.agg(["size", "median"]).reset_index()
+    with_unit = kinds[kinds.unit != 0].sort_values("size", ascending=False, kind="stable")
+    usual = with_unit.drop_duplicates("concept").reset_index().set_index("concept")
+    usual = usual.reindex(kinds.concept).reset_index()
+    joins = (kinds.unit == 0) & (abs(kinds["median"] - usual["median"]) < steps_of(SAME_SCALE))
+    numbers = np.where(joins, usual["index"], kinds.index).astype(np.int64)
+    is_other = (usual.unit.notna() & (kinds.unit != usual.unit)).to_numpy()
+    own = by_unit.ngroup().to_numpy()
+    return numbers[own], is_other[own]
 
 
 def comparable(values: LastValues, groups: np.ndarray) -> np.ndarray:

@@ -43,6 +43,7 @@ from omop_dml.queries import vocabulary
 from omop_dml.spec.study import Study
 from omop_dml.stats.threads import thread_count
 
+MIN_DEATHS_LISTED, MIN_SHARE_LISTED = 5, 0.8
 Progress = Callable[[str, int, int], None]  # a stage, its steps done, and its steps in all
 
 
@@ -127,7 +128,12 @@ class CohortReader:
             values=dict(self._values()),
             subgroups=memberships(cdm, frame, study.subgroups, histories),
             contacts=read_contacts(
-                cdm, self.rows, starts.observed_until, starts.death_day, self._windows
+                cdm,
+                self.rows,
+                frame.exposure,
+                starts.observed_until,
+                starts.death_day,
+                self._windows,
             ),
         )
         immortal_time.refuse_stored_cohorts(self.cohorts)
@@ -190,8 +196,15 @@ class CohortReader:
         cuts = {window.start_day for window in self._windows}
         days = read_record_days(self.cdm, self.rows, sources, cuts)
         died = np.flatnonzero(np.isfinite(starts.death_day))
-        for place in filter(self.concepts.includes_death, events.values()):
-            days[place] = days[place].joined(died, starts.death_day[died])
+        for name, place in events.items():
+            is_stored = outcomes[name].cohort_table and _lists_deaths(days[place], starts)
+            if is_stored or self.concepts.includes_death(place):
+                own = (
+                    died[starts.death_day[died] > starts.observed_until[died]]
+                    if is_stored
+                    else died
+                )
+                days[place] = days[place].joined(own, starts.death_day[own])
         return (
             {name: days[place] for name, place in events.items()},
             {name: days[place] for name, place in histories.items()},
@@ -257,6 +270,13 @@ class CohortReader:
                 label = population.group.says(exposure)
                 label = f"{name}: {label}" if self.study.names_analyses else label
                 yield label, frame[population.is_on(exposure)].reset_index(drop=True)
+
+
+def _lists_deaths(days: RecordDays, starts: Starts) -> bool:
+    """Whether a stored cohort does. It then lacks those after observation, as ATLAS's all do."""
+    is_observed = starts.death_day <= starts.observed_until
+    is_listed = is_observed[days.row] & (days.day == starts.death_day[days.row])
+    return bool(is_listed.sum() >= max(MIN_DEATHS_LISTED, MIN_SHARE_LISTED * is_observed.sum()))
 
 
 def _cohort_rows(starts: pd.DataFrame) -> CohortRows:

@@ -59,8 +59,9 @@ def notes_on_populations(cohorts: StudyCohorts) -> Iterator[str]:
     """It also works out the measured values, which may stop the run."""
     for _, population in populations(cohorts):
         yield from _on_empty_sets(population)
-        for window in dict.fromkeys(map(population.window_of, cohorts.study.all_outcomes)):
-            yield from map(population.group.says, population.observed_until(window)[1])
+        outcomes = cohorts.study.all_outcomes.items()
+        for kind in dict.fromkeys((population.window_of(k), one.is_death) for k, one in outcomes):
+            yield from map(population.group.says, population.observed_until(*kind)[1])
         for name in cohorts.values:
             yield from population.values(name).notes
 

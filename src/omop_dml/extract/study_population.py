@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omop_dml.extract.late_deaths import with_late_deaths
 from omop_dml.extract.population import IN_COMMON_PERIOD, in_common_period, selecting
 from omop_dml.extract.study_data import StudyCohorts
 from omop_dml.extract.values import Values
@@ -87,32 +88,34 @@ class StudyPopulation:
     def comparisons(self) -> list[Arms]:
         return [self.arms(pair) for pair in self.group.comparisons]
 
-    def observed_until(self, window: FollowUp) -> tuple[np.ndarray, list[str]]:
+    def observed_until(
+        self, window: FollowUp, outcome_is_death: bool = False
+    ) -> tuple[np.ndarray, list[str]]:
         """With notes on where that is not the end of the observation period."""
-        contacts, silence = self.cohorts.contacts, window.days_without_contact
-        if contacts.apply_to(window):
-            rule = (
-                f"Follow-up ends once {silence} days have passed without any record, or with the "
-                "data, and not with the observation period."
-            )
-            if window.observation_end == "auto":
-                rule += (
-                    " Here that ends at a person's last record, so that an event would lengthen "
-                    "its own follow-up."
-                )
-            return contacts.until[silence][self.starts], [rule]
         stored, has_horizon = self.cohorts.starts.observed_until, window.horizon_days is not None
         until, note = self.cohorts.end_of_data.real_ends(
             self.index_date, stored[self.starts], has_horizon
         )
-        notes, grace = [note] if note else [], window.death_grace_days
-        is_late = (self._death_day > until) & (self._death_day <= until + grace)
-        if is_late.any():
-            notes.append(
-                f"{is_late.sum():,} new users died within {grace} days after their observation "
-                "ended. They were followed until their death."
+        until, on_deaths = with_late_deaths(
+            until, self._death_day, self.index_date, window, outcome_is_death
+        )
+        contacts, silence = self.cohorts.contacts, window.days_without_contact
+        if not contacts.apply_to(window):
+            return until, [note] * bool(note) + on_deaths
+        rule = (
+            f"Follow-up ends once {silence} days have passed without any record, or with the data, "
+            "and not with the observation period."
+        )
+        keeps_end = np.zeros(len(self), bool)
+        if window.observation_end == "auto":
+            rule += (
+                " Here that ends at a person's last record, so that an event would lengthen its "
+                "own follow-up."
             )
-        return np.where(is_late, self._death_day, until), notes
+            for name in (name for name in self.group.exposures if name in contacts.exempt):
+                keeps_end |= self.is_on(name)
+                rule += f" For users of {name} it does not, and they keep their recorded ends."
+        return np.where(keeps_end, until, contacts.until[silence][self.starts]), [rule]
 
     def _treated_until(self, window: FollowUp) -> np.ndarray:
         """With the grace."""
@@ -123,9 +126,11 @@ class StudyPopulation:
             until = np.where(self.is_on(name), own, until)
         return until
 
-    def last_day(self, window: FollowUp, horizon: int | None) -> np.ndarray:
+    def last_day(
+        self, window: FollowUp, horizon: int | None, outcome_is_death: bool = False
+    ) -> np.ndarray:
         """The last day on which an event would count."""
-        ends = [self.observed_until(window)[0], self._death_day]
+        ends = [self.observed_until(window, outcome_is_death)[0], self._death_day]
         if window.ends_at_switch:
             ends.append(self.users.switch_day - 1)
         if window.on_treatment:
@@ -154,7 +159,7 @@ class StudyPopulation:
     def followed(self, arms: Arms, name: str) -> Followed:
         outcome = self._outcome(name)
         window = self.window_of(name)
-        last_day = self.last_day(window, window.horizon_days)[arms.rows]
+        last_day = self.last_day(window, window.horizon_days, outcome.is_death)[arms.rows]
         at_risk, at_risk_rule = last_day >= window.start_day, window.at_risk_rule
         if self.cohorts.contacts.apply_to(window):
             at_risk_rule += f" (observed until {window.days_without_contact} days without a record)"

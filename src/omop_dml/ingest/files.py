@@ -15,7 +15,14 @@ import duckdb
 
 from omop_dml.cdm.tables import OTHER_TABLES, TABLES, VOCABULARY_TABLES
 from omop_dml.errors import DatabaseError
-from omop_dml.ingest.text import create_text_views, first_cells, first_lines, hive_options, literal
+from omop_dml.ingest.text import (
+    create_text_views,
+    first_cells,
+    first_lines,
+    hive_options,
+    literal,
+    partitions,
+)
 
 Tables = Mapping[str, Sequence[str] | None]  # the columns wanted of each; None is all that it has
 _FILE = re.compile(
@@ -24,6 +31,7 @@ _FILE = re.compile(
 )
 _PART = re.compile(r"(([-_.]*|[-_. ]*(part|chunk)[-_. ]?)\d+)*([-_]of[-_]\d+)?")
 _DAY = re.compile(r"(?<!\d)((19|20)\d\d[-_]?[01]\d[-_]?[0-3]\d|[0-3]\d[0-3]\d(19|20)\d\d)(?!\d)")
+_SNAPSHOT = re.compile(r"(?i)\b((?:snapshot|extract|export|version|release|as_?of)\w*=[^/]*)")
 _YEAR = re.compile(r"(?<!\d)(19|20)\d\d")
 _TABLE_FORMATS = {
     "a Delta": r"(^|/)_delta_log/",
@@ -69,7 +77,8 @@ def create_views(
                 f"The parts of {table.upper()} differ in columns. Export them alike."
             )
         # By name, which also widens a type that differs.
-        options = f"union_by_name = true, {hive_options(paths)}"
+        is_partitioned = any(partitions(path, table) for path in paths)
+        options = f"union_by_name = true, {hive_options(is_partitioned)}"
         rows = f"FROM read_parquet([{', '.join(map(literal, names))}], {options})"
         connection.sql(rows).create_view(table)
     create_text_views(connection, texts, tables, scratch)
@@ -196,7 +205,9 @@ def _parts(connection: duckdb.DuckDBPyConnection, root: Path, names: list[_Name]
     days = [day and day[0] for day in (_DAY.search(name.rest) for name in parts)]
     by_size: dict[tuple[int, str], _Name] = {}
     for name, day in zip(parts, days, strict=True):
-        partition = str(name.path.parent) if "=" in name.path.parent.name else ""
+        partition = "/".join(partitions(root / name.path, table))
+        if len({*_SNAPSHOT.findall(f"{name.path}/{parts[0].path}")}) > 1:
+            raise refuse(name, f"may be of another extract than {parts[0].path}")
         size = (root / name.path).stat().st_size
         first, same_size = parts[0], by_size.setdefault((size, partition), name)
         if name.is_parquet != first.is_parquet or name.path.with_suffix("") in paths:

@@ -4,12 +4,11 @@ import csv
 import glob
 import gzip
 import re
-import shutil
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -31,21 +30,24 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def partitions(path: Path) -> list[Path]:
-    """The folders such as year=2020 in which a file lies, from the outermost."""
-    return list(takewhile(lambda folder: "=" in folder.name, path.parents))[::-1]
+def partitions(path: Path, table: str) -> list[str]:
+    """The folders such as year=2020 in which a file lies, within that of its table."""
+    names = [folder.name for folder in path.parents]
+    plain = [name.lower().removesuffix(".parquet") for name in names]
+    within = names[: plain.index(table)] if table in plain else []
+    return [name for name in reversed(within) if "=" in name]
 
 
-def hive_options(paths: Sequence[Path]) -> str:
+def hive_options(is_partitioned: bool) -> str:
     """A column by which a table is partitioned is in the names of its folders alone."""
-    return f"hive_partitioning = {any(map(partitions, paths))}, hive_types_autocast = false"
+    return f"hive_partitioning = {is_partitioned}, hive_types_autocast = false"
 
 
 class TextFile:
     """Every column is read as text, so that no type is guessed from the first rows."""
 
     def __init__(self, path: Path, table: str, scratch: Path) -> None:
-        self.path, self.lines = _with_one_line_end(path, scratch), first_lines(path)
+        self.path, self.lines = _with_plain_lines(path, table, scratch), first_lines(path)
         found = _header(self.lines, table)
         if found is None:
             raise DatabaseError(
@@ -57,7 +59,7 @@ class TextFile:
             raise DatabaseError(f"{path.name} has the column {twice[0]} twice. Remove one.")
         # Athena's files are tab-separated and unquoted, and their names hold lone quotation marks.
         quote = "" if separator == "\t" and '"' not in self.lines[skipped] else '"'
-        keys = (folder.name.partition("=")[0].lower() for folder in partitions(path))
+        keys = (folder.partition("=")[0].lower() for folder in partitions(path, table))
         in_folders = tuple(key for key in keys if key not in self.columns)
         self.form = skipped + 1, separator, quote, tuple(self.columns), in_folders
         self.columns += in_folders
@@ -80,24 +82,26 @@ def first_lines(path: Path) -> list[str]:
         return list(islice(iter(lambda: file.readline(MAX_LINE), ""), SAMPLE_LINES))
 
 
-def _with_one_line_end(path: Path, scratch: Path) -> Path:
-    """The file, or a copy if it has several kinds. DuckDB refuses those, and in its lenient mode
-    it can drop a character.
+def _with_plain_lines(path: Path, table: str, scratch: Path) -> Path:
+    """The file, or a copy if it has several kinds of line end, or lines of spaces. DuckDB refuses
+    those, and in its lenient mode it can drop a character.
     """
     returns = feeds = both = 0
+    has_spaces = False
     with _opened(path, "rb") as file:
         while chunk := file.read(CHUNK) + file.readline(CHUNK):
+            has_spaces = has_spaces or bool(re.search(rb"\n +(\r?\n|$)", b"\n" + chunk))
             has_returns = b"\r" in chunk
             feeds += chunk.count(b"\n") if has_returns else b"\n" in chunk
             if has_returns:
                 returns, both = returns + chunk.count(b"\r"), both + chunk.count(b"\r\n")
-    if not (returns and feeds) or returns == feeds == both:
+    if not has_spaces and (not (returns and feeds) or returns == feeds == both):
         return path
-    folder = Path(mkdtemp(dir=scratch), *(one.name for one in partitions(path)))
+    folder = Path(mkdtemp(dir=scratch), table, *partitions(path, table))
     folder.mkdir(parents=True, exist_ok=True)
     copy = folder / re.sub(r"(?i)\.gz$", "", path.name)
     with _opened(path, "rt", encoding="utf-8") as file, copy.open("w", encoding="utf-8") as target:
-        shutil.copyfileobj(file, target, CHUNK)
+        target.writelines(line if line.strip(" \n") else "\n" for line in file)
     return copy
 
 
@@ -167,7 +171,7 @@ class _Table:
             types = ", ".join(f"c{k}: 'VARCHAR'" for k in range(len(header)))
             options = f"delim = {literal(separator)}, quote = '{quote}', escape = '{quote}'"
             options += f", skip = {skipped}, columns = {{{types}}}, comment = '', header = false"
-            options += f", auto_detect = false, {hive_options(paths if in_folders else [])}"
+            options += f", auto_detect = false, {hive_options(bool(in_folders))}"
             cell = {c: f'"{c}"' if c in in_folders else f"c{header.index(c)}" for c in self.columns}
             cells = (f"nullif(trim({place}), '') AS \"{name}\"" for name, place in cell.items())
             # A spreadsheet leaves empty rows, and files that were joined repeat their header.

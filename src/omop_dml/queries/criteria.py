@@ -67,7 +67,9 @@ def _stored_columns(wanted: Records, columns: Collection[str]) -> set[str]:
 
 def domains_of(wanted: Records, members: Mapping[ConceptKey, Members]) -> tuple[str, ...]:
     key = wanted.concept_key
-    return wanted.domain or (members[key].domains if key else ())
+    if not key:
+        return wanted.domain
+    return (*wanted.domain, *members[key].moved_to) if wanted.domain else members[key].domains
 
 
 def limited(events: sa.FromClause, limit: Limit) -> sa.FromClause:

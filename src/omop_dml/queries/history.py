@@ -58,7 +58,8 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     With several end days, records are grouped by the first that they start by, as `end_day`.
     """
     days = sorted({last_day_column(one) for one in scan.wanted if one.has_days})
-    columns = ["end_date"] if "last_end" in days else []
+    is_stay = scan.source == "Visit" and Form.TIMELINE in scan.forms
+    columns = ["end_date"] if "last_end" in days or is_stay else []
     source, has_values = SOURCES[scan.source], Form.LAST_VALUE in scan.forms
     # Days are counted within the keys, so these must not depend on what else the scan serves.
     by_range = Form.RANGE in scan.forms or (has_values and source.has("range_low"))
@@ -70,6 +71,7 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         columns.append("value_concept")
     if not any(one.analysis.form in _OF_VALUES and not one.is_detail for one in scan.wanted):
         layout = layout.tolerating([*DETAIL_COLUMNS["measurement"], "range_low", "range_high"])
+        layout = layout.tolerating(["visit_end_date"])
     found = domain_records(layout, scan.source, "concept", *dict.fromkeys(columns)).subquery()
 
     keys: list[Expression] = [found.c.concept]
@@ -86,8 +88,11 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     started = {k: found.c.start_date <= add_days(cohort.c.index_date, k) for k in scan.end_days}
     if len(started) > 1:
         keys.append(sa.case(*((t, integer(k)) for k, t in started.items())).label("end_day"))
-    dates = {name: found.c[_DATES[name]] for name in days}
+    dates: dict[str, Expression] = {name: found.c[_DATES[name]] for name in days}
     day = days_between(cohort.c.index_date, found.c.start_date)
+    if is_stay:  # one that goes on counts as of the index day. How long it will is not read
+        goes_on = (found.c.end_date >= cohort.c.index_date) & (day >= integer(LAST_YEAR))
+        dates["last_start"] = sa.case((goes_on, cohort.c.index_date), else_=found.c.start_date)
     latest = [_last(days_between(cohort.c.index_date, date), name) for name, date in dates.items()]
     if Form.TIMELINE in scan.forms:
         in_last_year = day.between(integer(LAST_YEAR), integer(-1))

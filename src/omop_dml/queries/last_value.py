@@ -46,6 +46,11 @@ def packed(day: Expression, value: Expression, operator: Expression | None) -> E
     return sa.case((sa.func.abs(number) < double(_LARGEST), whole))
 
 
+def steps_of(factor: float) -> float:
+    """By how much the order of a value rises if it is multiplied by that."""
+    return float(np.log(factor) * _PER_LOG)
+
+
 def unpacked(integers: np.ndarray) -> LastValues:
     rest, operator = np.divmod(integers, _OPERATOR_PLACES)
     return LastValues(*np.divmod(rest, _VALUE_PLACES), operator)

@@ -32,6 +32,7 @@ class Members:
 
     domains: tuple[str, ...]
     ids: Ids
+    moved_to: tuple[str, ...] = ()  # searched too, even by a criterion that names its domain
 
 
 def domain_records(layout: Layout, domain: str, *attributes: str) -> sa.Select[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from omop_dml.documents import ROWS, Document
 
 # Headings, without case, spaces or marks. Where a file has several, the first here counts.
-_IDS = ("conceptid", "outcomeconceptid", "outcomeid", "id", "negativecontrol", "negativecontrols")
+_IDS = ("conceptid", "outcomeconceptid", "concept", "outcomeid", "negativecontrol", "id")
 _NAMES = ("conceptname", "outcomeconceptname", "outcomename", "cohortname", "name")
 _FLAGS = {
     "descendants": ("descendants", "includedescendants"),
@@ -60,6 +60,8 @@ def _rows_and_id_column(document: Document) -> tuple[list[dict[str, str]], str]:
         raise document.error("it lists no concept. Give it a column concept_id, with ids under it.")
     rows = [dict(zip(names, chain(row, repeat("")), strict=False)) for row in cells[start:]]
     column = next(name for name in _IDS if name in names)
+    if len(rows) > 2 and all(row[column] == str(k) for k, row in enumerate(rows, 1)):
+        raise document.error(f"{column} only numbers the rows. Head the concepts' ids concept_id.")
     for text in (row[column] for row in rows):
         if not text.removesuffix(".0").isdecimal():
             raise document.error(f"{text!r} is not a concept id. Write each in full, in digits.")

@@ -39,9 +39,15 @@ def _of_records(records: Records) -> float:
     days = [0, _of_group(records.having) if records.having else 0]
     if records.adjust and records.adjust.start_from == "start":
         days.append(-records.adjust.start_days)
-    is_span = any(SOURCES[name].end and name not in _KNOWN_AT_START for name in records.domain)
-    if is_span and not isinstance(records, Count):
-        days += _of_its_end(records)
+    if any(SOURCES[name].end and name not in _KNOWN_AT_START for name in records.domain):
+        # A span that may lie wholly in the past is taken to be meant so.
+        windows = records.window if isinstance(records, Count) else [Window(start=0)]
+        first = max((w.start for w in windows if isinstance(w.start, int)), default=-math.inf)
+        days += [
+            length
+            for length in _of_its_end(records)
+            if first >= 0 or (math.isfinite(length) and first + length > 0)
+        ]
     return max(days)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from omop_dml.spec.base import Age, Days, Number, OneOrMore, Spec, require_order, suggestion
-from omop_dml.spec.concepts import ETHNICITIES, RACES, ConceptId, Domain
+from omop_dml.spec.concepts import DEATH_CONCEPTS, ETHNICITIES, RACES, ConceptId, Domain
 from omop_dml.spec.follow_up import FollowUp
 from omop_dml.spec.phenotypes import Phenotype
 from omop_dml.spec.population import PriorOutcome, Sex
@@ -56,6 +56,14 @@ class Outcome(Phenotype):
         if self.value and self.prior_outcome:
             raise ValueError("an earlier value excludes nobody. Remove prior_outcome.")
         return self
+
+    @property
+    def is_death(self) -> bool:
+        """And nothing else."""
+        if self.cohort:
+            return all(entry.domain == ("Death",) for entry in self.cohort.entry)
+        listed = {*self.concepts, *(item.concept for item in self.items)}
+        return bool(listed) and listed <= DEATH_CONCEPTS and not self.codes
 
 
 def _by_name(known: dict[str, int]) -> BeforeValidator:

@@ -8,7 +8,7 @@ import numpy as np
 
 from omop_dml.extract.blocks import Block
 from omop_dml.extract.combinations import StudyDrugs
-from omop_dml.extract.covariate_matrix import covariate_matrix, taken_for_treatment
+from omop_dml.extract.covariate_matrix import SetAside, covariate_matrix, taken_for_treatment
 from omop_dml.extract.history import History
 from omop_dml.extract.study_data import StudyData
 from omop_dml.extract.study_population import StudyPopulation
@@ -43,8 +43,11 @@ class Batch:
             barred.update(data.exclusions.outcomes[without].tolist())
         return covariate_matrix(history, settings, barred, apply, study_drugs)
 
+    def set_aside(self, data: StudyData) -> SetAside:
+        return taken_for_treatment(*self._sources(data))
+
     def notes(self, data: StudyData) -> Iterator[str]:
-        if names := taken_for_treatment(*self._sources(data)):
+        if names := self.set_aside(data).names:
             listed = first_few(list(map(repr, names)), MAX_NAMED)
             yield self.group.says(
                 f"Nearly all new users of one drug, unlike those of another, have {listed} on "

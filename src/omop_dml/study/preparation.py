@@ -8,7 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from omop_dml.extract.blocks import Block
-from omop_dml.extract.study_population import Arms
+from omop_dml.extract.covariate_matrix import SetAside
+from omop_dml.extract.study_population import Arms, Followed
 from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.design.tidy import informative_columns
 from omop_dml.stats.diagnostics.balance import Scales
@@ -18,6 +19,7 @@ from omop_dml.stats.sample import require_both_arms
 from omop_dml.study.estimation import Fitters, make_fitters
 
 MAX_NAMED = 5
+MIN_Z = 2.5  # of a record's link with the outcome within the arms
 
 
 class GroupCovariates(NamedTuple):
@@ -25,10 +27,11 @@ class GroupCovariates(NamedTuple):
 
     block: Block
     scales: Scales
+    set_aside: SetAside
 
     @classmethod
-    def of(cls, block: Block) -> Self:
-        return cls(block, Scales(block.matrix))
+    def of(cls, block: Block, set_aside: SetAside) -> Self:
+        return cls(block, Scales(block.matrix), set_aside)
 
 
 class Prepared(NamedTuple):
@@ -58,6 +61,34 @@ def require_comparable(matrix: sp.csc_array, covariates: pd.DataFrame, arms: Arm
     require_both_arms(arms.treatment)
     if found := find_give_aways(matrix, arms.treatment, covariates.is_detail.to_numpy()):
         raise NotEstimable(Status.COVARIATE_PREDICTS_TREATMENT, _explain(found, covariates, arms))
+
+
+def require_harmless(set_aside: SetAside, arms: Arms, followed: Followed) -> None:
+    """What was taken for part of the treatment is a confounder if, among the users of one drug, it
+    goes with the outcome. Adjusting for it would leave the arms next to no overlap.
+    """
+    y, known = 1.0 * followed.event, followed.at_risk
+    if followed.values:
+        y, known = followed.values.outcome[arms.rows], followed.event
+    arm = arms.treatment[known]
+    if not set_aside.names or len(set(arm)) < 2:
+        return
+
+    def within_arms(values: np.ndarray) -> np.ndarray:
+        return values[known] - pd.Series(values[known]).groupby(arm).transform("mean").to_numpy()
+
+    residual = within_arms(y)
+    spread = pd.Series(residual**2).groupby(arm).transform("mean").to_numpy()
+    for k, name in enumerate(set_aside.names):
+        has = within_arms(1.0 * set_aside.matrix[:, [k]].toarray()[arms.rows, 0])
+        # Half as expected and half as seen, so that one event makes no large z.
+        if abs(has @ residual) > MIN_Z * np.sqrt(has**2 @ (spread + residual**2) / 2):
+            raise NotEstimable(
+                Status.COVARIATE_PREDICTS_TREATMENT,
+                f"{name!r} on the index day all but gives the treatment away, and also goes with "
+                "the outcome among the users of one drug. Narrow the population to those with it, "
+                "or to those without",
+            )
 
 
 def _explain(found: list[GiveAway], covariates: pd.DataFrame, arms: Arms) -> str:

@@ -102,7 +102,9 @@ def _fit_wave(
 ) -> Iterator[list[TaskResult]]:
     """`shared` stands for the data where the tasks run."""
     covariates = {
-        batch: executor.share(GroupCovariates.of(batch.covariates(data, executor.local)))
+        batch: executor.share(
+            GroupCovariates.of(batch.covariates(data, executor.local), batch.set_aside(data))
+        )
         for batch in dict.fromkeys(piece.batch for piece in pieces)
     }
     of_events = (piece.batch for piece in pieces if piece.outcome not in data.cohorts.values)

@@ -24,7 +24,7 @@ from omop_dml.stats.threads import Map
 from omop_dml.study.diagnostic_tables import DiagnosticTables
 from omop_dml.study.estimation import Estimator, Fitters
 from omop_dml.study.plan import Batch
-from omop_dml.study.preparation import GroupCovariates, Prepared, prepare
+from omop_dml.study.preparation import GroupCovariates, Prepared, prepare, require_harmless
 from omop_dml.study.risk_scores import RiskScores
 from omop_dml.study.samples import Samples
 from omop_dml.study.sparse_counts import sparse_counts
@@ -83,7 +83,7 @@ def fit_outcome(
             block = _own_covariates(
                 need, data, batch, covariates.block, followed[names[0]], outcome
             )
-            own_covariates, served = GroupCovariates.of(block), names
+            own_covariates, served = GroupCovariates.of(block, covariates.set_aside), names
             own = prepare(block, arms, map(data.study.analysis, names))
         assert own is not None
         for name in names:
@@ -150,6 +150,7 @@ def _fit(
         require_both_arms(arms.treatment[followed.at_risk])
         if isinstance(inputs.fitters, NotEstimable):
             raise NotEstimable(inputs.fitters.status, inputs.fitters.detail)
+        require_harmless(inputs.covariates.set_aside, arms, followed)
         samples = Samples(arms, followed, population.index_date[arms.rows], inputs.fitters.lasso)
         found = estimator.run(samples.of, inputs.fitters, apply)
     except NotEstimable as reason:
