@@ -63,7 +63,7 @@ WORK = {
         ],
     ),
     "roll-up": (
-        od.CovariateSettings(),
+        od.CovariateSettings(preset="ever"),
         [
             records(domain, analysis, rolled_up=analysis == grouped)
             for domain, (_, plain, grouped) in DOMAINS.items()

@@ -197,3 +197,14 @@ def test_a_stay_that_goes_on_and_a_value_without_its_unit(record):
 def test_a_confounder_is_not_taken_for_the_treatment():
     row = confounded_by(stay, (0.85, 0.09))
     assert row.status == "covariate_predicts_treatment" and "goes with the outcome" in row.detail
+
+
+@pytest.mark.parametrize("day", [0, -5])
+def test_a_test_that_one_drug_calls_for_fails_no_study(day):
+    def screened(people, person, is_sick, rng):
+        measure(people, person, -int(rng.integers(200, 900)), np.nan)
+        if person % 2 == 0:
+            measure(people, person, day, rng.random())
+
+    row = confounded_by(screened, (0.3, 0.3), 1000)
+    assert row.ci_lower < 0 < row.ci_upper and row.equipoise > 0.9

@@ -18,7 +18,7 @@ from omop_dml.extract.blocks import (
     source_noun,
 )
 from omop_dml.extract.combinations import StudyDrugs, other_ingredients
-from omop_dml.extract.details import Details, last_values, start_of_treatment
+from omop_dml.extract.details import Details, OfTreatment, last_values, names_the_arm
 from omop_dml.extract.history import EVER, RANGE_KEYS, History, Indicators, SourceHistory, Window
 from omop_dml.extract.ranks import in_steps
 from omop_dml.spec.covariates import CovariateSettings, Wanted
@@ -53,10 +53,10 @@ def covariate_matrix(
 
 
 class SetAside(NamedTuple):
-    """The groups whose records on the index day `covariate_matrix` takes for the treatment's."""
+    """The groups whose latest records `covariate_matrix` takes for the treatment's."""
 
     names: list[str]
-    matrix: sp.csc_array  # who has each on that day
+    matrix: sp.csc_array  # who has them
 
 
 def taken_for_treatment(
@@ -77,6 +77,7 @@ class _Builder:
         study_drugs: StudyDrugs | None,
     ) -> None:
         self._history, self._barred, self._study_drugs = history, barred, study_drugs
+        self._arms = study_drugs.arms if study_drugs else []
         self._domains = settings.domains
         self._included: list[int] | None = None
         self._excluded: list[int] = []
@@ -116,13 +117,14 @@ class _Builder:
             case Form.TIMELINE:
                 assert source.timeline
                 groups = self._groups_or_selves(source)
-                is_treatment = self._is_treatment(source, wanted, groups)
+                of_treatment = self._of_treatment(source, wanted, groups)
                 yield from Details(
-                    wanted, source.timeline, groups, is_treatment, self._name
+                    wanted, source.timeline, groups, of_treatment, self._name
                 ).blocks()
             case Form.LAST_VALUE:
                 assert source.results
                 allowed, n_rows = self._is_allowed(source.concepts), self._history.n_rows
+                allowed &= ~self._has_values_by_treatment(source, wanted)
                 yield from last_values(
                     wanted, source.results, source.concepts, allowed, n_rows, self._name
                 )
@@ -140,20 +142,27 @@ class _Builder:
         source = self._history.sources.get(wanted.analysis.source)
         if wanted.analysis.form is not Form.TIMELINE or source is None:
             return None
-        assert source.timeline
-        groups = self._groups_or_selves(source)
-        chosen = self._is_treatment(source, wanted, groups)
-        names = list(map(self._name, groups.keys[chosen].tolist()))
-        return SetAside(names, source.timeline.on_index_day @ groups.matrix[:, chosen])
+        found = self._of_treatment(source, wanted, self._groups_or_selves(source)).groups
+        return SetAside(list(map(self._name, found.keys.tolist())), found.matrix)
 
-    def _is_treatment(
+    def _of_treatment(
         self, source: SourceHistory, wanted: Wanted, groups: Indicators
-    ) -> np.ndarray:
-        """A diagnosis never is."""
+    ) -> OfTreatment:
         assert source.timeline
-        can_be = self._study_drugs and wanted.analysis.source != "Condition"
-        arms = self._study_drugs.arms if self._study_drugs and can_be else []
-        return start_of_treatment(source.timeline, groups, arms)
+        return OfTreatment.of(wanted.analysis.source, source.timeline, groups, self._arms)
+
+    def _has_values_by_treatment(self, source: SourceHistory, wanted: Wanted) -> np.ndarray:
+        """The concepts of which only such records give a value. Others' values may confound."""
+        assert source.results
+        entries = (
+            np.ones(len(source.results.row), bool),
+            (source.results.row, source.results.concept),
+        )
+        has_value = sp.csc_array(entries, (self._history.n_rows, len(source.concepts)))
+        if not (is_telling := names_the_arm(has_value, self._arms)).any():
+            return is_telling
+        found = self._of_treatment(source, wanted, self._groups_or_selves(source))
+        return is_telling & (found.on_index_day | found.work_up)
 
     def _groups(self, source: SourceHistory, form: Form) -> Indicators:
         """The source's concepts by the groups that their records reach."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,23 +31,50 @@ CENTILE_KEYS = 100  # the key of a value's step is its concept times this, plus 
 OTHER_UNIT = 3
 _NO_CENTILES = {0: "with a value", OTHER_UNIT: "last value in a less usual unit"}
 NEARLY_ALL, SMALLEST_ARM = 0.8, 10
+WORK_UP_DAY, WORK_UP_SOURCES = -30, ("Measurement", "Observation", "Procedure")
 
 Names = Callable[[int], str]
 
 
-def start_of_treatment(
-    timeline: Timeline, groups: Indicators, arms: Sequence[np.ndarray]
-) -> np.ndarray:
-    """For each group: whether nearly all of an arm have it on the index day, and that gives the arm
-    away. An infusion's visit does. It is part of the treatment, and no reason for it.
-    """
+def names_the_arm(columns: sp.csc_array, arms: Sequence[np.ndarray]) -> np.ndarray:
+    """For each column: whether nearly all of an arm have it, and that gives the arm away."""
     arms = [arm for arm in arms if arm.sum() >= SMALLEST_ARM]
     if len(arms) < 2:
-        return np.zeros(len(groups.keys), bool)
-    on_the_day = timeline.on_index_day @ groups.matrix
-    shares = np.array([arm / arm.sum() for arm in arms]) @ on_the_day
+        return np.zeros(columns.shape[1], bool)
+    shares = np.array([arm / arm.sum() for arm in arms]) @ columns
     low, high = shares.min(axis=0), shares.max(axis=0)
     return (high >= NEARLY_ALL) & (telling(low, high) > 0)
+
+
+class OfTreatment(NamedTuple):
+    """Records that are part of a treatment, and no reason for it: the visit of an infusion on the
+    index day, or the test that must come in the month before a drug.
+    """
+
+    on_index_day: np.ndarray  # these two say it of each concept
+    work_up: np.ndarray
+    groups: Indicators  # by which that showed, with the rows that have them
+
+    @classmethod
+    def of(
+        cls, source: str, timeline: Timeline, groups: Indicators, arms: Sequence[np.ndarray]
+    ) -> Self:
+        """A diagnosis never is."""
+        on_the_day = timeline.on_index_day @ groups.matrix
+        is_start = names_the_arm(on_the_day, arms if source != "Condition" else [])
+        lately = timeline.since[WORK_UP_DAY] @ groups.matrix
+        is_work_up = names_the_arm(lately, arms if source in WORK_UP_SOURCES else [])
+        shown = sp.hstack([on_the_day[:, is_start], lately[:, is_work_up]], "csc")
+        keys = np.r_[groups.keys[is_start], groups.keys[is_work_up]]
+        concepts = (_of_narrowest(groups.matrix, chosen) for chosen in (is_start, is_work_up))
+        return cls(next(concepts), next(concepts), Indicators(shown, keys))
+
+
+def _of_narrowest(members: sp.csc_array, chosen: np.ndarray) -> np.ndarray:
+    """A wide group may owe that to a narrow one, whose concepts alone are then meant."""
+    narrow = chosen.copy()
+    narrow[np.flatnonzero(chosen)[_nested_pairs(members[:, chosen])[1]]] = False
+    return np.asarray(members @ narrow)
 
 
 class Details:
@@ -57,17 +85,15 @@ class Details:
         wanted: Wanted,
         timeline: Timeline,
         groups: Indicators,
-        is_treatment: np.ndarray,
+        of_treatment: OfTreatment,
         name: Names,
     ) -> None:
-        """A group that `is_treatment` loses its records of the index day."""
+        """What is `of_treatment` loses its records of the index day, or a work-up all of them."""
         self._wanted, self._timeline, self._name = wanted, timeline, name
         self._table, self._n_rows = SOURCES[wanted.analysis.source].name, timeline.before.shape[0]
-        self._is_counted = groups.matrix.sum(axis=1) > 0
-        # A wide group may owe that to a narrow one, whose concepts alone are then meant.
-        narrow = is_treatment.copy()
-        narrow[_holders(groups.matrix[:, is_treatment], np.flatnonzero(is_treatment))] = False
-        is_kept = ~(groups.matrix @ narrow)
+        counted = sp.diags_array(~of_treatment.work_up, dtype=bool) @ groups.matrix
+        groups = Indicators(sp.csc_array(counted), groups.keys)
+        self._is_counted, is_kept = groups.matrix.sum(axis=1) > 0, ~of_treatment.on_index_day
         self._on_index_day = timeline.on_index_day @ sp.diags_array(is_kept, dtype=bool)
 
         ever = self._rolled_up(timeline.before, groups.matrix)
@@ -155,10 +181,6 @@ def _nested_pairs(members: sp.csc_array) -> tuple[np.ndarray, np.ndarray]:
     inner, outer = shared.row, shared.col
     is_within = (shared.data == sizes[inner]) & ((sizes[inner] < sizes[outer]) | (inner < outer))
     return inner[is_within], outer[is_within]
-
-
-def _holders(members: sp.csc_array, places: np.ndarray) -> np.ndarray:
-    return places[_nested_pairs(members)[1]]
 
 
 def last_values(

@@ -51,9 +51,9 @@ class Batch:
             listed = first_few(list(map(repr, names)), MAX_NAMED)
             yield self.group.says(
                 f"Nearly all new users of one drug, unlike those of another, have {listed} on "
-                "record on the index day. That was taken for part of the treatment, and counts "
-                "for no recency, frequency or visit. If it is a reason for choosing the drug, "
-                "narrow the population."
+                "record on or just before the index day. That was taken for part of the treatment, "
+                "and counts for no recency, frequency or visit. If it is a reason for choosing the "
+                "drug, narrow the population."
             )
 
     def _sources(self, data: StudyData) -> tuple[History, CovariateSettings, set[int], StudyDrugs]:

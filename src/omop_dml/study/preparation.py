@@ -85,7 +85,7 @@ def require_harmless(set_aside: SetAside, arms: Arms, followed: Followed) -> Non
         if abs(has @ residual) > MIN_Z * np.sqrt(has**2 @ (spread + residual**2) / 2):
             raise NotEstimable(
                 Status.COVARIATE_PREDICTS_TREATMENT,
-                f"{name!r} on the index day all but gives the treatment away, and also goes with "
+                f"a recent record of {name!r} all but gives the treatment away, and also goes with "
                 "the outcome among the users of one drug. Narrow the population to those with it, "
                 "or to those without",
             )
