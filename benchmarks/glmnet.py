@@ -8,6 +8,7 @@ import os
 import subprocess
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,7 +90,11 @@ def compare(seed, options):
             store(folder, X, t, y, fold, PEERS[peer][1])
             script = Path(__file__).with_suffix(".R")
             theirs = run_peer("Rscript", script, folder, *PEERS[peer], options.folds)
-        own, other = median_seconds(lambda: od.OffsetDML().fit(X, t, y)), 10 * theirs[:, 0].mean()
+        plain = od.OffsetDML(treatment_learner="lasso", outcome_learner="lasso")
+        own, by_default = (
+            median_seconds(partial(one.fit, X, t, y)) for one in (plain, od.OffsetDML())
+        )
+        other = 10 * theirs[:, 0].mean()
         change = 100 * (deviances(ours, *unseen) / deviances(theirs[:, 1:], *unseen) - 1)
         yield {
             "peer": peer,
@@ -97,6 +102,8 @@ def compare(seed, options):
             "glmnet s": other,
             "ours s": own,
             "times faster": other / own,
+            "by default s": by_default,
+            "by default, times faster": other / by_default,
             "treatment deviance %": change[0],
             "outcome deviance %": change[1],
         }

@@ -54,6 +54,13 @@ def test_observation_that_ends_at_the_last_record(database, end_of):
     assert first_row(cdm, follow_up={"observation_end": "recorded"})[0].estimate > 0.3
 
 
+def test_an_export_says_which_rule_was_used():
+    results = s.results_of(seen_at_intervals(lambda last, stay, rng: last), s.study())
+    assert (
+        "365 days without a record" in od.make_bundle(results, "A").attrition.description.iloc[-1]
+    )
+
+
 def test_enrolment_is_not_taken_for_that(database):
     cdm = database(seen_at_intervals(lambda last, stay, rng: int(rng.integers(1, stay))))
     row, notes = first_row(cdm)

@@ -65,7 +65,7 @@ class ComparisonResults:
     def at_risk(self) -> Any:
         """The row of the attrition that counts the persons at risk."""
         steps = self["attrition"]
-        return steps[steps.description == self.follow_up.at_risk_rule].iloc[0]
+        return steps.iloc[-2 if self.value else -1]  # a measured outcome has a further one
 
 
 def rows_of(rows: pd.DataFrame, key: TaskKey, columns: Sequence[str] = TASK) -> pd.DataFrame:
