@@ -22,6 +22,7 @@ def unavailable(reason):
 
 
 READER = """
+    SET password_encryption = 'scram-sha-256';
     CREATE ROLE reader LOGIN PASSWORD 'open-sesame';
     REVOKE ALL ON DATABASE postgres FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;
     GRANT CONNECT ON DATABASE postgres TO reader;
