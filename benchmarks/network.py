@@ -34,6 +34,11 @@ SETTINGS = {
     "rare": (np.geomspace(400, 4000, 10), 0.12, np.resize([0.5, 1, 2], len(OUTCOMES))),
     "tiny": (np.geomspace(150, 800, 10), 1, np.ones(len(OUTCOMES))),
 }
+EXPORTS = {
+    "default": {},
+    "exact counts": {"exact_counts": True},
+    "exact curves": {"exact_curves": True},
+}
 
 
 def run_site(persons, seed, kept, ratios):
@@ -54,8 +59,8 @@ def run_site(persons, seed, kept, ratios):
 def pool_sites(sites, ratios):
     truth, found = dict(zip(OUTCOMES, np.log(ratios), strict=True)), []
     bundles = {
-        name: [od.make_bundle(one, f"site {k}", exact_curves=exact) for k, one in enumerate(sites)]
-        for name, exact in [("default", False), ("exact curves", True)]
+        name: [od.make_bundle(one, f"site {k}", **options) for k, one in enumerate(sites)]
+        for name, options in EXPORTS.items()
     }
     bundles["estimates alone"] = [
         replace(one, estimates=one.estimates.assign(curve=lambda e: e.curve.where(e.se > 0, "")))
@@ -65,7 +70,7 @@ def pool_sites(sites, ratios):
     shares = pd.DataFrame(
         {
             "no_events": own[["target_outcomes", "comparator_outcomes"]].min(axis=1) == 0,
-            "masked": own[["target_outcomes", "comparator_outcomes"]].min(axis=1).between(1, 4),
+            "masked": own[["target_outcomes", "comparator_outcomes"]].min(axis=1).between(1, 7),
         }
     ).mean()
     for name, chosen in bundles.items():

@@ -31,6 +31,7 @@ from .network.pooling.report import plot_sites as plot_sites
 from .network.pooling.results import PooledResults as PooledResults
 from .network.pooling.storage import load_pooled as load_pooled
 from .network.pooling.storage import save_pooled as save_pooled
+from .network.shared_report import render_bundle_report as render_bundle_report
 from .network.study_package import pack_study as pack_study
 from .report.files import save_results as save_results
 from .report.methods_paragraph import methods_paragraph as methods_paragraph

@@ -32,7 +32,7 @@ def sites():
 @pytest.fixture
 def zips(cli, sites):
     for name, results in zip("ab", sites, strict=False):
-        od.save_bundle(od.make_bundle(results, f"-{name}"), f"{name}.zip")
+        od.save_bundle(od.make_bundle(results, f"-{name}", exact_counts=True), f"{name}.zip")
 
 
 def rewritten(change, source="b.zip", signed=False):

@@ -45,7 +45,7 @@ def test_pooled_intervals_cover(sites, exact):
     bundles = [od.make_bundle(one, str(k), exact_curves=exact) for k, one in enumerate(sites)]
     pooled = od.pool(bundles)
     used = pooled.sites.query("estimand == 'log_risk_ratio' and left_out == ''")
-    assert (used.target_outcomes == 0).sum() > len(OUTCOMES) / 10
+    assert (used.target_outcomes <= 0).mean() > 0.5
     for _, rows in pooled.estimates.query("estimand == 'log_risk_ratio'").groupby("model"):
         assert ((rows.ci_lower < np.log(RATIO)) & (np.log(RATIO) < rows.ci_upper)).mean() >= 0.93
         assert abs(rows.estimate.mean() - np.log(RATIO)) < 0.08

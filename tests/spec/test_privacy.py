@@ -5,7 +5,7 @@ Nothing can be recovered, by any means, if the bundles are the same.
 """
 
 import zipfile
-from itertools import product
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,7 @@ def differing(bundles):
 @pytest.mark.parametrize(
     ("name", "counts", "least"),
     [
-        ("bleeds", [1, 2, 3, 4], 5),
+        ("bleeds", [1, 2, 4, 7], 5),
         ("compared", [1, 4], 5),
         ("bleeds", [TARGET - 4, TARGET - 1], 5),
         ("bleeds", [2, 6, 10], 11),
@@ -90,23 +90,14 @@ def test_exact_curves_give_events_away_and_say_so(tmp_path):
     assert b"Masked counts can be worked out" in bundles[0]["contents.html"]
 
 
-UNEVEN_WEIGHTS = pytest.mark.xfail(
-    strict=True, reason="masked persons with unusual weights still move an adjusted estimate"
-)
-
-
-@pytest.mark.parametrize(
-    ("name", "learner"),
-    [
-        *product(["unobserved"], ["lasso", "expanded_lasso"]),
-        ("earlier", "lasso"),
-        pytest.param("earlier", "expanded_lasso", marks=UNEVEN_WEIGHTS),
-    ],
-)
-def test_persons_from_differences_between_rows(tmp_path, name, learner):
-    results, bundles = candidates(tmp_path, name, [1, 2, 3, 4], ["crude", "iptw"], learner)
-    assert [np.ptp(one.attrition.target_subjects) for one in results] == [1, 2, 3, 4]
-    assert differing(bundles) == []
+@pytest.mark.parametrize("name", ["bleeds", "earlier"])
+def test_counts_that_look_alike_give_one_estimate(tmp_path, name):
+    """But for the times of the events, where the weights are even."""
+    results, _ = candidates(tmp_path, name, range(9, 16), ["crude", "iptw"])
+    sent = pd.concat(od.make_bundle(one, "site").estimates for one in results).query("se > 0")
+    alike = sent.groupby(["outcome", "method", "estimand", "target_subjects", "target_outcomes"])
+    assert alike.size().max() >= 3
+    assert (alike.estimate.agg(np.ptp) <= 0.1 * alike.se.min()).all()
 
 
 @pytest.mark.parametrize(
@@ -119,16 +110,6 @@ def test_covariates_from_means_and_standardised_differences(tmp_path, name, coun
     assert (first.target_mean_before < 0).any()
     for other in others:
         pd.testing.assert_frame_equal(first, other, check_exact=True)
-
-
-@pytest.mark.parametrize("rashes", [2, 9])
-def test_persons_from_the_last_digits_when_one_leaves_early(rashes):
-    study = s.study(negative_controls=[s.RASH], covariates={"exclude": [s.RASH]})
-    first, *others = (
-        od.make_bundle(s.results_of(hospital(earlier=k, rashes=rashes, leaves=9), study), "site")
-        for k in (1, 2, 3, 4)
-    )
-    assert sum(first.curves.equals(other.curves) for other in others) >= 2
 
 
 def test_one_person_from_the_balance_of_two_outcomes():
@@ -145,8 +126,7 @@ def test_masking_makes_no_effect_out_of_none(least):
         people.add(k, (s.BETA if k % 2 else s.ALPHA, 0), *events, *[(s.RASH, -9)] * (k == 800))
     results = s.results_of(people, s.study(negative_controls=[s.RASH]))
     sent = od.make_bundle(results, "site", min_count=least).estimates
-    assert (sent.target_subjects < 0).any()
-    assert (abs(sent.estimate - results.estimates.estimate) < 0.1 * results.estimates.se).all()
+    assert (abs(sent.estimate) < 1.96 * sent.se).all()
 
 
 def test_a_control_that_stays_behind_is_not_in_the_calibration():
@@ -170,19 +150,18 @@ def test_a_control_that_stays_behind_is_not_in_the_calibration():
     assert sent == other_sent
 
 
-@pytest.mark.parametrize(("seed", "least"), list(product(range(20), [5, 11])))
-def test_no_count_of_persons_can_be_told_from_its_neighbours(seed, least):
-    rng = np.random.default_rng(seed)
-    counts = rng.integers(0, rng.choice([30, 300]), 40).tolist()
-    mask = Mask(least, counts)
-    exact = sorted({0} | {n for n in counts if mask.persons(n).shown >= 0})
-    assert np.diff(exact).min() >= least
-    for count in counts:
-        bounds = mask.persons(count)
-        assert bounds.low <= count <= bounds.high
-        if count not in exact:
-            assert bounds.high - bounds.low >= least - 2
-            assert {mask.persons(n) for n in range(bounds.low, bounds.high + 1)} == {bounds}
+@pytest.mark.parametrize("least", [5, 6, 11, 100])
+def test_a_count_is_within_its_bounds_and_those_are_all_that_is_known(least):
+    counts, seen = range(20 * least), defaultdict(set)
+    for secret in range(600):
+        found = list(map(Mask(least, [secret]).persons, counts[secret % 3 :: 3]))
+        assert [one.nominal for one in found] == sorted(one.nominal for one in found)
+        for count, bounds in zip(counts[secret % 3 :: 3], found, strict=True):
+            assert bounds.low <= count <= bounds.high
+            seen[bounds].add(count)
+    for bounds, own in list(seen.items()):
+        if 0 < bounds.shown < 19 * least:
+            assert bounds.shown % least == 0 and max(own) - min(own) >= least
 
 
 def test_a_hospitals_bundle_holds_no_small_count(tmp_path):
@@ -202,14 +181,12 @@ def test_a_hospitals_bundle_holds_no_small_count(tmp_path):
     with zipfile.ZipFile(tmp_path / "site.zip") as archive:
         for name in (name for name in files if name.endswith(".csv")):
             counts = pd.read_csv(archive.open(name)).filter(regex="subjects$|outcomes$|at_risk$")
-            assert not counts.isin([1, 2, 3, 4]).any(axis=None), name
-    rows = pd.concat([bundle.attrition, bundle.estimates.query("method != 'cox_matched'")])
-    for arm in "target", "comparator":
-        for _, counts in rows.groupby(arm)[f"{arm}_subjects"]:
-            assert np.diff(sorted({0, *counts[counts >= 0]})).min() >= 5
+            assert ((counts.fillna(0) < 0) | (counts.fillna(0) % 5 == 0)).all(axis=None), name
     assert {"ok", "masked"} <= set(bundle.estimates.status)
 
     both = bundle.estimates.merge(results.estimates, on=["target", "outcome", "method", "estimand"])
     given = both[both.status_x == "ok"]
-    assert (abs(given.estimate_x - given.estimate_y) < 0.25 * given.se_y).all()
+    # With ten events, one rounding moves an estimate by up to an error. Its own error grows too.
+    assert (abs(given.estimate_x - given.estimate_y) < given.se_x).all()
+    assert (given.se_x > 0.85 * given.se_y).all()
     assert both.estimate_x[both.status_x != "ok"].isna().all()

@@ -12,7 +12,6 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import omop_dml as od
-from omop_dml.network.export.subgroups import rounded
 
 WOMAN, MAN = 8532, 8507
 ASIAN, KOREAN, WHITE, HISPANIC, NOT_HISPANIC = 8515, 38003585, 8527, 38003563, 38003564
@@ -100,17 +99,6 @@ def test_power_and_effective_size_are_the_subgroups_own():
     assert rows.effective_sample_size["women"] < 30 < 1000 < rows.effective_sample_size["not women"]
 
 
-@pytest.mark.parametrize("least", [5, 6, 11])
-def test_subtraction_confines_no_count_to_the_small_ones(least):
-    """Whatever the two sides and their exact total show, 0 or a large count could give it."""
-    counts = np.arange(40 * least)
-    shown = rounded(counts, least)
-    for total in range(least, 20 * least):
-        inside = counts[: total + 1]
-        candidates = pd.Series(inside).groupby([shown[inside], shown[total - inside]])
-        assert not ((candidates.min() > 0) & (candidates.max() < least)).any()
-
-
 def subgroup_files(people, path):
     study = s.study(subgroups=WOMEN, methods=["crude", "cox_crude"], diagnostics={"max_smd": 5})
     od.save_bundle(od.make_bundle(s.results_of(people, study), "site"), path)
@@ -132,7 +120,7 @@ def test_a_few_events_in_a_subgroup_cannot_be_told_apart(tmp_path):
     assert set(found[0].query("subgroup == 'women'").target_outcomes) == {-8}
     assert set(found[0].query("subgroup != 'women'").status) == {"ok"}
     for other in found[1:]:
-        pd.testing.assert_frame_equal(found[0], other)
+        pd.testing.assert_frame_equal(*(x.query("subgroup == 'women'") for x in (found[0], other)))
 
 
 def pooled_over(*sites):

@@ -88,7 +88,13 @@ def _study_data(
 def report(arguments: Arguments) -> None:
     from omop_dml.report.files import rewrite_report
 
-    results = rewrite_report(arguments.results, arguments.unblind)
+    if arguments.results.suffix.lower() == ".zip" and not arguments.results.is_dir():
+        from omop_dml.network.shared_report import write_bundle_report
+
+        page = write_bundle_report(arguments.results, arguments.unblind)
+        _say(f"Open {page} in a browser. It may be shared wherever the zip may.")
+        return
+    results = rewrite_report(arguments.results, arguments.unblind, arguments.exact_counts)
     _show_results(results, arguments.results, arguments.unblind)
 
 
@@ -116,17 +122,21 @@ def pack(arguments: Arguments) -> None:
 def export(arguments: Arguments) -> None:
     from omop_dml.network.export.writing import page_of
 
-    options = {"min_count": arguments.min_count, "exact_curves": arguments.exact_curves}
+    options = {key: vars(arguments)[key] for key in ("min_count", "exact_counts", "exact_curves")}
     bundle = od.make_bundle(od.load_results(arguments.results), arguments.site, **options)
     od.save_bundle(bundle, arguments.out)
     rows = bundle.estimates
     _say(
         f"{arguments.out} has {(rows.status == 'ok').sum():,} of the {len(rows):,} estimates, and "
-        f"{(rows.curve != '').sum():,} curves. Counts under {bundle.min_count} are masked."
+        f"{(rows.curve != '').sum():,} curves."
     )
+    if bundle.exact_counts:
+        _say(f"Counts under {bundle.min_count} are masked. Subtracting the others can give them.")
+    else:
+        _say(f"Every count is rounded to a multiple of {bundle.min_count}, and small ones masked.")
     if len(subgroups := bundle.heterogeneity):
         given = (subgroups.status == "ok").sum()
-        _say(f"It also has {given:,} of the {len(subgroups):,} in subgroups, with rounded counts.")
+        _say(f"It also has {given:,} of the {len(subgroups):,} in subgroups.")
     if (rows.curve == "counts").any():
         _say("Masked counts of events can be worked out from its exact curves.")
     _say(f"Before you send it, show {page_of(arguments.out)} to your privacy officer.")

@@ -48,7 +48,16 @@ def _add_network_options(*parsers: argparse.ArgumentParser) -> None:
     export.add_argument("--site", required=True, metavar="NAME", help="as the network knows it")
     export.add_argument("--out", type=Path, required=True, metavar="ZIP", help="the bundle")
     export.add_argument(
-        "--min-count", type=int, default=5, metavar="N", help="mask counts under N (default 5)"
+        "--min-count",
+        type=int,
+        default=5,
+        metavar="N",
+        help="round counts to multiples of N, and mask small ones (default 5)",
+    )
+    export.add_argument(
+        "--exact-counts",
+        action="store_true",
+        help="only mask counts under N, as OHDSI does; subtracting the others can give small ones",
     )
     export.add_argument(
         "--exact-curves",
@@ -157,8 +166,16 @@ def make_parser() -> argparse.ArgumentParser:
     )
     extract.add_argument("--out", type=Path, required=True, metavar="FILE", help="such as data.zip")
     plasmode.add_argument("--analysis", metavar="NAME", help="default: the study's first")
-    for made in report, export:
-        made.add_argument("results", type=Path, metavar="DIR", help="a results folder")
+    export.add_argument("results", type=Path, metavar="DIR", help="a results folder")
+    report.add_argument(
+        "results",
+        type=Path,
+        metavar="DIR",
+        help="a results folder; or a zip from export, for a page to share",
+    )
+    report.add_argument(
+        "--exact-counts", action="store_true", help="do not mask a folder's counts from 1 to 4"
+    )
     _add_network_options(pack, export, pool)
     for made in run, report, pool:
         made.add_argument(

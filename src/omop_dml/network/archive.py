@@ -25,9 +25,14 @@ from omop_dml.spec.study import Study, stored_study
 from omop_dml.stats.estimands import POPULATIONS
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 3
-FIRST_WITH_ANALYSES = 2
+FIRST_WITH_ANALYSES, FIRST_ROUNDED = 2, 3
 MAX_BYTES, MAX_MANIFEST_BYTES, MAX_FILES = 2_000_000_000, 100_000_000, 200  # unpacked
-SETTINGS: dict[str, Any] = {"site": str, "min_count": int, "exact_curves": bool}
+SETTINGS: dict[str, Any] = {
+    "site": str,
+    "min_count": int,
+    "exact_counts": bool,
+    "exact_curves": bool,
+}
 SETTINGS |= {"package_version": str, "vocabulary_version": str | None}
 DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OverflowError)
 DAMAGE += (LookupError, TypeError, ValueError, AttributeError)  # type: ignore[assignment]
@@ -85,6 +90,8 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         with archive.open(folder + name) as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != wanted:  # type: ignore[call-overload]
                 raise BundleError(f"is damaged: {name} was changed after the export. {_RESEND}")
+    if version < FIRST_ROUNDED:
+        manifest["exact_counts"] = True
     is_current = version >= FIRST_WITH_ANALYSES
     stored = [name for name in COLUMNS if is_current or name != "heterogeneity"]
     tables = {"heterogeneity": table("heterogeneity", [], COLUMNS)}

@@ -139,6 +139,7 @@ class Bundle:
     incidence: pd.DataFrame
     concepts: pd.DataFrame
     heterogeneity: pd.DataFrame
+    exact_counts: bool = False
 
     def __repr__(self) -> str:
         return f"Bundle of {self.study.name!r} from {self.site!r}"

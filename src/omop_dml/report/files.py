@@ -47,7 +47,7 @@ def write_without_report(results: Results, stage: Path, unblind: bool) -> Manife
 
 def add_report(results: Results, folder: Path, manifest: Manifest) -> None:
     def draw(stage: Path) -> None:
-        _write_report(results, stage, manifest["unblinded"])
+        _write_report(results, stage, unblind=manifest["unblinded"])
 
     add_drawings(draw, folder, [REPORT], RESULTS, manifest, "run `omop-dml report` on it")
 
@@ -72,16 +72,16 @@ def add_drawings(
         )
 
 
-def rewrite_report(folder: Path, unblind: bool) -> Results:
+def rewrite_report(folder: Path, unblind: bool, exact_counts: bool) -> Results:
     """From the tables in a results folder, which stay as they are."""
     (manifest, _), results = checked_manifest(folder), load_results(folder)
     with staged_folder(folder, [REPORT], beside=manifest) as stage:
-        _write_report(results, stage, unblind)
+        _write_report(results, stage, unblind=unblind, exact_counts=exact_counts)
         write_manifest(stage, manifest | {"unblinded": unblind}, sealed=is_sealed(manifest))
     return results
 
 
-def _write_report(results: Results, stage: Path, unblind: bool) -> None:
+def _write_report(results: Results, stage: Path, **options: bool) -> None:
     from omop_dml.report.page import render_report  # brings in matplotlib
 
-    (stage / REPORT).write_text(render_report(results, unblind=unblind), encoding="utf-8")
+    (stage / REPORT).write_text(render_report(results, **options), encoding="utf-8")

@@ -8,8 +8,9 @@ from omop_dml.report.html import MAX_ILLUSTRATED, render
 from omop_dml.report.methods_paragraph import methods_paragraph
 from omop_dml.report.plots import effects, outcomes, population
 from omop_dml.report.plots.canvas import own_style
-from omop_dml.report.table_one import table_one
+from omop_dml.report.table_one import arms_with_few, table_one
 from omop_dml.results import summary
+from omop_dml.results.blinding import MIN_COUNT
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.diagnostics import thresholds
 from omop_dml.results.rows import COMPARISON
@@ -29,8 +30,11 @@ DIAGNOSTIC_TITLES = {  # each one's title and format
 
 
 @own_style()
-def render_report(results: Results, *, unblind: bool = False) -> str:
-    """The page. It withholds the estimates that failed a diagnostic, unless `unblind` is true."""
+def render_report(results: Results, *, unblind: bool = False, exact_counts: bool = False) -> str:
+    """The page. It withholds the estimates that failed a diagnostic, unless `unblind` is true, and
+    masks counts from 1 to 4, unless `exact_counts` is.
+    """
+    results = results.on_show(unblind)
     study, tasks = results.study, ComparisonResults.every(results)
     by_outcome: dict[tuple[str, str], list[tuple[int, ComparisonResults]]] = {}
     for number, task in enumerate(tasks, 1):
@@ -47,6 +51,7 @@ def render_report(results: Results, *, unblind: bool = False) -> str:
         study=study,
         unblind=unblind,
         tasks=tasks,
+        min_count=0 if exact_counts else MIN_COUNT,
         by_outcome=by_outcome,
         illustrated=MAX_ILLUSTRATED,
         diagnostics={name: (*DIAGNOSTIC_TITLES[name], *limit) for name, limit in limits.items()},
@@ -61,4 +66,5 @@ def render_report(results: Results, *, unblind: bool = False) -> str:
         methods=[methods_paragraph(results, analysis=name) for name in study.analysis_names],
         concepts=results.concepts.drop(columns="analysis").drop_duplicates(),
         table_one=table_one,
+        arms_with_few=arms_with_few,
     )

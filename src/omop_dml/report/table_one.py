@@ -8,6 +8,7 @@ import pandas as pd
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.tables import Results
 from omop_dml.spec.covariates import covariate_analysis_id
+from omop_dml.stats.sample import ARM_NAMES
 
 COMMONEST = 6
 # Ids of covariate analyses. A covariate of one outcome's own, such as its baseline value, has 0.
@@ -42,6 +43,15 @@ def table_one(
     figures = [name for name in rows if name.endswith(("_before", "_after"))]
     table = table.assign(name=table.label)
     return table[["section", "name", "is_share", *figures]].reset_index(drop=True)
+
+
+def arms_with_few(row: Any, task: ComparisonResults, min_count: int) -> list[str]:
+    """Those in which a row's share, or the rest, stands for so few persons."""
+    few = []
+    for arm in ARM_NAMES if row.is_share else ():
+        share, persons = getattr(row, f"{arm}_mean_before"), task.at_risk[f"{arm}_subjects"]
+        few += [arm] * bool(0.5 <= min(share, 1 - share) * persons < min_count - 0.5)
+    return few
 
 
 def short_name(covariate: Any) -> str:

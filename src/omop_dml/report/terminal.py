@@ -38,6 +38,7 @@ def _add(table: Table, *cells: Any) -> None:
 
 def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]:
     """A table for each task, or one for all if they are many. A column `truth` is shown too."""
+    results = results.on_show(unblind)
     shown, study = summary.of_interest(results.estimates), results.study
     is_calibrated, has_truth = bool(shown.calibrated_estimate.notna().any()), "truth" in shown
     right = ["estimate (95% CI)", *(["calibrated"] if is_calibrated else [])]
@@ -63,7 +64,7 @@ def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]
         return
     for names, rows in tasks:
         key = TaskKey(*names)
-        counts = " ".join(summary.counts(rows, unblind))
+        counts = " ".join(summary.counts(rows))
         yield Text.assemble((f"{summary.title(key, study)}. ", "bold"), counts)
         table = _table("", ["method", "estimand"], right)
         for row in rows.itertuples():

@@ -61,7 +61,7 @@ class ComparisonResults:
         """Rows about covariates, with the further columns of `covariate_ref`."""
         return rows.merge(self.results.covariate_ref, "left", ["analysis", "covariate_id", "name"])
 
-    @property
+    @cached_property
     def at_risk(self) -> Any:
         """The row of the attrition that counts the persons at risk."""
         steps = self["attrition"]

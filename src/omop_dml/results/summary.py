@@ -1,13 +1,14 @@
 """Estimates as people read them: ratios exponentiated, and those that failed withheld."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from omop_dml.results.blinding import WITHHELD, is_shown, shows_interaction, withholds_events
+from omop_dml.results.blinding import ALL_EVENTS, WITHHELD, is_shown, shows_interaction
 from omop_dml.results.rows import TASK
 from omop_dml.results.verdicts import (
     FAIL,
@@ -23,6 +24,9 @@ from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS, Among
 from omop_dml.stats.settings import EXPANDED_LASSO, LASSO
 
+_COUNT = re.compile(
+    r"(?<![\w.,])(?<!day )\d(?= (new users|persons?|who|of|in \d|have|end|were|for)\b)"
+)
 _SHOWN = {  # of each method's estimands, the first that it has
     "conditional_log_or": "conditional OR",
     "marginal_log_or": "marginal OR",
@@ -61,14 +65,30 @@ def summarise(estimates: pd.DataFrame, unblind: bool, with_analysis: bool) -> pd
     return frame if (frame.calibrated != "").any() else frame.drop(columns="calibrated")
 
 
-def counts(rows: pd.DataFrame, unblind: bool) -> tuple[str, str]:
-    """Of one task. Events by arm would give a withheld estimate away."""
+def counts(rows: pd.DataFrame, min_count: int = 0) -> tuple[str, str]:
+    """Of one task, as it is on show."""
     row = next(rows.iloc[[(rows.target_subjects + rows.comparator_subjects).argmax()]].itertuples())
-    persons = f"{row.target_subjects:,} and {row.comparator_subjects:,} persons,"
+
+    def both(*counts: int) -> str:
+        return " and ".join(count_words(count, min_count) for count in counts)
+
+    persons = f"{both(row.target_subjects, row.comparator_subjects)} persons,"
     kind = "values" if row.estimand == "mean_difference" else "events"
-    if kind == "events" and withholds_events(rows, unblind):
-        return persons, f"{row.target_outcomes + row.comparator_outcomes:,} events in all."
-    return persons, f"{row.target_outcomes:,} and {row.comparator_outcomes:,} {kind}."
+    if pd.isna(row.target_outcomes):
+        return persons, f"{both(getattr(row, ALL_EVENTS))} events in all."
+    return persons, f"{both(row.target_outcomes, row.comparator_outcomes)} {kind}."
+
+
+def count_words(count: int, min_count: int = 0) -> str:
+    """A negative one is a bundle's."""
+    if count < 0 or 0 < count < min_count:
+        return f"under {max(-count, min_count):,}"
+    return f"{count:,}"
+
+
+def without_small_counts(text: str, min_count: int) -> str:
+    """A note, or the reason for a status."""
+    return _COUNT.sub(lambda found: count_words(int(found[0]), min_count), text)
 
 
 def remarks(rows: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str]:
@@ -115,13 +135,13 @@ def estimand_label(row: Any, unit: str = "") -> str:
     label = _SHOWN[row.estimand] + (f" in {unit}" if unit else "")
     population = POPULATIONS[row.population]
     among = [] if population.among is Among.EVERYONE else [population.among]
-    return ", ".join([label, *among, *population.changes])
+    return ", ".join([label, *among, *population.changes, *["unadjusted"] * (not row.learner)])
 
 
 def verdict(row: Any) -> str:
     if names := failed(row):
         return f"{FAIL}: {', '.join(names)}"
-    if row.status == Status.OK and not row.unblind:  # only a subgroup or a term can be this
+    if row.status == Status.OK and not row.unblind:  # a part of an estimate, or another model of it
         return f"{FAIL}: the overall estimate"
     if row.status == Status.OK and (names := undecided(row)):
         return f"{INCONCLUSIVE}: {', '.join(names)}"

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from omop_dml.results import rows
+from omop_dml.results.blinding import blinded_tables
 from omop_dml.results.rows import TASK, Columns, TaskKey, columns_of, tasks_of_interest
 from omop_dml.results.summary import summarise
 from omop_dml.spec.study import Study
@@ -94,7 +95,11 @@ class Results:
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
-        return summarise(self.estimates, unblind, self.study.names_analyses)
+        return summarise(self.on_show(unblind).estimates, unblind, self.study.names_analyses)
+
+    def on_show(self, unblind: bool = False) -> "Results":
+        """All that a view may have: no estimate that is withheld, and nothing that tells it."""
+        return self if unblind else replace(self, **blinded_tables(vars(self)))
 
     def by_task(self) -> dict[TaskKey, "Results"]:
         """For each of `tasks_of_interest`, the results with no other task's rows."""

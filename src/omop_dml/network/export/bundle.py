@@ -1,39 +1,40 @@
 """From a site's results to its bundle."""
 
-from collections.abc import Iterator
-
 from omop_dml.network.bundle import COLUMNS, MIN_COUNT, Bundle, check_settings
 from omop_dml.network.export.estimates import release_estimates
-from omop_dml.network.export.masking import Mask
+from omop_dml.network.export.masking import STORED_PRECISION, Mask
 from omop_dml.network.export.populations import describe_populations
 from omop_dml.network.export.subgroups import release_subgroups
-from omop_dml.results.rows import METHOD
+from omop_dml.results.rows import TASK
 from omop_dml.results.tables import Results, joined
-from omop_dml.stats.estimands import Among, Estimand
 from omop_dml.stats.sample import ARM_NAMES
 
 
 def make_bundle(
-    results: Results, site: str, *, min_count: int = MIN_COUNT, exact_curves: bool = False
+    results: Results,
+    site: str,
+    *,
+    min_count: int = MIN_COUNT,
+    exact_counts: bool = False,
+    exact_curves: bool = False,
 ) -> Bundle:
-    """The part of the results that may leave a hospital, with counts under `min_count` masked.
+    """The part of the results that may leave a hospital. Every count is rounded to a multiple of
+    `min_count`, and small ones are masked.
 
-    With `exact_curves`, those counts can be worked out from the curves.
+    With `exact_counts`, counts from `min_count` up are exact, and subtracting them can give small
+    ones. With `exact_curves`, masked counts of events can be worked out from the curves.
     """
     site = " ".join(str(site).split())
     check_settings(site, min_count)
     study = results.study
     attrition = results.attrition[results.attrition.outcome.isin(study.outcomes)]
-    masks = _masks(results, int(min_count))
-    estimates, curves = release_estimates(results, masks, exact_curves)
+    mask = Mask(int(min_count), None if exact_counts else _secret(results))
+    estimates, curves = release_estimates(results, mask, exact_curves)
     shown = {
-        f"{arm}_subjects": [
-            masks[drug].persons(n).shown
-            for drug, n in zip(attrition[arm], attrition[f"{arm}_subjects"], strict=True)
-        ]
+        f"{arm}_subjects": [mask.persons(n).shown for n in attrition[f"{arm}_subjects"]]
         for arm in ARM_NAMES
     }
-    parts = describe_populations(results, masks, estimates)
+    parts = describe_populations(results, mask, estimates)
     tables = {name: joined(name, frames, COLUMNS) for name, frames in parts.items()}
     sent = tables["balance"][["analysis", "covariate_id"]].drop_duplicates()
     covariates = results.covariate_ref.merge(sent).sort_values(["analysis", "covariate_id"])
@@ -41,6 +42,7 @@ def make_bundle(
         site=site,
         study=study,
         min_count=int(min_count),
+        exact_counts=bool(exact_counts),
         exact_curves=bool(exact_curves),
         package_version=results.package_version,
         vocabulary_version=results.vocabulary_version,
@@ -49,26 +51,16 @@ def make_bundle(
         attrition=joined("attrition", [attrition.assign(**shown)], COLUMNS),
         covariates=joined("covariates", [covariates], COLUMNS),
         concepts=results.concepts,
-        heterogeneity=release_subgroups(results, estimates, int(min_count)),
+        heterogeneity=release_subgroups(results, estimates, mask),
         **tables,
     )
 
 
-def _masks(results: Results, min_count: int) -> dict[str, Mask]:
-    """By exposure. Those of listed pairs may hold the same persons, so they share one."""
-    names = list(results.study.exposures)
-    if results.study.comparisons:
-        return dict.fromkeys(names, Mask(min_count, _persons(results, names)))
-    return {name: Mask(min_count, _persons(results, [name])) for name in names}
-
-
-def _persons(results: Results, drugs: list[str]) -> Iterator[int]:
-    """Their counts of persons, beginning with those whom the estimates are about."""
-    estimates = results.estimates[results.estimates.population != Among.MATCHED]
-    outcomes, steps = estimates[~estimates.negative_control], results.attrition
-    few = results.few_events.merge(estimates[METHOD].drop_duplicates())
-    measured = outcomes[outcomes.estimand == Estimand.MEAN_DIFFERENCE]
-    frames = outcomes, steps[steps.outcome.isin(results.study.outcomes)], few, estimates
-    for frame, kind in *((frame, "subjects") for frame in frames), (measured, "outcomes"):
-        for arm in ARM_NAMES:
-            yield from frame.loc[frame[arm].isin(drugs), f"{arm}_{kind}"]
+def _secret(results: Results) -> set[int]:
+    """Figures that never leave exactly, and are the same whenever the site exports this study: the
+    persons exposed, and how many of those of the first comparison have each covariate.
+    """
+    exposed = results.attrition.query("step == 1")[["target_subjects", "comparator_subjects"]]
+    first = results.balance.merge(results.balance[TASK][:1]).query("covariate_id != 0")
+    shares = first.filter(like="_mean_before").fillna(0) / STORED_PRECISION
+    return {*exposed.to_numpy().ravel(), *shares.round().to_numpy(int).ravel()}

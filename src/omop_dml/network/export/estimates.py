@@ -1,9 +1,7 @@
 """Which of a site's estimates leave it, and the curve that goes with each."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,22 +9,15 @@ import pandas as pd
 
 from omop_dml.network import bundle
 from omop_dml.network.bundle import CurvePoint, ReleasedRow, arm_columns, by_arm
-from omop_dml.network.export.figures import (
-    COARSE,
-    FINE,
-    moved_estimate,
-    with_estimate,
-    with_power,
-)
-from omop_dml.network.export.masking import Bounds, Mask, persons_by_arm
+from omop_dml.network.export.figures import with_estimate, with_power
+from omop_dml.network.export.masking import Bounds, Mask
 from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import METHOD, EstimateKey
 from omop_dml.results.tables import OF_EVENTS, Results, table
 from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, VALIDITY
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.effect import Status
-from omop_dml.stats.estimands import DIFFERENCES, Among, Estimand
-from omop_dml.stats.estimators.contrasts import contrast
+from omop_dml.stats.estimands import DIFFERENCES, Estimand
 from omop_dml.stats.estimators.sparse_counts import FEW
 from omop_dml.stats.synthesis.likelihood_profile import (
     Curve,
@@ -36,22 +27,20 @@ from omop_dml.stats.synthesis.likelihood_profile import (
 )
 
 SMD_DECIMALS = 2
+EXPECTED_STEP = 0.05  # of its logarithm; more digits could be traced
 CURVE_FIGURES = 9  # significant ones, so that a curve is the same on every machine
 LEAST_SHARE_KEPT = 0.05  # of an arm's size, for an effective size that would round to none
 LEAST_PRECISION_KEPT = 0.01  # the same for a curve
 
 
 def release_estimates(
-    results: Results, masks: Mapping[str, Mask], exact_curves: bool
+    results: Results, mask: Mask, exact_curves: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A bundle's tables `estimates` and `curves`."""
     sparse = {_method_key(row): row for row in results.few_events.itertuples()}
     rows, points = [], []
     for source in results.estimates.itertuples():
-        own_masks = [masks[source.comparator], masks[source.target]]
-        release = _Release(
-            source, sparse.get(_method_key(source)), own_masks, results.study.diagnostics
-        )
+        release = _Release(source, sparse.get(_method_key(source)), mask, results.study.diagnostics)
         row, curve = release.row_and_curve(exact_curves)
         rows.append(row)
         key = EstimateKey.of(row)._asdict()
@@ -72,46 +61,44 @@ def _method_key(row: Any) -> tuple[str, ...]:
 
 
 class _Release:
-    """Of one estimate. Whatever is worked out from a masked count goes by its bounds alone."""
+    """Of one estimate. Whatever is worked out from a count goes by what is shown of it."""
 
-    def __init__(self, source: Any, sparse: Any, masks: list[Mask], limits: Diagnostics) -> None:
+    def __init__(self, source: Any, sparse: Any, mask: Mask, limits: Diagnostics) -> None:
         """`sparse` is its row of the table `few_events`, if it has one."""
-        self.source, self.masks, self.limits = source, masks, limits
-        self.min_count = masks[0].min_count
+        self.source, self.mask, self.limits = source, mask, limits
         self.is_value = source.estimand == Estimand.MEAN_DIFFERENCE
-        has_enough = by_arm(source, "outcomes").min() >= self.min_count
+        has_enough = by_arm(source, "outcomes").min() >= mask.limit
         self.has_estimate = has_enough and source.status == Status.OK
         self.sparse = None if self.has_estimate else sparse
         self.subjects = by_arm(self.sparse or source, "subjects")
         self.outcomes = by_arm(self.sparse or source, "outcomes")
-        self.persons = persons_by_arm(masks, self.subjects, source.population == Among.MATCHED)
+        self.persons = list(map(mask.persons, self.subjects))
         self.sizes = np.array([bounds.nominal for bounds in self.persons])
 
     def row_and_curve(self, exact_curves: bool) -> tuple[ReleasedRow, Curve | None]:
         verdicts, fewest = self._verdicts(), min(bounds.low for bounds in self.persons)
         shown = arm_columns("subjects", (bounds.shown for bounds in self.persons))
         row = replace(ReleasedRow.without_figures(self.source), **verdicts, **shown)
-        if fewest >= self.min_count:
+        if fewest >= self.mask.limit:
             row = replace(row, equipoise=self._equipoise())
         if row.status not in OF_EVENTS:
             return row, None
-        if FAIL in verdicts.values():
-            return replace(row, status=bundle.FAILED), None
-        if fewest < max(self.limits.min_effective_sample_size, self.min_count):
+        if fewest < max(self.limits.min_effective_sample_size, self.mask.limit):
             # A verdict on the effective size would narrow the bounds.
             unjudged: dict[str, Any] = dict.fromkeys(VALIDITY, NOT_EVALUATED)
             return replace(row, status=bundle.MASKED, **unjudged), None
+        if FAIL in verdicts.values():
+            return replace(row, status=bundle.FAILED), None
 
-        events = list(map(self.masks[0].events, self.outcomes, self.persons))
+        events = list(map(self.mask.events, self.outcomes, self.persons))
         if self.is_value:
-            events = persons_by_arm(self.masks, self.outcomes)
+            events = list(map(self.mask.persons, self.outcomes))
         row = replace(row, **arm_columns("outcomes", (bounds.shown for bounds in events)))
         is_masked = any(bounds.shown < 0 for bounds in events)
-        if self.has_estimate and (self.is_value or not is_masked):
+        if self.has_estimate and not is_masked:
             row = self._with_estimate(row)
-            return row, curve_of_estimate(
-                row.estimand, row.estimate, row.se, self.outcomes, self.sizes
-            )
+            counts = by_arm(row, "outcomes"), self.sizes
+            return row, curve_of_estimate(row.estimand, row.estimate, row.se, *counts)
         if is_masked or row.status == Status.OK:
             row = replace(row, status=bundle.MASKED)
         if not self.sparse or row.estimand in DIFFERENCES:
@@ -129,24 +116,19 @@ class _Release:
             is_enough = by_arm(self.sparse, "effective_subjects").min() >= least - 1e-6
             verdicts["effective_sample_size_diagnostic"] = PASS if is_enough else FAIL
             verdicts["model_fit_diagnostic"] = NOT_EVALUATED
-            if self.outcomes.min() < FEW:
+            if self.outcomes.min() < FEW and self.sparse.balance_diagnostic != NOT_EVALUATED:
                 verdicts["balance_diagnostic"] = self.sparse.balance_diagnostic
         return verdicts
 
     def _equipoise(self) -> float:
-        """In steps of as many persons as the threshold."""
-        steps = round(self.source.equipoise * self.sizes.sum() / self.min_count, 0)
-        return float(round(min(steps * self.min_count / self.sizes.sum(), 1), 4))
+        """It counts both arms' persons. Few are shown as none."""
+        [share] = self.mask.shares(np.array([self.source.equipoise]), self.subjects.sum())
+        return float(round(np.maximum(share, 0), 2))
 
     def _with_estimate(self, row: ReleasedRow) -> ReleasedRow:
         source = self.source
-        is_bounded = not self.is_value and any(bounds.shown < 0 for bounds in self.persons)
-        estimate, se = self._at_nominal_sizes() if is_bounded else (source.estimate, source.se)
-        # More digits would tell how many left early, and so how many there were.
-        left = by_arm(source, "censored")
-        is_telling = is_bounded or ((left > 0) & (left < self.min_count)).any()
-        row = with_estimate(row, estimate, se, COARSE if is_telling else FINE)
-        row = with_power(row, self.sizes, self.outcomes, self.limits)
+        row = with_estimate(row, source, self.mask)
+        row = with_power(row, self.sizes, by_arm(row, "outcomes"), self.limits)
 
         share_kept = round(source.effective_sample_size / self.subjects.min(), 1)
         effective_size = round(max(share_kept, LEAST_SHARE_KEPT) * self.sizes.min(), 0)
@@ -156,17 +138,6 @@ class _Release:
             name: round(getattr(source, name), SMD_DECIMALS) + 0.0 for name in bundle.SCORE_SMDS
         }
         return replace(row, effective_sample_size=effective_size, **smds, **days)
-
-    def _at_nominal_sizes(self) -> tuple[float, float]:
-        """The estimate would give away how many persons there are. Its error grows by as much as
-        the move could have been.
-        """
-        estimand, events = self.source.estimand, self.outcomes
-        estimate, se = moved_estimate(self.source, events, self.sizes)
-        ends = product(*((bounds.low, bounds.high) for bounds in self.persons))
-        usual = contrast(estimand, events / self.sizes)
-        reach = max(abs(contrast(estimand, events / sizes) - usual) for sizes in ends)
-        return estimate, math.hypot(se, reach / math.sqrt(3))
 
     def _effective_sizes(self) -> np.ndarray:
         return by_arm(self.sparse, "effective_subjects") * (self.sizes / self.subjects)
@@ -178,18 +149,20 @@ class _Release:
     def _curve_of_bounds(self, events: list[Bounds]) -> Curve | None:
         large = int(self.outcomes.argmax())
         small, scale = 1 - large, self.sizes / self.subjects
-        if not events[large].low >= self.min_count > events[small].high:
+        if not events[large].low >= self.mask.limit > events[small].high:
             return None
+        shown = events[large].shown
         expected = by_arm(self.sparse, "expected")[small] * scale[small] / scale[large]
+        expected *= shown / self.outcomes[large]
         if not expected > 0:  # the small arm had left before any event
             return None
         curve = curve_of_bounds(
             self.source.estimand,
             large=large,
-            events=int(self.outcomes[large]),
-            risk=self.outcomes[large] / self.sizes[large],
-            expected=math.exp(round(math.log(expected), 2)),  # more digits could be traced
-            limit=self.min_count,
+            events=shown,
+            risk=shown / self.sizes[large],
+            expected=math.exp(round(math.log(expected) / EXPECTED_STEP) * EXPECTED_STEP),
+            limit=self.mask.limit,
             none=events[small].high == 0,
         )
         # Weighting loses precision, and the other sites' curves show that loss.

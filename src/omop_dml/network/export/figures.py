@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from omop_dml.network.bundle import OF_ESTIMATE, ReleasedRow, by_arm
+from omop_dml.network.export.masking import Mask
 from omop_dml.results.diagnostics import detectable_ratio, power_verdict
 from omop_dml.results.verdicts import FAIL
 from omop_dml.spec.diagnostics import Diagnostics
@@ -16,10 +17,15 @@ from omop_dml.stats.estimators.contrasts import contrast
 
 COARSE, FINE = 2, 4  # significant figures of the error
 HIGHEST_RISK = 0.999
+GRID_EVENTS = 2  # an adjusted estimate is rounded to what so many events do to it
 
 
-def with_estimate(row: ReleasedRow, estimate: float, se: float, figures: int) -> ReleasedRow:
-    digits = figures - 1 - math.floor(math.log10(se))
+def with_estimate(row: ReleasedRow, source: Any, mask: Mask) -> ReleasedRow:
+    """`row` has the counts that are shown."""
+    estimate, se = source.estimate, source.se
+    if not (mask.is_exact or row.estimand == Estimand.MEAN_DIFFERENCE):
+        estimate, se = _blurred(source, by_arm(row, "outcomes"), by_arm(row, "subjects"), mask)
+    digits = (FINE if mask.is_exact else COARSE) - 1 - math.floor(math.log10(se))
     effect = Effect(row.estimand).at(round(estimate, digits) + 0.0, round(se, digits))
     return replace(
         row,
@@ -41,7 +47,27 @@ def with_power(
     return replace(row, mdrr=round(mdrr, 4), mdrr_diagnostic=verdict, unblind=verdict != FAIL)
 
 
-def moved_estimate(source: Any, events: np.ndarray, persons: np.ndarray) -> tuple[float, float]:
+def _blurred(
+    source: Any, events: np.ndarray, persons: np.ndarray, mask: Mask
+) -> tuple[float, float]:
+    """An estimate with nearly equal weights would give its counts back, and so is moved to those
+    that are shown. One is only rounded if its weights add as much noise as their rounding does.
+    Either way its error grows by what was done.
+    """
+    estimand, nudges = source.estimand, np.eye(2)
+    shown = contrast(estimand, events / persons)
+    per_event = [abs(contrast(estimand, (events + one) / persons) - shown) for one in nudges]
+    per_person = [contrast(estimand, events / (persons + one)) - shown for one in nudges]
+    rounding = math.hypot(*per_event, *per_person) * mask.error
+    share_lost = 1 - source.effective_sample_size / by_arm(source, "subjects").min()
+    if source.learner and share_lost * source.se**2 >= rounding**2:
+        grid = GRID_EVENTS * max(per_event)
+        return round(source.estimate / grid) * grid, math.hypot(source.se, grid / math.sqrt(12))
+    estimate, se = _moved(source, events, persons)
+    return estimate, math.hypot(se, rounding)
+
+
+def _moved(source: Any, events: np.ndarray, persons: np.ndarray) -> tuple[float, float]:
     """What an estimate and its error would be with these counts, `[arm]`, in place of its own.
 
     An unadjusted one then follows from these counts alone, and says nothing of the true ones.

@@ -1,29 +1,27 @@
 """Who a site's persons are, as far as that may leave it: balance, overlap and incidence."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from omop_dml.network.bundle import by_arm
-from omop_dml.network.export.masking import STORED_PRECISION, Mask, of_pairs, persons_by_arm
+from omop_dml.network.export.masking import STORED_PRECISION, Mask
+from omop_dml.results.blinding import has_failed_curves
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.rows import METHOD, TASK
 from omop_dml.results.tables import Results
-from omop_dml.results.verdicts import FAIL
 from omop_dml.spec.covariates import INDEX_DATE, covariate_analysis_id
 from omop_dml.stats.effect import Status
-from omop_dml.stats.estimands import Among
 from omop_dml.stats.follow_up.incidence import round_step
 from omop_dml.stats.sample import ARM_NAMES
 
 MAX_CURVE_DAYS = 12
-LEAST_STEPS_DESCRIBED = 2  # an arm needs this many times the threshold in persons
+LEAST_STEPS_DESCRIBED = 3  # an arm needs this many times the threshold in persons
 DECIMALS = 6
 MIN_SHARE_ALIKE = 0.95  # of the covariates, for two arms to be nearly the same persons
-_WITH_LEVELS = (1, 3, 4, 5, 6, 7)  # the covariate analyses in which a person has one at most
 
 
 class _Arm(NamedTuple):
@@ -34,16 +32,10 @@ class _Arm(NamedTuple):
 
     def means(self, true: pd.Series, is_share: pd.Series) -> pd.Series:
         """By covariate id."""
-        kinds, values, n = (
-            covariate_analysis_id(true.index.to_numpy()),
-            true.to_numpy(),
-            self.persons,
-        )
+        values, n = true.to_numpy(), self.persons
         shown = np.where(
             is_share[true.index], self.mask.shares(values, n), self.mask.values(values, n)
         )
-        for kind in _WITH_LEVELS:
-            shown[kinds == kind] = self.mask.levels(values[kinds == kind], n)
         return pd.Series(shown.round(DECIMALS), true.index)
 
 
@@ -56,7 +48,7 @@ class _Described:
         self._by_drug: dict[str, list[tuple[int, pd.DataFrame]]] = defaultdict(list)
 
     def means(self, arm: _Arm, true: pd.Series, is_share: pd.Series) -> pd.Series:
-        shown, threshold = arm.means(true, is_share), arm.mask.min_count
+        shown, threshold = arm.means(true, is_share), arm.mask.limit
         for persons, earlier in self._by_drug[arm.drug]:
             if abs(persons - arm.persons) >= threshold:
                 continue
@@ -72,7 +64,7 @@ class _Described:
 
 
 def describe_populations(
-    results: Results, masks: Mapping[str, Mask], released: pd.DataFrame
+    results: Results, mask: Mask, released: pd.DataFrame
 ) -> dict[str, list[pd.DataFrame]]:
     """A comparison's outcomes have nearly the same persons, so it is described for one of them."""
     by_comparison = defaultdict(list)
@@ -86,17 +78,12 @@ def describe_populations(
         name: next(k for k in exposures if exposures[k] == one) for name, one in exposures.items()
     }
     for (_, target, comparator), tasks in by_comparison.items():
-        drugs, own = (drug_of[comparator], drug_of[target]), [masks[comparator], masks[target]]
-        usable = []
+        drugs, usable = (drug_of[comparator], drug_of[target]), []
         for task in tasks:
-            persons, least = (
-                by_arm(task.at_risk, "subjects"),
-                LEAST_STEPS_DESCRIBED * own[0].min_count,
-            )
-            if min(bounds.low for bounds in persons_by_arm(own, persons)) < least:
+            if not _can_be_described(persons := by_arm(task.at_risk, "subjects"), mask):
                 continue
-            arms = list(map(_Arm, ARM_NAMES, drugs, own, persons))
-            usable.append((task, arms, list(_with_enough_events(task, own))))
+            arms = list(map(_Arm, ARM_NAMES, drugs, [mask] * 2, persons))
+            usable.append((task, arms, list(_with_enough_events(task, mask))))
             first = task.estimate()
             if statuses[*task.key, first.method, first.learner] == {Status.OK}:
                 parts["incidence"] += _incidence(task, arms)
@@ -107,18 +94,17 @@ def describe_populations(
     return parts
 
 
-def _with_enough_events(task: ComparisonResults, masks: list[Mask]) -> Iterator[Any]:
+def _can_be_described(persons: np.ndarray, mask: Mask) -> bool:
+    return min(mask.persons(n).shown for n in persons) >= LEAST_STEPS_DESCRIBED * mask.min_count
+
+
+def _with_enough_events(task: ComparisonResults, mask: Mask) -> Iterator[Any]:
     """A method's weights go by the events, so they stay behind where those are few."""
-    least = masks[0].min_count
     for row in task.estimates.itertuples():
-        persons = persons_by_arm(masks, by_arm(row, "subjects"), row.population == Among.MATCHED)
-        events = map(masks[0].events, by_arm(row, "outcomes"), persons)
-        has_enough = task.value or min(bounds.low for bounds in events) >= least
-        if (
-            row.status == "ok"
-            and has_enough
-            and min(one.low for one in persons) >= LEAST_STEPS_DESCRIBED * least
-        ):
+        persons = by_arm(row, "subjects")
+        events = map(mask.events, by_arm(row, "outcomes"), map(mask.persons, persons))
+        has_enough = task.value or min(bounds.shown for bounds in events) > 0
+        if row.status == Status.OK and has_enough and _can_be_described(persons, mask):
             yield row
 
 
@@ -143,8 +129,6 @@ def _balance(
             true = own[f"{arm.name}_mean_after"]
             is_weighted = row.learner and (true != own[f"{arm.name}_mean_before"]).any()
             sized = arm._replace(persons=persons)
-            if row.population == Among.MATCHED:
-                sized = sized._replace(mask=of_pairs([one.mask for one in arms], persons))
             means = sized.means(true, is_share) if is_weighted else plain
             after.append(means.mask((plain < 0) | (plain == 1), plain))
         yield frame.assign(
@@ -172,7 +156,7 @@ def _preference(task: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:
     for arm in arms:
         name = f"{arm.name}_share"
         rows = rows.assign(
-            **{name: arm.mask.levels(rows[name].to_numpy(), arm.persons).round(DECIMALS)}
+            **{name: arm.mask.shares(rows[name].to_numpy(), arm.persons).round(DECIMALS)}
         )
     return rows
 
@@ -180,7 +164,7 @@ def _preference(task: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:
 def _incidence(task: ComparisonResults, arms: list[_Arm]) -> Iterator[pd.DataFrame]:
     """On a few round days. It goes only with the analysis's first adjusted estimate."""
     rows = task["incidence"]
-    if rows.empty or (rows.balance_diagnostic == FAIL).any():
+    if rows.empty or has_failed_curves(task.estimates, rows):
         return
     is_round = rows.day % round_step(rows.day.max(), MAX_CURVE_DAYS) == 0
     rows = rows[is_round | (rows.day == task.follow_up.horizon_days)]

@@ -16,7 +16,7 @@ from omop_dml.network.archive import (
 )
 from omop_dml.network.bundle import COLUMNS, Bundle
 from omop_dml.network.export.cohort_method import cohort_ids, cohort_method_tables
-from omop_dml.network.export.contents import render_contents
+from omop_dml.network.export.contents import digest_without_label, render_contents, with_label
 from omop_dml.results.csv_files import write_csv
 from omop_dml.results.folder import digest, write_manifest
 
@@ -44,8 +44,8 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
         for name, frame in tables.items():
             write_csv(frame, folder / f"{name}.csv", "NA" if name in for_ohdsi else "")
         digests = {name: digest(folder / f"{name}.csv") for name in tables}
-        for copy in page, folder / PAGE:
-            copy.write_text(render_contents(bundle, tables, digests), encoding="utf-8")
+        contents = render_contents(bundle, tables, digests)
+        (folder / PAGE).write_text(contents, encoding="utf-8", newline="")
         about = {"format_version": FORMAT_VERSION} | {key: getattr(bundle, key) for key in SETTINGS}
         about |= {
             "study_fingerprint": bundle.study.fingerprint,
@@ -57,6 +57,9 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
                 entry = zipfile.ZipInfo(file.name)  # without the time, or the file's owner
                 entry.external_attr = FILE_MODE << 16
                 archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, COMPRESSION_LEVEL)
+        page.write_text(
+            with_label(contents, path.name, digest(stage)), encoding="utf-8", newline=""
+        )
         flush(stage)
         flush(page)
         with locked(path.parent):
@@ -72,7 +75,7 @@ def _require_ours(path: Path, site: str) -> None:
         with zipfile.ZipFile(path) as archive:
             _, manifest = manifest_of(archive)
         if manifest["site"] == site:
-            is_its_page = page.is_file() and digest(page) == manifest["files"][PAGE]
+            is_its_page = page.is_file() and digest_without_label(page) == manifest["files"][PAGE]
             foreign = [] if is_its_page else [page]
     except (OSError, BundleError, *DAMAGE):
         pass

@@ -72,6 +72,7 @@ def plot_sites(
     unblind: bool = False,
 ) -> Plot:
     """A forest plot of one outcome in one comparison: for each method, the sites and their pool."""
+    results = results.on_show(unblind)
     key = chosen_task(results.study, target, outcome, comparator, analysis)
     pooled, sites = (
         summary.of_interest(rows_of(x, key)) for x in (results.estimates, results.sites)
@@ -97,6 +98,7 @@ def _site_status(row: Any) -> str:
 
 def pooled_tables(results: PooledResults, unblind: bool) -> Iterator[RenderableType]:
     """A table for each task, or one for all if they are many."""
+    results = results.on_show(unblind)
     study, tasks = results.study, _tasks(results)
     if len(tasks) > terminal.MAX_TASKS_IN_FULL:
         rows = results.estimates.loc[[task.headline.Index for task in tasks]]
@@ -133,6 +135,7 @@ def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]
 
 @own_style()
 def render_pooled(results: PooledResults, unblind: bool) -> str:
+    results = results.on_show(unblind)
     study, limits = results.study, results.study.diagnostics
     ceilings = {"balance": limits.max_smd, "mdrr": limits.max_mdrr, "ease": limits.max_ease}
     ceilings |= {"i_squared": limits.max_i_squared, "tau": limits.max_tau}

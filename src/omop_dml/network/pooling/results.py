@@ -1,15 +1,15 @@
 """What pooling gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from omop_dml.network import bundle
 from omop_dml.results import blinding, summary
-from omop_dml.results.rows import NONE, CalibrationRow, EffectRow, TaskRow, columns_of
+from omop_dml.results.rows import ESTIMATE, NONE, CalibrationRow, EffectRow, TaskRow, columns_of
 from omop_dml.results.tables import INTERACTION
-from omop_dml.results.verdicts import NOT_EVALUATED
+from omop_dml.results.verdicts import FAIL, NOT_EVALUATED
 from omop_dml.spec.study import Study
 
 FIXED, RANDOM, BAYESIAN = "fixed", "random", "bayesian"
@@ -113,7 +113,36 @@ class PooledResults:
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
-        return summarise(summary.of_interest(self.estimates), unblind, self.study.names_analyses)
+        rows = summary.of_interest(self.on_show(unblind).estimates)
+        return summarise(rows, unblind, self.study.names_analyses)
+
+    def on_show(self, unblind: bool = False) -> "PooledResults":
+        """All that a view may have. Where the answer's model is withheld, so are the other models
+        and the sites' own estimates, which would give it away. A single site's is the pooled one.
+        """
+        if unblind:
+            return self
+        pooled, sites = self.estimates, self.sites
+        weak = sites.loc[blinding.is_withheld(sites) & (sites.left_out == ""), ESTIMATE]
+        is_weak = (pooled.sites == 1) & blinding.among(pooled, weak)
+        pooled = pooled.assign(
+            mdrr_diagnostic=pooled.mdrr_diagnostic.mask(is_weak, FAIL),
+            unblind=pooled.unblind & ~is_weak,
+        )
+        answers = pooled.drop_duplicates(ESTIMATE, keep="last")
+        withheld = answers.loc[blinding.is_withheld(answers), ESTIMATE]
+
+        def blinded(rows: pd.DataFrame) -> pd.DataFrame:
+            is_kept = rows.unblind & ~blinding.among(rows, withheld)
+            return blinding.without_effects(rows.assign(unblind=is_kept))
+
+        return replace(
+            self,
+            estimates=blinded(pooled),
+            sites=blinded(sites),
+            heterogeneity=blinded(self.heterogeneity),
+            heterogeneity_sites=blinded(self.heterogeneity_sites),
+        )
 
     def __repr__(self) -> str:
         return f"Pooled results of {self.study.name!r}\n{self.summary().to_string(index=False)}"

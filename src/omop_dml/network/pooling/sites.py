@@ -11,8 +11,9 @@ import pandas as pd
 from omop_dml.errors import BundleError
 from omop_dml.network.archive import load_bundle
 from omop_dml.network.bundle import FAILED, MASKED, Bundle, by_arm
+from omop_dml.network.export.masking import rounding_reach
 from omop_dml.results import migration
-from omop_dml.results.rows import TASK
+from omop_dml.results.rows import ESTIMATE, TASK
 from omop_dml.results.verdicts import failed
 from omop_dml.spec import fingerprint
 from omop_dml.spec.study import Study
@@ -21,6 +22,7 @@ from omop_dml.stats.estimands import Estimand
 
 Source = Bundle | str | os.PathLike[str]
 MAX_SITES = 500
+MIN_TASKS_NEAR, NEAR = 2, 0.5  # in standard errors
 TOO_SMALL = "too few events for a difference"
 SUBGROUP_TOO_SMALL = "too few events in the subgroup"
 # The events that a site's smaller arm must expect, in multiples of its threshold.
@@ -71,21 +73,31 @@ def gather(sources: Iterable[Source], study: Study | None) -> list[Bundle]:
 
 
 def _are_of_one_database(one: Bundle, other: Bundle) -> bool:
-    """Whatever their thresholds: all that both show is equal, and that is more than chance."""
+    """All that both show is equal, and that is more than chance. Under different rules it can only
+    be near, and then several outcomes' estimates must be near too.
+    """
+    is_one_rule = (one.min_count, one.exact_counts) == (other.min_count, other.exact_counts)
+    reaches = (0 if b.exact_counts else rounding_reach(b.min_count) for b in (one, other))
+    reach = 0 if is_one_rule else sum(reaches)
     for table in "attrition", "estimates":
-        frames = [getattr(bundle, table) for bundle in (one, other)]
+        frames = [
+            getattr(bundle, table).sort_values(TASK, kind="stable") for bundle in (one, other)
+        ]
         if len(frames[0]) != len(frames[1]):
             return False
         left, right = (
-            frame.sort_values(TASK, kind="stable")
-            .filter(regex="_subjects|_outcomes")
-            .to_numpy(float, na_value=-1)
+            frame.filter(regex="_subjects|_outcomes").to_numpy(float, na_value=-1)
             for frame in frames
         )
         shown = (left >= 0) & (right >= 0)
-        if (left != right)[shown].any():
+        if (abs(left - right) > reach)[shown].any():
             return False
-    return len(set(left[shown]) - {0}) >= 3
+    both = one.estimates.merge(other.estimates, on=ESTIMATE).dropna(subset=["se_x", "se_y"])
+    gaps = abs(both.estimate_x - both.estimate_y) / both[["se_x", "se_y"]].max(axis=1)
+    if reach:
+        return len(both.groupby(TASK)) >= MIN_TASKS_NEAR and bool((gaps <= NEAR).all())
+    is_exact = one.exact_counts and other.exact_counts
+    return len(set(left[shown]) - {0}) >= 3 and bool(is_exact or (len(gaps) and not gaps.any()))
 
 
 def site_rows(bundles: list[Bundle], table: str) -> pd.DataFrame:

@@ -41,6 +41,7 @@ def plot_forest(
     unblind: bool = False,
 ) -> Plot:
     """One outcome's estimates in one analysis, for every comparison and method."""
+    results = results.on_show(unblind)
     key, scales = chosen_task(results.study, None, outcome, None, analysis), []
     rows = summary.of_interest(rows_of(results.estimates, key, ["analysis", "outcome"]))
     for _, scale in rows.groupby(rows.estimand.isin(DIFFERENCES)):
@@ -72,7 +73,7 @@ def plot_learners(
     unblind: bool = False,
 ) -> Plot:
     """How well each learner predicts out of fold, beside the estimate that it leads to."""
-    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    task = ComparisonResults.named(results.on_show(unblind), target, outcome, comparator, analysis)
     first = task.estimate()
     rows = task.estimates[task.estimates.method == first.method]
     if not first.learner:
@@ -104,6 +105,7 @@ def plot_calibration(
     """The negative controls, and the outcomes among them. A point in the shaded area has a
     calibrated p under 0.05, and one below the dashed lines an uncalibrated one.
     """
+    results = results.on_show(unblind)
     key = chosen_task(results.study, target, None, comparator, analysis)
     rows = summary.main_estimands(rows_of(results.estimates, key, COMPARISON), ["outcome"])
     rows = rows[~rows.estimand.isin(DIFFERENCES) & (rows.method == (method or rows.method))]
@@ -167,7 +169,7 @@ def _forest(axes: Axes, lines: list[Line], unblind: bool) -> None:
         write(0.25, y, label, color=INK)
         shown, failures = blinding.is_shown(row, unblind), ", ".join(failed(row))
         text = summary.interval(row, unblind)
-        if text == blinding.WITHHELD:
+        if text == blinding.WITHHELD and failures:
             text = plain(f"{text}: {failures}", 42)
         write(7.0, y, text, color=INK if shown and not failures else TARGET if shown else GREY)
         if not shown:

@@ -16,9 +16,8 @@ from omop_dml.report.plots.canvas import (
     message,
     plain,
 )
-from omop_dml.results import blinding
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.summary import method_label
+from omop_dml.results.summary import count_words, method_label
 from omop_dml.results.tables import Results
 from omop_dml.stats.effect import Z_95
 from omop_dml.stats.follow_up.incidence import round_step
@@ -35,12 +34,13 @@ def plot_incidence(
     comparator: str | None = None,
     analysis: str | None = None,
     unblind: bool = False,
+    min_count: int = 0,
 ) -> Plot:
     """Each arm's cumulative incidence, weighted to everyone, and the numbers at risk."""
-    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    task = ComparisonResults.named(results.on_show(unblind), target, outcome, comparator, analysis)
     if (rows := task["incidence"]).empty:
         return message("There are no curves: they need events, and arms that can be weighted.")
-    if blinding.withholds_curves(task.estimates, rows, unblind):
+    if rows.risk.isna().all():
         return message(_WITHHELD)
     figure, days = Plot((HALF, 3.6)), rows.day.unique()
     axes, drawn = figure.panel(0.95, 1.1, 0.35, 0.45), []
@@ -51,7 +51,9 @@ def plot_incidence(
         axes.fill_between(own.day, own.ci_lower, own.ci_upper, color=colour, alpha=0.15, lw=0)
         drawn += axes.plot(own.day, own.risk, color=colour)
         for row in own[own.day.isin(ticks)].itertuples():
-            axes.text(row.day, y, f"{row.at_risk:,}", ha="center", color=colour, **below)
+            axes.text(
+                row.day, y, count_words(row.at_risk, min_count), ha="center", color=colour, **below
+            )
     figure.text(0.02, 0.075, "At risk", size=FONT - 1, va="center", color=INK)
     names = [plain(name, 18) for name in (task.target, task.comparator)]
     axes.legend(drawn, names, loc=(0, 1.02), ncols=2, frameon=False, fontsize=FONT)
@@ -73,18 +75,15 @@ def plot_residuals(
     unblind: bool = False,
 ) -> Plot:
     """What the covariates leave of the outcome against that of the treatment, in bins."""
-    task = ComparisonResults.named(results, target, outcome, comparator, analysis)
+    task = ComparisonResults.named(results.on_show(unblind), target, outcome, comparator, analysis)
     rows = task["residuals"]
     if method is not None:
         rows = rows[rows.method == task.estimate(method).method]
     if rows.empty:
         return message("This needs an estimate by offset_dml, hazard_dml or partially_linear.")
     first = next(rows.itertuples())
-    rows, own = (
-        frame[(frame.method == first.method) & (frame.learner == first.learner)]
-        for frame in (rows, task.estimates)
-    )
-    if blinding.withholds_residuals(own, unblind):
+    rows = rows[(rows.method == first.method) & (rows.learner == first.learner)]
+    if rows.outcome_residual.isna().all():
         return message(_WITHHELD)
     figure, x, y = Plot((HALF, 3.6)), rows.treatment_residual, rows.outcome_residual
     axes = figure.panel(0.85, 0.55, 0.2, 0.45)

@@ -21,7 +21,7 @@ from omop_dml.report.plots.canvas import (
 )
 from omop_dml.report.table_one import short_name
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.summary import method_label
+from omop_dml.results.summary import count_words, method_label
 from omop_dml.results.tables import Results, has_full_balance
 from omop_dml.stats.diagnostics.overlap import EQUIPOISE
 
@@ -35,6 +35,7 @@ def plot_attrition(
     *,
     comparator: str | None = None,
     analysis: str | None = None,
+    min_count: int = 0,
 ) -> Plot:
     """The persons left in each arm after each rule, and those whom it removed."""
     task = ComparisonResults.named(results, target, outcome, comparator, analysis)
@@ -51,10 +52,19 @@ def plot_attrition(
         axes.plot([x, x], [0, len(counts) - 1], color=colour, linewidth=0.8, zorder=0)
         for k, (count, lost) in enumerate(zip(counts, -np.diff(counts, prepend=0), strict=True)):
             axes.add_artist(Rectangle((x - 0.55, k - 0.3), 1.1, 0.6, fc="white", ec=colour))
-            axes.text(x, k, f"{count:,}", ha="center", va="center", size=FONT, color=INK)
+            axes.text(
+                x, k, count_words(count, min_count), ha="center", va="center", size=FONT, color=INK
+            )
             if lost > 0:
                 axes.plot([x, x + 0.7], [k - 0.5] * 2, color=GREY, linewidth=0.8)
-                axes.text(x + 0.75, k - 0.5, f"{lost:,} out", va="center", size=FONT, color=GREY)
+                axes.text(
+                    x + 0.75,
+                    k - 0.5,
+                    f"{count_words(lost, min_count)} out",
+                    va="center",
+                    size=FONT,
+                    color=GREY,
+                )
     return figure
 
 

@@ -12,7 +12,7 @@ from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARMS, Sample
 from omop_dml.stats.settings import Limits
 
-FEW = 5  # events in an arm
+FEW = 8  # events in an arm; an export masks fewer
 
 
 class RareOutcomeWeights(NamedTuple):
