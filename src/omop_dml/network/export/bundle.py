@@ -2,10 +2,9 @@
 
 from omop_dml.network.bundle import COLUMNS, MIN_COUNT, Bundle, check_settings
 from omop_dml.network.export.estimates import release_estimates
-from omop_dml.network.export.masking import STORED_PRECISION, Mask
+from omop_dml.network.export.masking import Mask
 from omop_dml.network.export.populations import describe_populations
 from omop_dml.network.export.subgroups import release_subgroups
-from omop_dml.results.rows import TASK
 from omop_dml.results.tables import Results, joined
 from omop_dml.stats.sample import ARM_NAMES
 
@@ -57,10 +56,6 @@ def make_bundle(
 
 
 def _secret(results: Results) -> set[int]:
-    """Figures that never leave exactly, and are the same whenever the site exports this study: the
-    persons exposed, and how many of those of the first comparison have each covariate.
-    """
+    """The persons exposed. They never leave exactly, and are the same in every export."""
     exposed = results.attrition.query("step == 1")[["target_subjects", "comparator_subjects"]]
-    first = results.balance.merge(results.balance[TASK][:1]).query("covariate_id != 0")
-    shares = first.filter(like="_mean_before").fillna(0) / STORED_PRECISION
-    return {*exposed.to_numpy().ravel(), *shares.round().to_numpy(int).ravel()}
+    return set(exposed.to_numpy().ravel())

@@ -28,7 +28,7 @@ def cox_crude(sample: Sample, models: Models) -> list[Estimate]:
 
 
 def cox_iptw(sample: Sample, models: Models, limits: Limits | None = None) -> list[Estimate]:
-    weighted = weigh(sample, models, limits=limits)
+    weighted = weigh(sample, models, limits=limits, closely=True)
     fit = _on_arm(replace(weighted.kept, weight=weighted.weights))
     variance = fit.influence @ fit.influence
     if models[Nuisance.PROPENSITY].is_lasso or weighted.kept.has_few_events:

@@ -40,7 +40,7 @@ class RareOutcomeWeights(NamedTuple):
             return 1.0 * sample.at_risk, ones
         if self.among is Among.MATCHED:
             return 1.0 * matched(sample, models, self.caliper), ones
-        weighted = weigh(sample, models, self.among, self.limits)
+        weighted = weigh(sample, models, self.among, self.limits, closely=True)
         return weighted.weights, (weighted.chances[1] / weighted.chances[0]) ** (
             1 - 2 * sample.treatment
         )

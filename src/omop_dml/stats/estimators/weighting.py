@@ -11,7 +11,9 @@ from omop_dml.stats.effect import Estimate
 from omop_dml.stats.estimands import Among, EstimandPopulation
 from omop_dml.stats.estimators.contrasts import Means, contrasts
 from omop_dml.stats.methods import Nuisance
+from omop_dml.stats.nuisance.cross_fitting import Lasso
 from omop_dml.stats.nuisance.models import Models
+from omop_dml.stats.nuisance.residual_confounding import with_missed
 from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, in_own_arm, require_both_arms
 from omop_dml.stats.settings import Limits
 from omop_dml.stats.solvers.regression import recalibrate
@@ -48,11 +50,16 @@ def iptw(
 
 
 def weigh(
-    sample: Sample, models: Models, among: Among = Among.EVERYONE, limits: Limits | None = None
+    sample: Sample,
+    models: Models,
+    among: Among = Among.EVERYONE,
+    limits: Limits | None = None,
+    *,
+    closely: bool = False,
 ) -> Weighted:
     """Stabilised weights, trimmed and truncated."""
     t, limits = sample.treatment, limits or Limits()
-    chances = propensities(sample, models)
+    chances = propensities(sample, models, closely=closely)
     unbounded = _recalibrated(sample, models[Nuisance.PROPENSITY].closest) if limits.trim else 0
     trimmed = sample.at_risk & (expit(-np.abs(unbounded)) < limits.trim)
     kept = sample.among(~trimmed)
@@ -67,11 +74,17 @@ def weigh(
     return Weighted(kept, weights, t if among is Among.TREATED else tilt, report, chances)
 
 
-def propensities(sample: Sample, models: Models) -> np.ndarray:
-    """`[arm, row]`: the chance of each arm, with the lasso's shrinkage undone."""
+def propensities(sample: Sample, models: Models, *, closely: bool = False) -> np.ndarray:
+    """`[arm, row]`: the chance of each arm, with the lasso's shrinkage undone.
+
+    `closely` adds what the default lasso left out. At a small site that bias hides in the error,
+    but it does not average out over sites.
+    """
     t, at_risk = sample.treatment, sample.at_risk
     check_overlap(sample, models)
     log_odds = _recalibrated(sample, models[Nuisance.PROPENSITY].closest)
+    if closely and models.fitter.treatment_learner is Lasso.EXPANDED:
+        log_odds = with_missed(models.fitter.comparison, at_risk, log_odds)
     # The bound follows the arms' sizes, so that a rare treatment is not cut short.
     level, reach = logit(t[at_risk].mean()), MAX_PREFERENCE_LOG_ODDS
     log_odds = np.clip(log_odds, level - reach, level + reach)

@@ -37,6 +37,14 @@ def find_residual_confounding(sample: Sample, log_odds: np.ndarray) -> ResidualC
     return ResidualConfounding(chance, score - score[at_risk].mean(), scale)
 
 
+def with_missed(comparison: Comparison, rows: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """The log odds of treatment, with the effects that the model is expected to have missed."""
+    t = comparison.treatment
+    missed = _missed(comparison.design, t, rows, log_odds)[1]
+    log_odds = log_odds + comparison.missed_scale * (missed - missed[rows].mean())
+    return log_odds + regress(t, rows, (), (), log_odds).coefficients[0]
+
+
 def missed_scale(comparison: Comparison, by_fold: np.ndarray, fold: np.ndarray) -> float:
     """How much of what the prior expects a treatment model has really missed.
 
