@@ -2,18 +2,41 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from omop_dml.documents import Document
+from omop_dml.notes import log_notes
 from omop_dml.spec import atlas
 from omop_dml.spec.cohort import CohortDefinition, Records
 from omop_dml.spec.covariates import CovariateSettings
 from omop_dml.spec.feature_extraction import FeatureExtraction, is_feature_extraction
+from omop_dml.spec.strategus import specification
 from omop_dml.spec.study import Study
 
 
-def load_study(path: str | os.PathLike[str]) -> Study:
-    """Read a study from a YAML or JSON file, along with the files that it names."""
-    return Document(Path(path)).validated(Study)
+def load_study(
+    path: str | os.PathLike[str], *, with_dml: bool = False, cohort_table: str | None = None
+) -> Study:
+    """Read a study from a YAML or JSON file, along with the files that it names.
+
+    The file may be a Strategus analysis specification. `with_dml` then adds our own methods beside
+    each of its analyses, and with a `cohort_table` its cohorts are read and not built.
+    """
+    return _study(Document(Path(path)), with_dml, cohort_table)
+
+
+def _study(document: Document, with_dml: bool = False, cohort_table: str | None = None) -> Study:
+    if specification.is_specification(document.content):
+        translated = specification.translate(document, with_dml, cohort_table)
+        document = document.holding(translated)
+    elif with_dml or cohort_table:
+        raise document.error(
+            "--with-dml and --cohort-table are for a Strategus specification. In a study file, "
+            "set methods and cohort_table."
+        )
+    study = document.validated(Study)
+    log_notes(study.protocol.notes if study.protocol else ())
+    return study
 
 
 def load_cohort(path: str | os.PathLike[str]) -> CohortDefinition:
@@ -29,11 +52,11 @@ def load_covariate_settings(path: str | os.PathLike[str]) -> CovariateSettings:
     return document.validated(CovariateSettings)
 
 
-def load_definition(path: Path) -> Study | CohortDefinition:
+def load_definition(path: Path, **options: Any) -> Study | CohortDefinition:
     """Read whichever of the two the file holds."""
     document = Document(path)
-    if document.content.keys() & {"exposures", "reference", "outcomes"}:
-        return document.validated(Study)
+    if document.content.keys() & {"exposures", "reference", "outcomes", "moduleSpecifications"}:
+        return _study(document, **options)
     return _cohort(document)
 
 

@@ -115,7 +115,7 @@ def test_matching(seed):
     rng = np.random.default_rng(seed)
     t = 1.0 * (rng.random(60) < rng.uniform(0.1, 0.9))
     score, caliper = rng.normal(t), rng.choice([0.01, 0.2, 9])
-    assert match(score, t, caliper).tolist() == closest_first(score, t, caliper).tolist()
+    assert (match(score, t, caliper) >= 0).tolist() == closest_first(score, t, caliper).tolist()
 
 
 def test_curves_are_aalen_johansens():

@@ -17,7 +17,7 @@ from omop_dml.check.dry_run import DryRun, Statement
 from omop_dml.errors import printable
 from omop_dml.extract.cohort import look_up
 from omop_dml.extract.study import read_study
-from omop_dml.spec.cohort import CohortDefinition
+from omop_dml.spec.cohort import CohortDefinition, CohortTable
 from omop_dml.spec.study import Study
 
 _OF_A_COHORT = """\
@@ -66,8 +66,9 @@ def _study_statements(
     study: Study, engine: type[Spellings], schemas: list[str | None]
 ) -> Iterator[Statement]:
     """First for a database that is complete, and then for the kinds that are read otherwise."""
-    stored = (wanted.cohort_table for wanted in study.phenotypes.values())
-    cohort_tables = (one.table.rpartition(".")[2].lower() for one in stored if one)
+    cohorts = (one for wanted in study.phenotypes.values() for one in wanted.whole_cohorts())
+    stored = (one.table for one in cohorts if isinstance(one, CohortTable))
+    cohort_tables = (table.rpartition(".")[2].lower() for table in stored)
     for statement in engine.catalog_statements([*TABLES, *dict.fromkeys(cohort_tables)]):
         yield Statement("How the tables are stored.", statement)
 

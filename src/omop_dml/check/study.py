@@ -20,7 +20,7 @@ from omop_dml.extract.study_population import populations
 from omop_dml.extract.vocabulary import describe, is_usable
 from omop_dml.notes import log_notes
 from omop_dml.queries.records import record_counts
-from omop_dml.spec.study import Study
+from omop_dml.spec.study import CONTROL_SECTIONS, Study
 from omop_dml.study.assembly import attrition_table
 
 
@@ -53,7 +53,7 @@ def _check(cdm: Cdm, study: Study) -> Check:
     around, near = RelatedConcepts(cdm, totals, known), list[tuple[object, ...]]()
     exposures = {concept for found in looked_up.exposures.values() for concept in found.ids}
     for (place, found), counted in zip(sets.items(), concepts, strict=True):
-        is_minor = place.section == "negative_controls" and counted.records.any()
+        is_minor = place.section in CONTROL_SECTIONS and counted.records.any()
         if not (is_minor or place in looked_up.excluded):
             near += around.of(place.label, found, exposures)
 

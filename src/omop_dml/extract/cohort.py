@@ -31,11 +31,15 @@ INCLUSION_COLUMNS = {"rule_sequence": int, "name": str} | dict.fromkeys(
 
 
 def look_up(
-    cdm: Cdm, definitions: Sequence[CohortDefinition], places: Sequence[Place] = ()
+    cdm: Cdm,
+    definitions: Sequence[CohortDefinition],
+    places: Sequence[Place] = (),
+    as_written: bool = False,
 ) -> list["Cohort"]:
     """The vocabulary is searched once for them all.
 
     With `places` they are a study's, and what they mean counts for more than Circe's very rows.
+    `as_written` keeps their ends where Circe has them all the same.
     """
     in_study = bool(places)
     places = places or [Place((), definition.name) for definition in definitions]
@@ -54,7 +58,9 @@ def look_up(
     sets: list[dict[ConceptKey, Resolved]] = [{} for _ in definitions]
     for (number, key), found in resolve(cdm, requests).items():
         sets[number][key] = found
-    return [Cohort(cdm, *parts) for parts in zip(definitions, places, sets, strict=True)]
+    return [
+        Cohort(cdm, *parts, as_written) for parts in zip(definitions, places, sets, strict=True)
+    ]
 
 
 def look_up_aloud(cdm: Cdm, definitions: Sequence[CohortDefinition]) -> list["Cohort"]:
@@ -68,7 +74,12 @@ class Cohort:
     """A definition with its concept sets looked up in one database."""
 
     def __init__(
-        self, cdm: Cdm, definition: CohortDefinition, place: Place, sets: dict[ConceptKey, Resolved]
+        self,
+        cdm: Cdm,
+        definition: CohortDefinition,
+        place: Place,
+        sets: dict[ConceptKey, Resolved],
+        as_written: bool,
     ) -> None:
         self.cdm, self.definition, self.place, self.sets = cdm, definition, place, sets
         self._members = {key: one.members for key, one in self.sets.items()}
@@ -95,7 +106,9 @@ class Cohort:
             cdm.layout, read_as_empty=cdm.layout.read_as_empty | {*empty} - needed
         )
         if place.path:
-            self._layout = self._as_a_study_reads(self._layout)
+            self._layout = self._as_a_study_reads(
+                self._layout, None if as_written else place.section
+            )
 
     def _moved_to(self, key: ConceptKey, users: list[Records]) -> tuple[str, ...]:
         """The domains that a set's concepts were mapped into, and that no criterion searches."""
@@ -114,15 +127,15 @@ class Cohort:
                 raise ConceptError.of([Problem(self.place, problem)])
         return tuple(sorted(moved))
 
-    def _as_a_study_reads(self, layout: Layout) -> Layout:
+    def _as_a_study_reads(self, layout: Layout, role: object) -> Layout:
         filters = [one for part in self.definition.parts() for one in part.where.get("gender", ())]
         named = {c for one in filters for c in one.concepts or ()}
         named |= {c for one in filters if one.set for c in self.sets[one.set].ids}
         return layout.read_with(
             sexes=tuple(pair for pair in layout.reading.sexes if pair[0] not in named),
             strict_bounds=True,
-            observed_until_death=self.place.section == "outcomes",
-            exit_outlasts_observation=self.place.section == "exposures",
+            observed_until_death=role in ("outcomes", "controls"),
+            exit_outlasts_observation=role == "exposures",
         )
 
     @property
@@ -174,7 +187,7 @@ def build_cohort(cdm: Cdm, definition: CohortDefinition | CohortTable) -> pd.Dat
         return build_cohorts(cdm, [definition])[0]
     table, number = definition.table, definition.id
     rows = cdm.fetch(stored_cohort(cdm.with_cohort_table(table), table, number))
-    if rows.empty:
+    if rows.empty and not definition.may_be_empty:
         raise DatabaseError(
             f"{table} has no row with the cohort_definition_id {number}. Check the id, and that "
             "the cohort has been generated."

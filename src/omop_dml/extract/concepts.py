@@ -208,6 +208,8 @@ class _Check:
         domains = tuple(d for d in SOURCES if d in (self.wanted.domain or found))
         if self.lenient:
             domains = tuple(d for d in DOMAINS if d in stored)
+        elif self.request.optional:
+            domains = tuple(d for d in domains if d in stored)
         roots = tuple(item.concept for item in self.items if not item.excluded)
         in_tables = (
             tuple(part._replace(domains=tuple(sorted(stored & {*part.domains}))) for part in parts)

@@ -1,7 +1,7 @@
 """Days at risk that a person had to live through, to be in an exposure's cohort at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from omop_dml.extract.study_data import StudyCohorts
 from omop_dml.extract.study_population import populations
 from omop_dml.spec.analysis import Analysis
 from omop_dml.spec.follow_up import FollowUp
-from omop_dml.spec.look_ahead import look_ahead
+from omop_dml.spec.look_ahead import LookAhead, of_phenotype
 from omop_dml.spec.study import Study
 
 MIN_MISSING_EXITS = 15  # expected, where none is seen; chance does that once in three million
@@ -20,22 +20,40 @@ _OVERRIDE = "To reproduce a study that has this fault, set follow_up.allow_immor
 
 def refuse_definitions(study: Study) -> None:
     windows = (w for analysis in study.every_analysis.values() for w in _guarded(study, analysis))
-    first_day = min((max(window.start_day, 1) for window in windows), default=None)
     problems = []
-    for name in study.compared_exposures if first_day else ():
-        cohort = study.exposures[name].cohort
-        if first_day and cohort and (ahead := look_ahead(cohort)).days >= first_day:
-            remedy, reach = "Let it look no further than day 0", "any day after the index"
-            if math.isfinite(ahead.days):
-                remedy += f", or set follow_up.start_day to {ahead.days + 1:.0f} for a landmark"
-                reach = f"days up to {ahead.days:.0f}"
-            text = (
-                f"by {ahead.cause}, who enters this cohort depends on {reach}, and those days are "
-                f"also at risk. That is immortal time. {remedy}. {_OVERRIDE}"
-            )
-            problems.append(Problem(Place.at("exposures", name), text))
+    for name, ahead in _looking_ahead(study, windows):
+        remedy = "Let it look no further than day 0"
+        if math.isfinite(ahead.days):
+            remedy += f", or set follow_up.start_day to {ahead.days + 1:.0f} for a landmark"
+        text = f"{_fault(ahead)} {remedy}. {_OVERRIDE}"
+        problems.append(Problem(Place.at("exposures", name), text))
     if problems:
         raise ConceptError.of(problems)
+
+
+def notes_on_protocol(study: Study) -> Iterator[str]:
+    """A published study is run with its faults, and they are named."""
+    analyses = (study.analysis(name) for name in study.analysis_names if study.protocol_of(name))
+    for name, ahead in _looking_ahead(study, (w for one in analyses for w in study.windows(one))):
+        yield f"exposures.{name}: {_fault(ahead)} Tell the study's coordinator."
+
+
+def _looking_ahead(study: Study, windows: Iterable[FollowUp]) -> Iterator[tuple[str, LookAhead]]:
+    starts = (max(window.start_day, 1) for window in windows if window.anchor == "index")
+    first_day = min(starts, default=None)
+    for name in study.compared_exposures if first_day else ():
+        if first_day and (ahead := of_phenotype(study.exposures[name])).days >= first_day:
+            yield name, ahead
+
+
+def _fault(ahead: LookAhead) -> str:
+    reach = (
+        f"days up to {ahead.days:.0f}" if math.isfinite(ahead.days) else "any day after the index"
+    )
+    return (
+        f"by {ahead.cause}, who enters this cohort depends on {reach}, and those days are also at "
+        "risk. That is immortal time."
+    )
 
 
 def refuse_stored_cohorts(cohorts: StudyCohorts) -> None:
@@ -69,6 +87,5 @@ def _first_exits(own: np.ndarray, others: np.ndarray, window: FollowUp) -> float
 
 
 def _guarded(study: Study, analysis: Analysis) -> Iterator[FollowUp]:
-    windows = [analysis.follow_up_of(outcome) for outcome in study.outcomes.values()]
-    windows += [analysis.follow_up] if study.negative_controls else []
+    windows = [analysis.follow_up_of(outcome) for outcome in study.all_outcomes.values()]
     return (window for window in dict.fromkeys(windows) if not window.allow_immortal_time)

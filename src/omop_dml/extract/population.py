@@ -33,6 +33,7 @@ class NewUsers:
     starts: Array  # positions among the study's starts
     switch_day: Array  # of another exposure's first record after the index; infinite if none
     attrition: list[Step]
+    cohort_end: Array | None = None  # of each one's own row, if every entry was read
 
 
 def selecting(rules: Population) -> Population:
@@ -47,11 +48,13 @@ def find_new_users(
     rules: Population,
     requirements: Mapping[str, np.ndarray],
 ) -> NewUsers:
-    """`starts` has each person's first record of each exposure, in order of person and date.
+    """`starts` has each person's first record of each exposure, or else every entry of its cohort,
+    in order of person and date.
 
     `requirements` are further rules by their description, with a verdict on each of those rows.
     """
     own = starts[starts.exposure.isin(group.exposures)]
+    own = own.drop_duplicates(["person_id", "exposure"])
     verdicts = {HAS_EXPOSURE: own.index_date.notna()} | _one_arm(own, rules, group)
     prior = rules.prior_observation_days
     verdicts[f"Observed on the index day and for {prior} days before"] = (
@@ -67,7 +70,9 @@ def find_new_users(
         attrition.append(Step(description, {name: int(counts[name]) for name in group.exposures}))
     next_start = own.groupby("person_id").index_date.shift(-1)
     switch_day = (next_start - own.index_date).dt.days.to_numpy(float, na_value=np.inf)
-    return NewUsers(group.number, rules, own.index.to_numpy()[left], switch_day[left], attrition)
+    ends = own.cohort_end.to_numpy(float)[left] if "cohort_end" in own else None
+    kept = own.index.to_numpy()[left]
+    return NewUsers(group.number, rules, kept, switch_day[left], attrition, ends)
 
 
 def _one_arm(starts: pd.DataFrame, rules: Population, group: ExposureGroup) -> dict[str, pd.Series]:

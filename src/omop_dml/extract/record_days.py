@@ -1,7 +1,7 @@
 """When a cohort's persons have records of an outcome, an indication or a history."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
 from typing import Self, TypeAlias, TypeVar
@@ -40,6 +40,15 @@ class RecordDays:
     def joined(self, row: np.ndarray, day: np.ndarray) -> Self:
         return self.of(self.n_rows, np.r_[self.row, row], np.r_[self.day, day])
 
+    def firsts(self) -> Self:
+        """Only each row's very first day."""
+        is_first = np.diff(self.row, prepend=-1) != 0
+        return replace(self, row=self.row[is_first], day=self.day[is_first])
+
+    def counted_from(self, day: np.ndarray) -> Self:
+        """From another day of each row."""
+        return replace(self, day=self.day - day[self.row])
+
     def first_from(self, cut: int) -> np.ndarray:
         """Each row's first day on or after `cut`; infinite if it has none."""
         first, later = np.full(self.n_rows, np.inf), self.day >= cut
@@ -61,11 +70,11 @@ def read_record_days(
     cdm: Cdm,
     rows: CohortRows,
     sources: Mapping[Key, Source],
-    cuts: Collection[int],
+    cuts: Collection[int] | None,
     batched: bool = True,
 ) -> dict[Key, RecordDays]:
     """Of a concept set, its records. Of a cohort, its starts."""
-    query = partial(queries.record_days, cuts=sorted(cuts))
+    query = partial(queries.record_days, cuts=None if cuts is None else sorted(cuts))
     scanned = scan_sets(cdm, rows, list(sources.values()), query, batched)
     row, number, first, last = np.hstack([np.empty((4, 0), np.int64), *scanned])
     of_set = pd.Series(number).groupby(number).indices

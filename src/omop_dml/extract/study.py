@@ -14,6 +14,7 @@ from omop_dml.extract import immortal_time
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.concepts import Resolved
 from omop_dml.extract.contacts import read_contacts
+from omop_dml.extract.entries import follow_steps, read_entries
 from omop_dml.extract.history import read_history
 from omop_dml.extract.placeholders import read_end_of_data
 from omop_dml.extract.population import (
@@ -95,7 +96,7 @@ class CohortReader:
         self.cdm, self.study = cdm, study
         self.concepts = StudyConcepts(cdm, study)
         self.notes = [*self.concepts.notes, *notes_on_own_settings(study), *notes_on_database(cdm)]
-        self.notes += on_sexes
+        self.notes += [*on_sexes, *immortal_time.notes_on_protocol(study)]
         self._analyses = list(study.every_analysis.values())
         self._windows = [window for one in self._analyses for window in study.windows(one)]
         # By name, so that the order of a file's keys cannot change that of the rows.
@@ -104,7 +105,7 @@ class CohortReader:
             for name in sorted(study.compared_exposures)
         }
 
-        frame, new_users = self._new_users(self._first_exposures())
+        frame, new_users = self._new_users(self._candidates())
         self.rows = _cohort_rows(frame)
         starts = Starts(
             exposures=list(self._exposures),
@@ -113,6 +114,8 @@ class CohortReader:
             age=age_at_index(frame).to_numpy(float, na_value=np.nan),
             observed_until=frame.days_after.to_numpy(float),
             death_day=frame.death_day.to_numpy(float, na_value=np.inf),
+            person=pd.factorize(frame.person_id)[0] if study.reads_every_entry else None,
+            observed_since=-frame.days_before.to_numpy(float),
         )
         has_horizon = all(window.horizon_days is not None for window in self._windows)
         end_of_data = read_end_of_data(cdm, starts.index_date, starts.observed_until, has_horizon)
@@ -139,7 +142,16 @@ class CohortReader:
         immortal_time.refuse_stored_cohorts(self.cohorts)
         self.notes = list(dict.fromkeys([*self.notes, *notes_on_populations(self.cohorts)]))
 
-    def _first_exposures(self) -> pd.DataFrame:
+    def _candidates(self) -> pd.DataFrame:
+        traits = person_columns(self.study.subgroups)
+        if self.study.reads_every_entry:
+            frame = read_entries(self.cdm, [*self._exposures.values()], traits)
+        else:
+            frame = self._first_exposures(traits)
+        names = pd.Categorical.from_codes(frame.exposure.to_numpy(int), list(self._exposures))
+        return frame.assign(exposure=names)
+
+    def _first_exposures(self, traits: list[str]) -> pd.DataFrame:
         dated: list[queries.Dated] = []
         for number, source in enumerate(self._exposures.values()):
             if isinstance(source, Resolved):
@@ -148,13 +160,8 @@ class CohortReader:
             first = source.drop_duplicates("subject_id")
             columns = first.subject_id.to_numpy(), first.cohort_start_date.to_numpy()
             dated.append(queries.cohort_starts(f"exposure_{number}", *columns))
-        query = queries.first_exposures(
-            self.cdm.layout, dated, person_columns(self.study.subgroups)
-        )
-        frame = self.cdm.fetch(query)
-        frame = frame.sort_values(["person_id", "index_date", "exposure"], ignore_index=True)
-        names = pd.Categorical.from_codes(frame.exposure.to_numpy(int), list(self._exposures))
-        return frame.assign(exposure=names)
+        frame = self.cdm.fetch(queries.first_exposures(self.cdm.layout, dated, traits))
+        return frame.sort_values(["person_id", "index_date", "exposure"], ignore_index=True)
 
     def _new_users(self, candidates: pd.DataFrame) -> tuple[pd.DataFrame, list[NewUsers]]:
         """The starts that some population admits, and each population's positions among those."""
@@ -163,9 +170,9 @@ class CohortReader:
             places = {HAS_INDICATION: Place.at("indication"), IN_NESTING: group.place("nesting")}
             requirements = {text: met[place] for text, place in places.items() if place in met}
             rules = (selecting(analysis.population_of(group.listed)) for analysis in self._analyses)
-            found += [
-                find_new_users(candidates, group, one, requirements) for one in dict.fromkeys(rules)
-            ]
+            for one in dict.fromkeys(rules):
+                find = follow_steps if one.steps else find_new_users
+                found.append(find(candidates, group, one, requirements))
         kept = np.unique(np.concatenate([users.starts for users in found]))
         found = [replace(users, starts=np.searchsorted(kept, users.starts)) for users in found]
         return candidates.iloc[kept].reset_index(drop=True), found
@@ -194,7 +201,8 @@ class CohortReader:
         places = [*events.values(), *histories.values()]
         sources = {place: self.concepts.source(place) for place in places}
         cuts = {window.start_day for window in self._windows}
-        days = read_record_days(self.cdm, self.rows, sources, cuts)
+        has_one_anchor = all(window.anchor == "index" for window in self._windows)
+        days = read_record_days(self.cdm, self.rows, sources, cuts if has_one_anchor else None)
         died = np.flatnonzero(np.isfinite(starts.death_day))
         for name, place in events.items():
             is_stored = outcomes[name].cohort_table and _lists_deaths(days[place], starts)
@@ -205,6 +213,8 @@ class CohortReader:
                     else died
                 )
                 days[place] = days[place].joined(own, starts.death_day[own])
+            if outcomes[name].first_only:
+                days[place] = days[place].firsts()
         return (
             {name: days[place] for name, place in events.items()},
             {name: days[place] for name, place in histories.items()},

@@ -26,7 +26,7 @@ from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.outcomes import VALUE_DOMAINS, Outcome
 from omop_dml.spec.phenotypes import TREATMENTS, Exposure, Phenotype
 from omop_dml.spec.sources import SOURCES
-from omop_dml.spec.study import Study
+from omop_dml.spec.study import CONTROL_SECTIONS, Study
 
 
 class StudyConcepts:
@@ -37,7 +37,7 @@ class StudyConcepts:
         self.excluded = _exclusion_lists(study)
         requests |= {place: exclusion_request(place, ids) for place, ids in self.excluded.items()}
         listed = resolve(cdm, {place: one for place, one in requests.items() if one})
-        self.built = build_phenotypes(cdm, wanted)
+        self.built = build_phenotypes(cdm, wanted, as_written=bool(study.protocol))
         own = {place: built.own for place, built in self.built.items()}
         # Of a cohort, these are the concepts that are the thing itself.
         self.sets = {place: listed.get(place) or own[place] for place in requests}
@@ -56,7 +56,7 @@ class StudyConcepts:
         meanings = {
             place: frozenset([*(entry.concept_id for entry in found.listed), *found.compounds])
             for place, found in self.sets.items()
-            if place.section == "negative_controls" and found.listed
+            if place.section in CONTROL_SECTIONS and found.listed and place not in self.built
         }
         first: dict[object, Place] = {}
         for place in sorted(
@@ -178,7 +178,7 @@ def _request(place: Place, wanted: Phenotype) -> Request | None:
         return Request(place, wanted, EXPOSURE_DOMAINS)
     if isinstance(wanted, Outcome) and wanted.value:
         return Request(place, wanted, VALUE_DOMAINS, also_in=VALUE_DOMAINS)
-    if place.section == "negative_controls":  # a list is shared by sites whose vocabularies differ
+    if place.section in CONTROL_SECTIONS:  # a list is shared by sites whose vocabularies differ
         return Request(place, wanted, bare_ids=True, optional=True, takes_compounds=True)
     domains = DOMAINS if place.section == "subgroups" else CLINICAL_DOMAINS
     return Request(place, wanted, domains, takes_compounds=True)

@@ -16,7 +16,7 @@ from omop_dml.extract.population import NewUsers
 from omop_dml.extract.record_days import RecordDays
 from omop_dml.extract.values import ValueRecords
 from omop_dml.spec import fingerprint
-from omop_dml.spec.analysis import Analysis, Comparison, ExposureGroup
+from omop_dml.spec.analysis import Analysis, ExposureGroup, PairCovariates
 from omop_dml.spec.estimation import Estimation
 from omop_dml.spec.study import Study, stored_study
 
@@ -33,6 +33,7 @@ _OF_THE_STUDY = (
     "comparisons",
     "outcomes",
     "negative_controls",
+    "controls",
     "subgroups",
 )
 
@@ -50,6 +51,8 @@ class Starts:
     age: Array  # NaN where unknown
     observed_until: Array  # as stored, which may be a placeholder
     death_day: Array  # infinite for the living
+    person: Array | None = None  # a number for each, where one may have several entries in an arm
+    observed_since: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,10 @@ class Exclusions:
         return set(np.concatenate([*parts, self.listed_for(analysis, group)]).tolist())
 
     def listed_for(self, analysis: Analysis, group: ExposureGroup) -> np.ndarray:
-        owners: list[Analysis | Comparison | None] = [analysis, group.listed]
-        lists = [{*owner.covariates.exclude} for owner in owners if owner]
+        of_pair = group.listed.covariates if group.listed else PairCovariates()
+        lists = [{*analysis.covariates.exclude}, {*of_pair.exclude} if of_pair.descendants else {}]
         parts = (concepts for ids, concepts in self.listed if {*ids} in lists)
-        return np.concatenate([np.empty(0, np.int64), *parts])
+        return np.concatenate([np.array(of_pair.exclude, np.int64), *parts])
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from omop_dml.extract.late_deaths import with_late_deaths
 from omop_dml.extract.population import IN_COMMON_PERIOD, in_common_period, selecting
@@ -18,6 +19,8 @@ from omop_dml.spec.study import AGE
 REFERENCE_AGE, YEARS_PER_UNIT = 50, 10  # fixed, so that an effect modifier is alike at every site
 MAX_SHARE_LEFT = 0.02  # of an arm, which also bounds the bias that their ends can cause
 HAS_VALUE = "Has a value; the rest are weighted for"
+NO_PRIOR_OUTCOME = "No prior outcome"
+CENSORED_AT_NEXT_ENTRY = "Censoring at start of new time-at-risk"
 
 
 class AttritionStep(NamedTuple):
@@ -34,6 +37,14 @@ class Arms:
     rows: np.ndarray  # positions among the group's new users
     treatment: np.ndarray
     attrition: list[AttritionStep]
+    person: np.ndarray | None = None  # a number for each, where one may have several rows
+
+    def persons(self, rows: np.ndarray) -> np.ndarray:
+        """How many have one of these rows, on the target and on the comparator."""
+        if self.person is None:
+            return self.count(rows)
+        arms = (rows & self.treatment, rows & ~self.treatment)
+        return np.array([np.count_nonzero(np.bincount(self.person[own])) for own in arms])
 
     def count(self, values: np.ndarray) -> np.ndarray:
         """Sums for the target and for the comparator."""
@@ -79,11 +90,13 @@ class StudyPopulation:
             AttritionStep(description, persons[pair.target], persons[pair.comparator])
             for description, persons in self.users.attrition
         ]
-        if self.rules.common_period:
+        if self.rules.common_period and not self.rules.steps:
             rows = rows[in_common_period(self.index_date[rows], on_target[rows])]
             n_target = int(on_target[rows].sum())
             attrition.append(AttritionStep(IN_COMMON_PERIOD, n_target, len(rows) - n_target))
-        return Arms(pair, rows, on_target[rows], attrition)
+        person = self.cohorts.starts.person
+        own = None if person is None else person[self.starts[rows]]
+        return Arms(pair, rows, on_target[rows], attrition, own)
 
     def comparisons(self) -> list[Arms]:
         return [self.arms(pair) for pair in self.group.comparisons]
@@ -130,14 +143,34 @@ class StudyPopulation:
         self, window: FollowUp, horizon: int | None, outcome_is_death: bool = False
     ) -> np.ndarray:
         """The last day on which an event would count."""
-        ends = [self.observed_until(window, outcome_is_death)[0], self._death_day]
+        ends, anchor = [self.observed_until(window, outcome_is_death)[0]], self._anchor(window)
+        if window.censor_at_death:
+            ends.append(self._death_day)
+        if window.risk_window == "in_cohort":
+            ends.append(self._cohort_end(window) + (window.grace_days or 0))
         if window.ends_at_switch:
             ends.append(self.users.switch_day - 1)
         if window.on_treatment:
             ends.append(self._treated_until(window))
         if window.end_date:
             ends.append((np.datetime64(window.end_date) - self.index_date).astype(float))
-        return np.minimum(np.minimum.reduce(ends), np.inf if horizon is None else horizon)
+        ends += [
+            day + since
+            for day, since in ((horizon, anchor), (window.last_day, 0 * anchor))
+            if day is not None
+        ]
+        return np.asarray(np.minimum.reduce(ends))
+
+    def _cohort_end(self, window: FollowUp) -> np.ndarray:
+        assert self.users.cohort_end is not None
+        if not window.end_date:
+            return self.users.cohort_end
+        end_of_study = (np.datetime64(window.end_date) - self.index_date).astype(float)
+        return np.asarray(np.minimum(self.users.cohort_end, end_of_study))
+
+    def _anchor(self, window: FollowUp) -> np.ndarray:
+        """The day from which the window's own days count."""
+        return self._cohort_end(window) if window.anchor == "cohort_end" else np.zeros(len(self))
 
     def window_of(self, name: str) -> FollowUp:
         """Where observation ends at the last record, that matters only to an outcome whose events
@@ -156,38 +189,73 @@ class StudyPopulation:
             return window
         return window.changed({"observation_end": "recorded"})
 
-    def followed(self, arms: Arms, name: str) -> Followed:
+    def followed(self, arms: Arms, name: str | None) -> Followed:
+        """Without an outcome's `name`, nobody has an event or has had one."""
         outcome = self._outcome(name)
-        window = self.window_of(name)
+        window = self.window_of(name) if name else self.analysis.follow_up
+        anchor = self._anchor(window)
         last_day = self.last_day(window, window.horizon_days, outcome.is_death)[arms.rows]
-        at_risk, at_risk_rule = last_day >= window.start_day, window.at_risk_rule
-        if self.cohorts.contacts.apply_to(window):
-            at_risk_rule += f" (observed until {window.days_without_contact} days without a record)"
-        if outcome.value:
+        first, rules = np.full(len(arms.rows), np.inf), dict[str, np.ndarray]()
+        if name and not outcome.value:
+            first, rules = self._first_events(arms, name, window, anchor)
+        at_risk = np.logical_and.reduce([np.ones(len(first), bool), *rules.values()])
+        anchor = anchor[arms.rows]
+        if window.censor_at_next_entry:
+            start, index_date = anchor + window.start_day, self.index_date[arms.rows]
+            until = _day_before_next(arms.person, index_date, start, at_risk)
+            # As in CohortMethod, those without a day leave at this step only if anyone is censored.
+            if (at_risk & (until < last_day)).any():
+                last_day = np.minimum(last_day, until)
+                at_risk = at_risk & (last_day >= start)
+            rules[CENSORED_AT_NEXT_ENTRY] = at_risk
+        last_day = np.maximum(last_day - anchor, window.start_day - 1)
+        if window.min_days_at_risk:
+            at_risk = at_risk & (last_day - window.start_day + 1 >= window.min_days_at_risk)
+            rules[self._at_risk_rule(window)] = at_risk
+        if name and outcome.value:
             values = self.values(name)
             measured = at_risk & np.isfinite(values.outcome[arms.rows])
-            rules = {at_risk_rule: at_risk, HAS_VALUE: measured}
+            rules[HAS_VALUE] = measured
             unmeasured, nobody = at_risk & ~measured, np.zeros(len(at_risk), bool)
             return Followed(
                 window, at_risk, measured, unmeasured, last_day, nobody, last_day, rules, values
             )
-
-        days, starts = self.cohorts.outcome_days[name], self.starts[arms.rows]
-        first, rules = days.first_from(window.start_day)[starts], {}
-        if (prior := self.analysis.prior_outcome_of(self.group.listed, outcome)).exclude:
-            last_prior = days.last_before(window.start_day)[starts]
-            is_free = ~np.isfinite(last_prior)
-            if prior.lookback_days is not None:
-                is_free |= last_prior < -prior.lookback_days
-            rules[_prior_outcome_rule(prior, window)] = is_free
-            at_risk &= is_free
-            first = np.where(is_free, first, last_prior)
-        rules[at_risk_rule] = at_risk
         event = at_risk & (first <= last_day)
-        died = at_risk & ~event & (last_day == self._death_day[arms.rows])
+        died = at_risk & ~event & (last_day + anchor == self._death_day[arms.rows])
         censored = at_risk & ~event & ~died & (last_day < (window.horizon_days or 0))
         day = np.minimum(first, last_day)
         return Followed(window, at_risk, event, censored, day, died, last_day, rules)
+
+    def _first_events(
+        self, arms: Arms, name: str, window: FollowUp, anchor: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Their days from the anchor, and the rule on an earlier one, with who passes it."""
+        days, starts = self.cohorts.outcome_days[name], self.starts[arms.rows]
+        if window.anchor != "index":
+            days = days.counted_from(np.bincount(self.starts, anchor, days.n_rows))
+        first = days.first_from(window.start_day)[starts]
+        prior = self.analysis.prior_outcome_of(self.group.listed, self._outcome(name))
+        if not prior.exclude:
+            return first, {}
+        last_prior = days.last_before(window.start_day)[starts]
+        is_free, from_index = ~np.isfinite(last_prior), last_prior + anchor[arms.rows]
+        if prior.lookback_days is not None:
+            is_free |= from_index < -prior.lookback_days
+        if prior.within_observation:
+            assert self.cohorts.starts.observed_since is not None
+            is_free |= from_index < self.cohorts.starts.observed_since[starts]
+        rule = (
+            NO_PRIOR_OUTCOME if self.cohorts.study.protocol else _prior_outcome_rule(prior, window)
+        )
+        return np.where(is_free, first, last_prior), {rule: is_free}
+
+    def _at_risk_rule(self, window: FollowUp) -> str:
+        if protocol := self.cohorts.study.protocol:  # version 5 counts one day fewer
+            return f"Have at least {window.min_days_at_risk - (protocol.version == 5)} days at risk"
+        if not self.cohorts.contacts.apply_to(window):
+            return window.at_risk_rule
+        silence = window.days_without_contact
+        return f"{window.at_risk_rule} (observed until {silence} days without a record)"
 
     def had_before_index(self, name: str) -> np.ndarray:
         return self.cohorts.outcome_days[name].any_before(0)[self.starts]
@@ -202,9 +270,10 @@ class StudyPopulation:
             self.starts, first_day, self.last_day(window, last_day), place, outcome.value
         )
 
-    def _outcome(self, name: str) -> Outcome:
-        """A negative control has no settings of its own."""
-        return self.cohorts.study.outcomes.get(name, _CONTROL)
+    def _outcome(self, name: str | None) -> Outcome:
+        """A control that is only a concept has no settings of its own."""
+        study = self.cohorts.study
+        return study.outcomes.get(name or "") or study.controls.get(name or "", _CONTROL)
 
     def subgroups(self, arms: Arms) -> dict[str, np.ndarray]:
         """Each of the study's, and those known to be outside it."""
@@ -225,7 +294,7 @@ _CONTROL = Outcome.model_construct()
 
 def attrition(arms: Arms, followed: Followed) -> list[AttritionStep]:
     own = (
-        AttritionStep(text, *map(int, arms.count(left))) for text, left in followed.rules.items()
+        AttritionStep(text, *map(int, arms.persons(left))) for text, left in followed.rules.items()
     )
     return [*arms.attrition, *own]
 
@@ -237,6 +306,17 @@ def populations(cohorts: StudyCohorts) -> list[tuple[str, StudyPopulation]]:
         for name, analysis in cohorts.study.every_analysis.items()
         for group in cohorts.study.groups
     ]
+
+
+def _day_before_next(
+    person: np.ndarray | None, index_date: np.ndarray, start: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Among these rows, the last day before the same person's next time at risk."""
+    assert person is not None
+    index_day = index_date.astype(float)
+    starts = pd.Series((index_day + start)[rows], np.flatnonzero(rows)).sort_values(kind="stable")
+    following = starts.groupby(person[starts.index]).shift(-1).reindex(range(len(rows)))
+    return np.asarray(following.fillna(np.inf).to_numpy() - 1 - index_day)
 
 
 def _prior_outcome_rule(prior: PriorOutcome, window: FollowUp) -> str:

@@ -26,6 +26,7 @@ from omop_dml.stats.estimands import POPULATIONS
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 3
 FIRST_WITH_ANALYSES, FIRST_ROUNDED = 2, 3
+_FIRST_FORMAT = {"heterogeneity": 2, "follow_up": 3, "propensity_model": 3}  # of the later tables
 MAX_BYTES, MAX_MANIFEST_BYTES, MAX_FILES = 2_000_000_000, 100_000_000, 200  # unpacked
 SETTINGS: dict[str, Any] = {
     "site": str,
@@ -93,8 +94,8 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
     if version < FIRST_ROUNDED:
         manifest["exact_counts"] = True
     is_current = version >= FIRST_WITH_ANALYSES
-    stored = [name for name in COLUMNS if is_current or name != "heterogeneity"]
-    tables = {"heterogeneity": table("heterogeneity", [], COLUMNS)}
+    stored = [name for name in COLUMNS if _FIRST_FORMAT.get(name, 1) <= version]
+    tables = {name: table(name, [], COLUMNS) for name in _FIRST_FORMAT}
     for name in stored:
         with archive.open(folder + f"{name}.csv") as file:
             rows = migration.with_later_columns(read_csv(file, COLUMNS[name]), COLUMNS[name])

@@ -58,6 +58,9 @@ class ReleasedRow(EffectRow):
     risk_score_smd: float = NONE
     risk_score_smd_before: float = NONE
     propensity_smd: float = NONE
+    shared_balance_diagnostic: str = NOT_EVALUATED
+    generalizability_diagnostic: str = NOT_EVALUATED
+    own_checks_failed: str = ""
     subgroup: str = ""  # only in the table `heterogeneity`
 
     @classmethod
@@ -88,13 +91,15 @@ _NOT_OF_SUBGROUPS = (
 COLUMNS = {
     "estimates": columns_of(ReleasedRow, without=("subgroup",)),
     "curves": columns_of(CurvePoint),
-    "attrition": columns_of(rows.AttritionRow),
+    "attrition": columns_of(rows.AttritionRow, without=rows.IDS),
     "balance": columns_of(rows.BalanceRow, without=("name",)),
     "covariates": {"covariate_id": int, "name": str, "analysis": str},
     "preference": columns_of(rows.PreferenceRow),
     "incidence": columns_of(
         rows.IncidenceRow, without=("ci_lower", "ci_upper", "balance_diagnostic")
     ),
+    "follow_up": columns_of(rows.FollowUpRow),
+    "propensity_model": columns_of(rows.PredictorRow, without=("model", "name", "importance")),
     "concepts": columns_of(rows.ConceptRow),
     "heterogeneity": {"subgroup": str}
     | columns_of(ReleasedRow, without=(*_NOT_OF_SUBGROUPS, *CALIBRATED)),
@@ -139,6 +144,8 @@ class Bundle:
     incidence: pd.DataFrame
     concepts: pd.DataFrame
     heterogeneity: pd.DataFrame
+    follow_up: pd.DataFrame
+    propensity_model: pd.DataFrame
     exact_counts: bool = False
 
     def __repr__(self) -> str:

@@ -124,21 +124,27 @@ def exposure_records(
 
 @purpose("The days of the records of the indication, the outcomes and the subgroups' histories.")
 def record_days(
-    layout: Layout, cohort: ClientTable, domain: Domain, sets: sa.FromClause, cuts: Sequence[int]
+    layout: Layout,
+    cohort: ClientTable,
+    domain: Domain,
+    sets: sa.FromClause,
+    cuts: Sequence[int] | None,
 ) -> Query:
     """The first and last day of each row's records of each set, between one cut and the next.
 
-    So one scan tells the last record before each cut, and the first from it on.
+    So one scan tells the last record before each cut, and the first from it on. Without
+    `cuts`, it gives every day.
     """
     found = domain_records(layout, domain, "concept").subquery()
     day = days_between(cohort.c.index_date, found.c.start_date)
     keys = cohort.c.row_id, sets.c.concept_set
-    periods = ((day < integer(cut), integer(k)) for k, cut in enumerate(sorted(cuts)))
+    periods = ((day < integer(cut), integer(k)) for k, cut in enumerate(sorted(cuts or ())))
+    period = day if cuts is None else sa.case(*periods, else_=integer(len(cuts)))
     return (
         sa.select(*keys, sa.func.min(day).label("first_day"), sa.func.max(day).label("last_day"))
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
         .join(sets, sets.c.concept_id == found.c.concept)
-        .group_by(*keys, sa.case(*periods, else_=integer(len(cuts))))
+        .group_by(*keys, period)
     )
 
 
@@ -171,4 +177,30 @@ def contact_days(layout: Layout, cohort: ClientTable, source: str, width: int) -
         .join_from(cohort, found, found.c.person_id == cohort.c.person_id)
         .where(found.c.start_date > cohort.c.index_date, ~is_placeholder(found.c.start_date))
         .group_by(cohort.c.row_id, day - sa.func.mod(day, integer(width)))
+    )
+
+
+@purpose("What judges each row of a cohort: the person, the observation around it, and death.")
+def entry_facts(layout: Layout, cohort: ClientTable, traits: Sequence[str]) -> Query:
+    """`traits` are columns of PERSON."""
+    recorded = observation_periods(layout)
+    listed = recorded.c.person_id.in_(sa.select(cohort.c.person_id))
+    period = merged(sa.select(recorded).where(listed).subquery()).subquery()
+    person, death = persons(layout, traits), deaths(layout).subquery()
+    index_date = cohort.c.index_date
+    return (
+        sa.select(
+            cohort.c.row_id,
+            *list(person.c)[1:],
+            days_between(period.c.start_date, index_date).label("days_before"),
+            days_between(index_date, period.c.end_date).label("days_after"),
+            days_between(index_date, death.c.date).label("death_day"),
+        )
+        .outerjoin_from(cohort, person, person.c.person_id == cohort.c.person_id)
+        .outerjoin(
+            period,
+            (period.c.person_id == cohort.c.person_id)
+            & index_date.between(period.c.start_date, period.c.end_date),
+        )
+        .outerjoin(death, death.c.person_id == cohort.c.person_id)
     )

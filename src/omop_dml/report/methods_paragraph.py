@@ -131,7 +131,7 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
     rows = estimates[(estimates.analysis == name) & ~estimates.negative_control]
     methods = analysis.configured_methods() | analysis.configured_methods(for_values=True)
     used = [methods[method] for method in rows.method.unique()]
-    described = [method.description.format(**dict(method.options)) for method in used]
+    described = [method.words for method in used]
     yield f"We estimated effects by {listing(described, ';')}."
     if (rows.learner != "").any():
         splits = analysis.cross_fitting
@@ -153,7 +153,7 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
         )
     if (results.calibration.analysis == name).any():
         yield (
-            f"Ratios were calibrated on {len(study.negative_controls)} negative control outcomes, "
+            f"Ratios were calibrated on {len(study.control_outcomes)} negative control outcomes, "
             f"where at least {MIN_CONTROLS} were usable."
         )
     if len(results.diagnostics):

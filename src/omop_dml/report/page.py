@@ -12,7 +12,7 @@ from omop_dml.report.table_one import arms_with_few, table_one
 from omop_dml.results import summary
 from omop_dml.results.blinding import MIN_COUNT
 from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.diagnostics import thresholds
+from omop_dml.results.diagnostics import checks_made
 from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
 from omop_dml.results.verdicts import DIAGNOSTICS
@@ -24,6 +24,8 @@ DIAGNOSTIC_TITLES = {  # each one's title and format
     "ease": ("Systematic error", "{:.2f}"),
     "effective_sample_size": ("Effective size", "{:,.0f}"),
     "model_fit": ("Model fit", "{:.1%}"),
+    "shared_balance": ("Shared SMD", "{:.2f}"),
+    "generalizability": ("Generalizability", "{:.2f}"),
     "i_squared": ("I\N{SUPERSCRIPT TWO}", "{:.0%}"),
     "tau": ("SD between sites", "{:.2f}"),
 }
@@ -44,7 +46,7 @@ def render_report(results: Results, *, unblind: bool = False, exact_counts: bool
         names = {"comparator": task.comparator, "analysis": task.key.analysis}
         return function(task.results, task.target, task.outcome, **names, **options)
 
-    limits = thresholds(study.diagnostics)
+    limits = checks_made(study)
     return render(
         "report.html",
         results=results,

@@ -17,6 +17,8 @@ _FAILURES = {
     "ease": "the negative controls show too much systematic error",
     "effective_sample_size": "the weights rest on too few persons",
     "model_fit": "a model predicts worse than no model at all",
+    "shared_balance": "the arms still differ in their covariates, whatever the outcome",
+    "generalizability": "the persons analysed are unlike those whom the estimate should stand for",
     "i_squared": "the sites disagree by more than chance",
     "tau": "the effect differs too much between the sites",
 }
@@ -46,6 +48,8 @@ def answer_of(row: Any, window: FollowUp, unblind: bool, risks: str = "") -> str
         sentences.append(
             f"The diagnostics are {INCONCLUSIVE}: these data cannot show that {doubts}."
         )
+    if own := getattr(row, "own_checks_failed", ""):
+        sentences.append(f"It fails our own check of {own}, so do not rely on it.")
     if row.detail:
         sentences.append(f"Note that {row.detail}.")
     return " ".join(filter(None, sentences))
@@ -60,8 +64,11 @@ def _effect(window: FollowUp, row: Any) -> str:
     if window.start_day > 1:
         last = "on" if horizon is None else f"to day {horizon:,}"
         within = f"from day {window.start_day:,} {last}"
-    if window.on_treatment:
-        within += ", while on treatment,"
+    if window.anchor == "cohort_end":
+        within += " after the cohort's end"
+    if window.risk_window != "intention_to_treat":
+        grace = window.grace_days if window.risk_window == "in_cohort" else 0
+        within += ", while on treatment" + (f" and for {grace:,} days after," if grace else ",")
     if row.estimand in (Estimand.MEAN_DIFFERENCE, Estimand.RISK_DIFFERENCE):
         what = f"the mean of {row.outcome}"
         if row.estimand == Estimand.RISK_DIFFERENCE:

@@ -10,7 +10,14 @@ import pandas as pd
 from omop_dml.results.rows import COMPARISON, CalibrationRow
 from omop_dml.results.tables import CALIBRATED, EASE, table
 from omop_dml.results.verdicts import FAIL, VALIDITY
-from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS, Null, fit_null, is_usable
+from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.stats.diagnostics.calibration import (
+    MIN_CONTROLS,
+    Null,
+    bayesian_null,
+    fit_null,
+    is_usable,
+)
 from omop_dml.stats.estimands import DIFFERENCES
 from omop_dml.stats.methods import method_for_events
 
@@ -34,12 +41,12 @@ def uses(controls: pd.DataFrame) -> pd.Series:
     return pd.Series(np.select(applies, REASONS, USED), controls.index)
 
 
-def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def calibrate(rows: pd.DataFrame, limits: Diagnostics) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows with their calibrated columns and `ease`, and the table `calibration`.
 
     A difference is not calibrated, as its bias grows with the outcome's own risk.
     """
-    nulls = table("calibration", _nulls(rows))
+    nulls = table("calibration", _nulls(rows, limits))
     rows = with_calibration(rows, nulls)
     # But it shares the systematic error of its method's first ratio.
     by_method = [
@@ -52,7 +59,7 @@ def calibrate(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows, nulls
 
 
-def _nulls(rows: pd.DataFrame) -> Iterator[CalibrationRow]:
+def _nulls(rows: pd.DataFrame, limits: Diagnostics) -> Iterator[CalibrationRow]:
     ratios = rows[~rows.estimand.isin(DIFFERENCES)]
     ratios = ratios.assign(use=uses(ratios))
     for key, own in ratios.groupby(NULL, sort=False):
@@ -65,9 +72,12 @@ def _nulls(rows: pd.DataFrame) -> Iterator[CalibrationRow]:
         )
         if found.used >= MIN_CONTROLS:
             used = controls[controls.use == USED]
-            null = fit_null(used.estimate, used.se)
-            names = "mean", "sd", "mean_se", "ease", "p", "ease_upper"
-            found = replace(found, **{name: getattr(null, name) for name in names})
+            if limits.systematic_error == "bayesian":
+                null, ease = bayesian_null(used.estimate, used.se)
+            else:
+                ease = (null := fit_null(used.estimate, used.se)).ease
+            figures = {name: getattr(null, name) for name in ("mean", "sd", "mean_se", "p")}
+            found = replace(found, **figures, ease=ease, ease_upper=max(null.ease_upper, ease))
         yield found
 
 

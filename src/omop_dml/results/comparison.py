@@ -9,7 +9,7 @@ import pandas as pd
 
 from omop_dml.errors import DataError
 from omop_dml.results.blinding import headline
-from omop_dml.results.rows import TASK, TaskKey
+from omop_dml.results.rows import TASK, TaskKey, tasks_of_interest
 from omop_dml.results.summary import of_interest
 from omop_dml.results.tables import Results
 from omop_dml.spec.base import suggestion
@@ -64,7 +64,7 @@ class ComparisonResults:
     @cached_property
     def at_risk(self) -> Any:
         """The row of the attrition that counts the persons at risk."""
-        steps = self["attrition"]
+        steps = self["attrition"].query("method == ''")
         return steps.iloc[-2 if self.value else -1]  # a measured outcome has a further one
 
 
@@ -88,13 +88,14 @@ def chosen_task(
         chosen("target", target, study.targets)
         pairs = [pair for pair in pairs if pair.target == target]
     comparators = list(dict.fromkeys(pair.comparator for pair in pairs))
-    comparator = chosen("comparator" + (f" of {target}" if target else ""), comparator, comparators)
-    return TaskKey(
-        chosen("analysis", analysis, study.analysis_names),
-        next(pair.target for pair in pairs if pair.comparator == comparator),
-        comparator,
-        chosen("outcome", outcome, list(study.outcomes)),
-    )
+    chosen("comparator" + (f" of {target}" if target else ""), comparator, comparators)
+    chosen("analysis", analysis, study.analysis_names)
+    chosen("outcome", outcome, list(study.outcomes))
+    given = TaskKey(analysis or "", target or "", comparator or "", outcome or "")
+    for key in tasks_of_interest(study):
+        if all(wanted in ("", name) for wanted, name in zip(given, key, strict=True)):
+            return key
+    raise DataError("The study skips that result. Name another analysis, pair or outcome.")
 
 
 def chosen(kind: str, given: str | None, names: Sequence[str]) -> str:

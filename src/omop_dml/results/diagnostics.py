@@ -10,9 +10,10 @@ import pandas as pd
 
 from omop_dml.results.calibration import calibrate, with_calibration
 from omop_dml.results.interaction import with_interactions
+from omop_dml.results.protocol import beside_ours, judged_by_protocol
 from omop_dml.results.rows import ESTIMATE, DiagnosticRow, EstimateKey, EstimateRow, columns_of
 from omop_dml.results.tables import EASE, frame_of, table
-from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, INCONCLUSIVE, NOT_EVALUATED, PASS
+from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, INCONCLUSIVE, NOT_EVALUATED, OPTIONAL, PASS
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.spec.study import Study
 from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
@@ -32,25 +33,25 @@ _BALANCE = {
 def diagnose(found: Sequence[EstimateRow], study: Study) -> dict[str, pd.DataFrame]:
     """The tables `estimates`, `heterogeneity`, `diagnostics` and `calibration`."""
     rows, limits = frame_of(found, columns_of(EstimateRow)), study.diagnostics
-    events = rows.target_outcomes + rows.comparator_outcomes
     sizes = rows.target_subjects, rows.comparator_subjects
+    # A person with several entries can have several events.
+    events = np.minimum(rows.target_outcomes + rows.comparator_outcomes, sum(sizes))
     rows["mdrr"] = list(map(detectable_ratio, rows.estimand, *sizes, events))
     rows["model_fit"] = rows[["treatment_fit", "outcome_fit"]].min(axis=1)
     is_overall = (rows.subgroup == "") & (rows.term == "")
-    overall, nulls = calibrate(judged(rows[is_overall].reset_index(drop=True), limits))
-    overall = judged(overall, limits)
+    by_protocol = partial(judged_by_protocol, study=study, thresholds=thresholds(limits))
+    overall = by_protocol(judged(rows[is_overall].reset_index(drop=True), limits))
+    overall, nulls = calibrate(overall, limits)
+    overall = by_protocol(ours := judged(overall, limits))
     parts = _judged_parts(rows[~is_overall].reset_index(drop=True), overall, nulls, limits)
+    parts = by_protocol(parts)
+    parts["unblind"] &= parts[ESTIMATE].merge(overall, "left").unblind
+    made = checks_made(study)
     verdicts = [
-        DiagnosticRow(
-            **EstimateKey.of(row)._asdict(),
-            diagnostic=name,
-            status=getattr(row, f"{name}_diagnostic"),
-            value=getattr(row, DIAGNOSTICS[name]),
-            threshold=threshold,
-            detail=_detail(name, row, limits),
-        )
-        for row in overall.itertuples()
-        for name, (threshold, _) in thresholds(limits).items()
+        one
+        for own, row in zip(ours.itertuples(), overall.itertuples(), strict=True)
+        for name, (threshold, _) in made.items()
+        for one in beside_ours(_diagnostic(own, name, threshold, limits), row, study)
     ]
     return {
         "estimates": table("estimates", overall),
@@ -70,8 +71,27 @@ def _judged_parts(
     own_overall = rows[ESTIMATE].merge(overall, "left")
     rows = with_calibration(rows, nulls).assign(**own_overall[EASE])
     rows.loc[rows.term != "", [*DIAGNOSTICS.values(), "ease_p", "ease_upper"]] = math.nan
-    rows = judged(rows, limits)
-    return rows.assign(unblind=rows.unblind & own_overall.unblind)
+    return judged(rows, limits)
+
+
+def _diagnostic(row: Any, name: str, threshold: float, limits: Diagnostics) -> DiagnosticRow:
+    return DiagnosticRow(
+        **EstimateKey.of(row)._asdict(),
+        diagnostic=name,
+        status=getattr(row, f"{name}_diagnostic"),
+        value=getattr(row, DIAGNOSTICS[name]),
+        threshold=threshold,
+        detail=_detail(name, row, limits),
+    )
+
+
+def checks_made(study: Study) -> dict[str, tuple[float, bool]]:
+    """Those of the `thresholds` that this study has."""
+    is_asked = {
+        "shared_balance": study.protocol is not None,
+        "generalizability": study.diagnostics.max_generalizability_smd is not None,
+    }
+    return {k: one for k, one in thresholds(study.diagnostics).items() if is_asked.get(k, True)}
 
 
 def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
@@ -83,6 +103,8 @@ def thresholds(limits: Diagnostics) -> dict[str, tuple[float, bool]]:
         "ease": (limits.max_ease, True),
         "effective_sample_size": (limits.min_effective_sample_size, False),
         "model_fit": (limits.min_model_fit, False),
+        "shared_balance": (limits.max_smd, True),
+        "generalizability": (limits.max_generalizability_smd or math.inf, True),
     }
 
 
@@ -161,6 +183,8 @@ def _detail(name: str, row: Any, limits: Diagnostics) -> str:
     if name == "mdrr":
         smallest = f"{STANDARD_ERRORS_TO_DETECT * row.se:.3g} {row.unit}".strip()
         return f"a value has no ratio; a difference of {smallest} would be found with 80% power"
+    if name in OPTIONAL:
+        return "this analysis has no such check"
     return "the method has no model" if name == "model_fit" else "no covariate varies"
 
 

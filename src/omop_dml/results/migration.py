@@ -2,15 +2,16 @@
 
 import math
 import re
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from typing import Any
 
 import pandas as pd
 
 from omop_dml.documents import NO_FILES
 from omop_dml.results.interaction import with_interactions
-from omop_dml.results.rows import ESTIMATE, Columns, EstimateRow
+from omop_dml.results.rows import ESTIMATE, IDS, Columns, EstimateRow
 from omop_dml.results.tables import COLUMNS, table
+from omop_dml.results.verdicts import NOT_EVALUATED, OPTIONAL
 from omop_dml.spec import fingerprint
 from omop_dml.spec.analysis import MAIN
 from omop_dml.spec.covariates import covariate_analysis_id
@@ -44,10 +45,15 @@ _DEFAULTS_OF_0_4: Content = {
     },
 }
 _GAP_DAYS_OF_0_4 = 30
-_SINCE_0_6 = (
-    *("risk_score_smd", "risk_score_smd_before", "risk_score_p"),
-    *("propensity_smd", "propensity_p", "equipoise_lower", "ease_upper"),
-)
+_SINCE_0_6: Content = {
+    **dict.fromkeys(["risk_score_smd", "risk_score_smd_before", "risk_score_p"]),
+    **dict.fromkeys(["propensity_smd", "propensity_p", "equipoise_lower", "ease_upper"]),
+    **dict.fromkeys([*IDS, "target_possible_days", "comparator_possible_days"]),
+    **dict.fromkeys(OPTIONAL.values()),
+    **{f"{name}_diagnostic": NOT_EVALUATED for name in OPTIONAL},
+    "own_checks_failed": "",
+}
+_OF_A_STEP = {"method": "", "learner": ""}
 _VALUED_ANALYSES = (2, 901, 902, 903, 904)  # age, and the four risk scores
 _LONG_NAME = re.compile(
     r"(?P<source>.*?) (?:during )?(?:any time prior|day (?P<start_day>-?\d+)) through .*? index: "
@@ -107,8 +113,9 @@ def tables_of_format(version: int, stored: dict[str, pd.DataFrame], study: Study
 
 def with_later_columns(rows: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """Those that came with 0.6.0 are empty."""
-    added = [name for name in _SINCE_0_6 if name in columns and name not in rows]
-    rows = rows.assign(**dict.fromkeys(added, math.nan))
+    later = _SINCE_0_6 | (_OF_A_STEP if "step" in columns else {})
+    added = {name: value for name, value in later.items() if name in columns and name not in rows}
+    rows = rows.assign(**added).astype({name: columns[name] for name in added})
     return rows[[name for name in columns if name in rows]] if added else rows
 
 
@@ -123,7 +130,7 @@ def with_plain_populations(rows: pd.DataFrame) -> pd.DataFrame:
 def _with_defaults(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     defaults = {field.name: field.default for field in fields(EstimateRow)}
     added = {
-        column: defaults[column] if isinstance(defaults[column], kind) else _nothing(kind)
+        column: _nothing(kind) if defaults[column] is MISSING else defaults[column]
         for column, kind in COLUMNS[name].items()
         if column not in rows
     }

@@ -36,13 +36,17 @@ def task_key(analysis: str, pair: Comparison, outcome: str) -> TaskKey:
 def every_task(study: Study) -> list[TaskKey]:
     """In the order of the estimates."""
     found = product(study.analysis_names, study.pairs, study.all_outcomes)
-    return [task_key(*names) for names in found]
+    return [task_key(*names) for names in found if study.runs(*names)]
 
 
 def tasks_of_interest(study: Study) -> list[TaskKey]:
     """All but the negative controls', in the order in which people are shown them."""
     found = product(study.outcomes, study.analysis_names, study.pairs)
-    return [task_key(analysis, pair, outcome) for outcome, analysis, pair in found]
+    return [
+        task_key(analysis, pair, outcome)
+        for outcome, analysis, pair in found
+        if study.runs(analysis, pair, outcome)
+    ]
 
 
 class EstimateKey(NamedTuple):
@@ -64,6 +68,7 @@ COMPARISON = ["analysis", "target", "comparator"]
 TASK = list(TaskKey._fields)
 METHOD = [*TASK, "method", "learner"]
 ESTIMATE = list(EstimateKey._fields)
+IDS = ("target_id", "comparator_id", "outcome_id")
 
 
 def columns_of(kind: Any, *, without: tuple[str, ...] = ()) -> Columns:
@@ -162,6 +167,20 @@ class EstimateRow(EffectRow):
     propensity_p: float = NONE
     equipoise_lower: float = NONE
     ease_upper: float = NONE
+    target_id: int | None = None
+    comparator_id: int | None = None
+    outcome_id: int | None = None
+    target_possible_days: int | None = None
+    comparator_possible_days: int | None = None
+    shared_max_smd: float = NONE
+    generalizability_smd: float = NONE
+    shared_balance_diagnostic: str = NOT_EVALUATED
+    generalizability_diagnostic: str = NOT_EVALUATED
+    own_checks_failed: str = ""
+    # These serve a specification's own checks, and no table has them.
+    protocol_max_smd: float = NONE
+    protocol_balance_p: float = NONE
+    shared_balance_p: float = NONE
     # Only the table `heterogeneity` has the rest.
     subgroup: str = ""
     term: str = ""
@@ -181,6 +200,21 @@ class AttritionRow(TaskRow):
     description: str
     target_subjects: int
     comparator_subjects: int
+    method: str = ""  # with the learner, of a step that is that method's alone
+    learner: str = ""
+    target_id: int | None = None
+    comparator_id: int | None = None
+    outcome_id: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FollowUpRow(TaskRow):
+    method: str
+    learner: str
+    arm: str
+    centile: int
+    days: int
+    index_year: int
 
 
 @dataclass(frozen=True, kw_only=True)

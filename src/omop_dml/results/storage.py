@@ -38,6 +38,7 @@ _MANIFEST_TYPES = {"files": dict, "notes": list, "package_version": str}
 TABLE_FILES = tuple(f"{table}.csv" for table in COLUMNS)
 # The format that each table came with, unless that is 2.
 _FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3, "covariate_ref": 4}
+_FIRST_FORMAT["follow_up"] = 5
 
 
 def write_tables(results: Results, stage: Path, unblinded: bool) -> Manifest:

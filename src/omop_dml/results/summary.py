@@ -93,7 +93,8 @@ def without_small_counts(text: str, min_count: int) -> str:
 
 def remarks(rows: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str]:
     """Of one task: each method's details, and what it left unbalanced."""
-    unbalanced = diagnostics[(diagnostics.diagnostic == "balance") & (diagnostics.status == FAIL)]
+    is_balance = diagnostics.diagnostic.str.endswith("balance")
+    unbalanced = diagnostics[is_balance & (diagnostics.status == FAIL)]
     methods = defaultdict(list)
     for row in *rows.itertuples(), *unbalanced.merge(rows[["method"]]).itertuples():
         if row.detail:
@@ -139,6 +140,12 @@ def estimand_label(row: Any, unit: str = "") -> str:
 
 
 def verdict(row: Any) -> str:
+    """Where a specification's checks decide, ours that fail are named after them."""
+    own = getattr(row, "own_checks_failed", "")
+    return _verdict(row) + (f"; fails our own check of {own}" if own else "")
+
+
+def _verdict(row: Any) -> str:
     if names := failed(row):
         return f"{FAIL}: {', '.join(names)}"
     if row.status == Status.OK and not row.unblind:  # a part of an estimate, or another model of it

@@ -25,14 +25,16 @@ OF_EVENTS = (
 CALIBRATED = [f"calibrated_{name}" for name in ("estimate", "se", "ci_lower", "ci_upper", "p")]
 EASE = ["ease", "ease_p", "ease_upper"]
 INTERACTION = [f"interaction_{name}" for name in ("estimate", "se", "p")]
+_DAYS = ("target_days", "comparator_days", "target_possible_days", "comparator_possible_days")
+_PASSING = ("protocol_max_smd", "protocol_balance_p", "shared_balance_p")
 
 COLUMNS = {
     "estimates": columns_of(
-        rows.EstimateRow, without=("subgroup", "term", "least_balanced", *INTERACTION)
+        rows.EstimateRow, without=("subgroup", "term", "least_balanced", *INTERACTION, *_PASSING)
     ),
     # In a small subgroup, the days at risk would tell the day of someone's event.
     "heterogeneity": {"subgroup": str, "term": str}
-    | columns_of(rows.EstimateRow, without=("target_days", "comparator_days")),
+    | columns_of(rows.EstimateRow, without=(*_DAYS, *_PASSING)),
     "attrition": columns_of(rows.AttritionRow),
     "concepts": columns_of(rows.ConceptRow),
     "diagnostics": columns_of(rows.DiagnosticRow),
@@ -44,6 +46,7 @@ COLUMNS = {
     "residuals": columns_of(rows.ResidualRow),
     "few_events": columns_of(rows.SparseCountRow),
     "covariate_ref": columns_of(rows.CovariateRow),
+    "follow_up": columns_of(rows.FollowUpRow),
 }
 _BY_TASK = [name for name, columns in COLUMNS.items() if "outcome" in columns]
 
@@ -92,6 +95,7 @@ class Results:
     residuals: pd.DataFrame = field(default_factory=partial(table, "residuals", []))
     few_events: pd.DataFrame = field(default_factory=partial(table, "few_events", []))
     covariate_ref: pd.DataFrame = field(default_factory=partial(table, "covariate_ref", []))
+    follow_up: pd.DataFrame = field(default_factory=partial(table, "follow_up", []))
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""

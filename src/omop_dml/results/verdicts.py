@@ -8,6 +8,9 @@ INCONCLUSIVE = "INCONCLUSIVE"  # the data cannot decide. It withholds nothing
 DIAGNOSTICS = {"balance": "max_smd"} | {
     name: name for name in ("equipoise", "mdrr", "ease", "effective_sample_size", "model_fit")
 }
+# These are made only where a study asks for them.
+OPTIONAL = {"shared_balance": "shared_max_smd", "generalizability": "generalizability_smd"}
+DIAGNOSTICS |= OPTIONAL
 POOLED_DIAGNOSTICS = {"balance": "max_smd"} | {
     name: name for name in ("mdrr", "ease", "i_squared", "tau")
 }

@@ -20,6 +20,7 @@ MAIN = "main"  # the analysis of a study that names none
 
 class PairCovariates(Spec):
     exclude: OneOrMore[ConceptId] = ()  # besides those that the analysis excludes
+    descendants: bool = True
 
 
 class Comparison(Spec):
@@ -39,6 +40,15 @@ class Comparison(Spec):
 
     def __str__(self) -> str:
         return f"{self.target} against {self.comparator}"
+
+
+class Skipped(Spec):
+    """Results that are not wanted: those that agree with every key that is given."""
+
+    analysis: OneOrMore[Name] = ()
+    target: OneOrMore[Name] = ()
+    comparator: OneOrMore[Name] = ()
+    outcome: OneOrMore[Name] = ()
 
 
 class ExposureGroup(NamedTuple):
@@ -69,10 +79,14 @@ class Analysis(Estimation):
     covariates: CovariateSettings = CovariateSettings()
 
     def population_of(self, pair: Comparison | None) -> Population:
-        return self.population.changed(pair.population) if pair else self.population
+        return (
+            self.population.changed(pair.population)
+            if pair and pair.population
+            else self.population
+        )
 
     def follow_up_of(self, outcome: Outcome) -> FollowUp:
-        return self.follow_up.changed(outcome.follow_up)
+        return self.follow_up.changed(outcome.follow_up) if outcome.follow_up else self.follow_up
 
     def prior_outcome_of(self, pair: Comparison | None, outcome: Outcome) -> PriorOutcome:
         return self.population_of(pair).prior_outcome.changed(outcome.prior_outcome)

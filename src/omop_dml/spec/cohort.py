@@ -331,6 +331,7 @@ class CohortTable(Spec):
 
     table: Name  # with its schema before a dot, unless that is the CDM's
     id: Id
+    may_be_empty: bool = False
 
     def __str__(self) -> str:
         return f"The rows of {self.table} whose cohort_definition_id is {self.id}."

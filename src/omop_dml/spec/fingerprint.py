@@ -3,8 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from functools import reduce
-from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from omop_dml.spec.analysis import MAIN, Analysis
@@ -28,12 +26,6 @@ def written_out(study: "Study") -> Content:
     content["analyses"] = {
         name: _spelled_out(study, study.analysis(name)).changes_from(own) for name in study.analyses
     }
-    # A cohort's defaults belong to its language, which is ATLAS's, and are no settings of ours.
-    for place, wanted in study.phenotypes.items():
-        if wanted.cohort:
-            written = reduce(getitem, place.path, content)  # type: ignore[arg-type]
-            written = written["history"] if place.section == "subgroups" else written
-            written["cohort"] = wanted.cohort.model_dump(mode="json", exclude_defaults=True)
     return content
 
 
@@ -46,7 +38,7 @@ def _spelled_out(study: "Study", analysis: Analysis) -> Analysis:
         found = plain.changed({"follow_up": window})
         if all(
             in_force(study, found.follow_up_of(one)) == in_force(study, analysis.follow_up_of(one))
-            for one in study.outcomes.values()
+            for one in (study.outcomes | study.controls).values()
         ):
             break
     return found
@@ -62,10 +54,12 @@ def resolved(study: "Study") -> Content:
     """Its definitions, and under each analysis's name all the settings that are in force there."""
     content = {k: v for k, v in written_out(study).items() if k not in Analysis.model_fields}
     del content["negative_control_names"]  # they only describe
+    if study.protocol:
+        del content["protocol"]["notes"]
     for pair in content["comparisons"]:
         del pair["population"]
         pair["covariates"]["exclude"] = sorted({*pair["covariates"]["exclude"]})
-    for outcome in content["outcomes"].values():
+    for outcome in *content["outcomes"].values(), *content["controls"].values():
         del outcome["follow_up"], outcome["prior_outcome"]
     content["analyses"] = {
         name: analysis.resolved().model_dump(mode="json")
@@ -84,7 +78,9 @@ def _exceptions(study: "Study", analysis: Analysis) -> Content:
         changes = analysis.population_of(pair).changes_from(analysis.population)
         found |= flattened(changes, f"comparisons.{pair}.population.")
     priors = {analysis.population_of(group.listed).prior_outcome for group in study.groups}
-    for name, outcome in study.outcomes.items():
+    for name, outcome in (study.outcomes | study.controls).items():
+        if not (outcome.follow_up or outcome.prior_outcome):
+            continue
         changes = in_force(study, analysis.follow_up_of(outcome)).changes_from(usual_window)
         found |= flattened(changes, f"outcomes.{name}.follow_up.")
         for prior in priors:

@@ -14,7 +14,7 @@ GAP_DAYS = 30
 class FollowUp(Settings):
     start_day: Days = 1
     horizon_days: Days | None = 365  # None follows to the end of observation
-    risk_window: Literal["intention_to_treat", "on_treatment"] = "intention_to_treat"
+    risk_window: Literal["intention_to_treat", "on_treatment", "in_cohort"] = "intention_to_treat"
     # None leaves each of these three to the properties below.
     gap_days: Days | None = None
     grace_days: Days | None = None
@@ -25,21 +25,35 @@ class FollowUp(Settings):
     days_without_contact: Annotated[Days, Field(ge=1)] = 365
     death_grace_days: Days = 90
     allow_immortal_time: bool = False
+    anchor: Literal["index", "cohort_end"] = "index"  # of start_day and horizon_days
+    last_day: Days | None = None  # from the index, whatever the anchor
+    min_days_at_risk: Days = 1
+    censor_at_death: bool = True
+    censor_at_next_entry: bool = False  # when the person's next time at risk starts
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.horizon_days is not None and self.horizon_days < self.start_day:
             raise ValueError("horizon_days is before start_day. Both count from the index day.")
-        if not self.on_treatment and {self.gap_days, self.grace_days} != {None}:
+        if self.risk_window == "intention_to_treat" and {self.gap_days, self.grace_days} != {None}:
             raise ValueError(
                 "gap_days and grace_days say when a treatment ends. Add risk_window: on_treatment, "
                 "or remove them."
             )
+        if self.risk_window == "in_cohort" and self.gap_days is not None:
+            raise ValueError("in_cohort follows one row of a cohort, with no gap. Remove gap_days.")
         return self
 
     @property
     def on_treatment(self) -> bool:
         return self.risk_window == "on_treatment"
+
+    @property
+    def needs_entries(self) -> bool:
+        """The rows of the exposures' cohorts, and not only their first days."""
+        return (
+            self.risk_window == "in_cohort" or self.anchor != "index" or self.censor_at_next_entry
+        )
 
     @property
     def gap(self) -> int:
@@ -65,11 +79,13 @@ class FollowUp(Settings):
 
     @property
     def ends_with_treatment(self) -> bool:
-        return self.on_treatment or self.ends_at_switch
+        return self.risk_window != "intention_to_treat" or self.ends_at_switch
 
     @property
     def at_risk_rule(self) -> str:
         """Its step in the attrition."""
+        if self.min_days_at_risk != 1 or not self.censor_at_death or self.anchor != "index":
+            return f"Have at least {self.min_days_at_risk} days at risk"
         if self.ends_with_treatment or self.end_date:
             return f"Observed, alive and in the risk window on day {self.start_day}"
         return f"Observed and alive on day {self.start_day}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from omop_dml.spec.cohort import CohortDefinition, Count, Group, Records, Window
+from omop_dml.spec.phenotypes import Phenotype
 from omop_dml.spec.sources import SOURCES
 
 # Of a span such as an era or a visit, these are known only once it is over. A prescription's end
@@ -16,6 +17,20 @@ _KNOWN_AT_START = ("Drug", "Device")
 class LookAhead(NamedTuple):
     days: float  # the last day whose events can decide it; infinite if there is no such day
     cause: str
+
+
+def of_phenotype(wanted: Phenotype) -> LookAhead:
+    """With its subsets. What another cohort's own rules look at is not followed."""
+    found = [look_ahead(wanted.cohort) if wanted.cohort else LookAhead(0, "")]
+    for subset in wanted.subsets:
+        days = [subset.post_observation_days - 1, subset.min_days - 1.0]
+        if "last" in (subset.pick, subset.keep) or subset.max_days is not None:
+            days.append(math.inf)
+        if subset.cohorts:
+            starts = (w for w in subset.windows if w.anchor == w.of == "start" and not w.negate)
+            days.append(min((w.end for w in starts if w.end is not None), default=math.inf))
+        found.append(LookAhead(max(days), "a subset"))
+    return max(found, key=lambda one: one.days)
 
 
 def look_ahead(cohort: CohortDefinition) -> LookAhead:

@@ -43,6 +43,7 @@ class Outcome(Phenotype):
     """The first record of the concepts in follow-up or, with `value`, what they measured."""
 
     value: Value | None = None
+    first_only: bool = False  # only a person's first in all history is an event
     # Each changes that of every analysis, for this outcome alone.
     follow_up: Annotated[Changes, changes_to(FollowUp)] = Field(default={})
     prior_outcome: Annotated[Changes, changes_to(PriorOutcome)] = Field(default={})

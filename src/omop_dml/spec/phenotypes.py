@@ -1,12 +1,12 @@
 """What a study looks for: the records of a concept set, or the starts of a cohort."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import ValidationInfo, model_validator
+from pydantic import ValidationInfo, field_serializer, model_validator
 
-from omop_dml.spec.base import OneOrMore
-from omop_dml.spec.cohort import CohortDefinition, CohortTable, Count, Records
+from omop_dml.spec.base import Date, Days, Id, Offset, OneOrMore, Spec
+from omop_dml.spec.cohort import Anchor, CohortDefinition, CohortTable, Count, Records
 from omop_dml.spec.concepts import ConceptId, ConceptSet
 from omop_dml.spec.english import concept_list
 from omop_dml.spec.sources import SOURCES
@@ -15,9 +15,56 @@ TREATMENTS = {"Drug", "Procedure", "Device"}
 Domains = Callable[[Records], tuple[str, ...]]  # which only a vocabulary may know
 
 
+class Overlap(Spec):
+    """Where a row of another cohort must lie, in days from one of this cohort's. Ends count."""
+
+    start: Offset | None = None
+    end: Offset | None = None
+    anchor: Anchor = "start"  # this row's day that it counts from
+    of: Anchor = "start"  # the other row's day that must lie in it
+    negate: bool = False
+
+
+class Subset(Spec):
+    """Which of a cohort's rows stay, as in CohortGenerator. The keys apply in this order."""
+
+    pick: Literal["first", "last"] | None = None  # of each person's rows
+    prior_observation_days: Days = 0
+    post_observation_days: Days = 0
+    keep: Literal["first", "last"] | None = None  # of those that are left
+    min_days: Days = 0  # from a row's start to its end
+    max_days: Days | None = None
+    first_index_date: Date | None = None
+    last_index_date: Date | None = None
+    min_age: Days | None = None  # the start's year minus that of birth
+    max_age: Days | None = None
+    gender: OneOrMore[Id] = ()
+    race: OneOrMore[Id] = ()
+    ethnicity: OneOrMore[Id] = ()
+    cohorts: OneOrMore["Phenotype"] = ()
+    needs: Literal["any", "all"] = "all"  # of those cohorts, with one row in every window
+    windows: OneOrMore[Overlap] = ()
+    negate: bool = False  # keep the rows that the three keys above would remove
+
+    @model_validator(mode="after")
+    def _compares_with_cohorts(self) -> Self:
+        if not all(other.is_cohort for other in self.cohorts):
+            raise ValueError("each of cohorts needs a cohort or a cohort_table.")
+        if (self.windows or self.negate) and not self.cohorts:
+            raise ValueError("windows and negate go with cohorts. List those.")
+        return self
+
+
 class Phenotype(ConceptSet):
     cohort: CohortDefinition | None = None
     cohort_table: CohortTable | None = None
+    subsets: OneOrMore[Subset] = ()  # of the cohort, one after the other
+    id: Id | None = None  # by which results and OHDSI's tables know it
+
+    @field_serializer("cohort", mode="wrap")
+    def _without_defaults(self, cohort: CohortDefinition | None, _: Any) -> Any:
+        """They belong to its language, which is ATLAS's, and are no settings of ours."""
+        return cohort and cohort.model_dump(mode="json", exclude_defaults=True)
 
     @classmethod
     def _expanded(cls, given: Any, info: ValidationInfo) -> Any:
@@ -34,6 +81,8 @@ class Phenotype(ConceptSet):
             self._require_alone("a cohort")
             if self.domain or (self.cohort and self.cohort_table):
                 raise ValueError("a cohort stands alone. Remove domain, or the other cohort.")
+        elif self.subsets:
+            raise ValueError("subsets are of a cohort. Give one in place of the concepts.")
         return self
 
     @property
@@ -41,7 +90,14 @@ class Phenotype(ConceptSet):
         return bool(self.cohort or self.cohort_table)
 
     def __str__(self) -> str:
-        return str(self.cohort or self.cohort_table or f"A record of {concept_list(self, {})}.")
+        text = str(self.cohort or self.cohort_table or f"A record of {concept_list(self, {})}.")
+        return "\n".join([text, *map(subset_words, self.subsets)])
+
+    def whole_cohorts(self) -> Iterator[CohortDefinition | CohortTable]:
+        """Its own, and then those that its subsets compare it with."""
+        yield from filter(None, [self.cohort, self.cohort_table])
+        for other in (other for subset in self.subsets for other in subset.cohorts):
+            yield from other.whole_cohorts()
 
     def own_records(self, domains: Domains) -> list[Records]:
         """Of a cohort: the records that are the thing itself, and so must be no covariates."""
@@ -55,17 +111,15 @@ class Exposure(Phenotype):
     drugs: OneOrMore[ConceptId] = ()  # of a cohort, in place of those found in its definition
 
     @model_validator(mode="after")
-    def _names_its_drugs(self) -> Self:
+    def _has_a_cohort_for_drugs(self) -> Self:
         if self.drugs and not self.is_cohort:
             raise ValueError("drugs goes with a cohort. List these under concepts.")
-        if self.is_cohort and not (
-            self.drugs or self.own_records(lambda part: part.domain or ("Drug",))
-        ):
-            raise ValueError(
-                "this cohort does not say what its treatment is, and that must be kept out of "
-                "the covariates. List its concepts, as in drugs: [1305058]."
-            )
         return self
+
+    @property
+    def hides_its_drugs(self) -> bool:
+        named = self.drugs or self.own_records(lambda part: part.domain or ("Drug",))
+        return self.is_cohort and not named
 
     def own_records(self, domains: Domains) -> list[Records]:
         """The treatments of its entry and its era, and the drugs required from the index day on.
@@ -84,6 +138,13 @@ class Exposure(Phenotype):
             found += of({"Drug"}, (c for c in required if max(_edges(c, "start"), default=-1) >= 0))
         found = found or of(TREATMENTS, required) or list(filter(_names_concepts, cohort.entry))
         return found + ([cohort.exit.era] if cohort.exit and cohort.exit.era else [])
+
+
+def subset_words(subset: Subset) -> str:
+    rules = subset.model_dump(mode="json", exclude_defaults=True, exclude={"cohorts"})
+    others = [one.cohort.name if one.cohort else str(one.cohort_table) for one in subset.cohorts]
+    listed = (f"{key}: {value}" for key, value in (rules | {"cohorts": others}).items() if value)
+    return f"Then the subset with {'; '.join(listed) or 'every row'}."
 
 
 def _names_concepts(records: Records) -> bool:

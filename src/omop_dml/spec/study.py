@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -10,19 +12,22 @@ from pydantic import Field, ValidationError, ValidationInfo, model_validator
 from omop_dml.documents import NO_FILES, TABLE_SUFFIXES, Document, SettingError, reason
 from omop_dml.errors import Place
 from omop_dml.spec import fingerprint
-from omop_dml.spec.analysis import MAIN, Analysis, Comparison, ExposureGroup
+from omop_dml.spec.analysis import MAIN, Analysis, Comparison, ExposureGroup, Skipped
 from omop_dml.spec.base import DISTINCT, Name, OneOrMore, suggestion
 from omop_dml.spec.concept_lists import named_controls
 from omop_dml.spec.concepts import ConceptId
+from omop_dml.spec.covariates import covariate_analysis_id
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.spec.follow_up import FollowUp
 from omop_dml.spec.outcomes import Outcome, Subgroup, complement
 from omop_dml.spec.phenotypes import Exposure, Phenotype
+from omop_dml.spec.protocol import Protocol, ProtocolAnalysis
 from omop_dml.spec.settings import Changes, changes_to
 from omop_dml.stats.estimands import INTERCEPT
 
 AGE = "age"  # the one effect modifier that is not a subgroup
 MAX_SUBGROUPS, MAX_COMPARISONS, MAX_ANALYSES = 50, 1000, 100
+CONTROL_SECTIONS = ("negative_controls", "controls")
 SHORT_FINGERPRINT = 12  # characters
 
 
@@ -37,10 +42,13 @@ class Study(Analysis):
     outcomes: dict[Name, Outcome] = Field(min_length=1)
     negative_controls: Annotated[OneOrMore[ConceptId], DISTINCT] = ()
     negative_control_names: dict[ConceptId, Name] = Field(default={})
+    controls: dict[Name, Outcome] = Field(default={})  # further negative ones, defined in full
     analyses: dict[Name, Annotated[Changes, changes_to(Analysis)]] = Field(
         {}, max_length=MAX_ANALYSES
     )
+    skip: OneOrMore[Skipped] = ()
     diagnostics: Diagnostics = Diagnostics()
+    protocol: Protocol | None = None
     subgroups: dict[Name, Subgroup] = Field({}, max_length=MAX_SUBGROUPS)
     effect_modifiers: Annotated[OneOrMore[Name], DISTINCT] = ()
 
@@ -86,6 +94,15 @@ class Study(Analysis):
                 Place.at("outcomes", min(taken)),
                 f"{min(taken)!r} is the name of a negative control. Rename it.",
             )
+        for name, control in self.controls.items():
+            if control.value or name in map(_control_name, self.negative_controls):
+                problem = "a negative control is an event, with a name of its own. Change it."
+                raise SettingError(Place.at("controls", name), problem)
+        self._require_known_skips()
+        for name in self.protocol.analyses if self.protocol else ():
+            if not {name, *self._protocol_analyses[name].ours} <= {*self.analysis_names}:
+                problem = "it names an analysis that the study lacks. Remove it there too."
+                raise SettingError(Place.at("protocol", "analyses", name), problem)
         if taken := self.subgroups.keys() & {AGE, INTERCEPT, *map(complement, self.subgroups)}:
             raise SettingError(
                 Place.at("subgroups", min(taken)),
@@ -100,8 +117,27 @@ class Study(Analysis):
                 )
         return self
 
+    def _require_known_skips(self) -> None:
+        known = {"analysis": self.analysis_names, "outcome": list(self.all_outcomes)}
+        for k, rule in enumerate(self.skip):
+            for key, names in rule:
+                choices = known.get(key, list(self.exposures))
+                for name in {*names}.difference(choices):
+                    problem = f"the study has no {name!r}. {suggestion(name, choices)}"
+                    raise SettingError(Place.at("skip", k, key), problem)
+        tasks = product(self.analysis_names, self.pairs, self.outcomes)
+        if self.skip and not any(self.runs(*task) for task in tasks):
+            raise SettingError(Place.at("skip"), "it leaves no outcome to estimate. Skip less.")
+
     @model_validator(mode="after")
     def _each_analysis_can_be_run(self) -> Self:
+        for name, exposure in self.exposures.items():
+            if exposure.hides_its_drugs and not self.protocol:  # whose pairs list their own
+                raise SettingError(
+                    Place.at("exposures", name),
+                    "this cohort does not say what its treatment is, and that must be kept out of "
+                    "the covariates. List its concepts, as in drugs: [1305058].",
+                )
         for name in self.analysis_names:
             with _blaming(Place.at("analyses", name)):
                 analysis = self.analysis(name)
@@ -115,12 +151,21 @@ class Study(Analysis):
             for group in self.groups:
                 with _blaming(group.place("population"), within):
                     self._require_one_population(analysis, group.listed)
-            for outcome_name, outcome in self.outcomes.items():
-                with _blaming(Place.at("outcomes", outcome_name), within):
-                    _require_window(outcome, analysis.follow_up_of(outcome))
+            for outcome_name, outcome in (self.outcomes | self.controls).items():
+                with _blaming(self.outcome_places[outcome_name], within):
+                    _require_window(outcome, analysis.follow_up_of(outcome), bool(self.protocol))
                     self._require_one_end_of_treatment(analysis, outcome)
+            with _blaming(Place.at("analyses", name) if self.analyses else Place.at()):
+                _require_named_covariates(analysis)
             if any(window.on_treatment for window in self.windows(analysis)):
                 self._require_ends_of_treatment()
+        for name in self.compared_exposures if self.reads_every_entry else ():
+            if not self.exposures[name].is_cohort:
+                raise SettingError(
+                    Place.at("exposures", name),
+                    "steps, in_cohort, cohort_end and censor_at_next_entry go by the rows of a "
+                    "cohort. Make it one.",
+                )
         return self
 
     def _require_one_population(self, analysis: Analysis, pair: Comparison | None) -> None:
@@ -137,6 +182,8 @@ class Study(Analysis):
 
     def _require_one_end_of_treatment(self, analysis: Analysis, outcome: Outcome) -> None:
         """An analysis by intention to treat has no gap or grace to hand on to the outcome."""
+        if not outcome.follow_up:
+            return
         own, used = self.follow_up.resolved(), analysis.follow_up_of(outcome).resolved()
         if own.on_treatment and used.on_treatment and not analysis.follow_up.on_treatment:
             for key in "gap_days", "grace_days":
@@ -164,8 +211,38 @@ class Study(Analysis):
 
     def analysis(self, name: str) -> Analysis:
         """The study's own settings, with that analysis's changes."""
-        changes = self.analyses[name] if self.analyses else {}
-        return self.own_settings.changed(changes)
+        if name not in self._analyses:
+            changes = self.analyses[name] if self.analyses else {}
+            self._analyses[name] = self.own_settings.changed(changes)
+        return self._analyses[name]
+
+    @cached_property
+    def _analyses(self) -> dict[str, Analysis]:
+        return {}
+
+    @property
+    def _protocol_analyses(self) -> dict[str, ProtocolAnalysis]:
+        return self.protocol.analyses if self.protocol else {}
+
+    def protocol_of(self, analysis: str) -> ProtocolAnalysis | None:
+        """If a specification's own checks judge that analysis."""
+        return self._protocol_analyses.get(analysis)
+
+    def runs(self, analysis: str, pair: Comparison, outcome: str) -> bool:
+        task = analysis, pair.target, pair.comparator, outcome
+        return not any(
+            all(name in names or not names for name, (_, names) in zip(task, rule, strict=True))
+            for rule in self.skip
+        )
+
+    @property
+    def reads_every_entry(self) -> bool:
+        """Of the exposures' cohorts, and not only each person's first start."""
+        return any(
+            any(analysis.population_of(group.listed).steps for group in self.groups)
+            or any(window.needs_entries for window in self.windows(analysis))
+            for analysis in self.every_analysis.values()
+        )
 
     @property
     def own_settings(self) -> Analysis:
@@ -177,7 +254,7 @@ class Study(Analysis):
 
     def windows(self, analysis: Analysis) -> list[FollowUp]:
         """The analysis's own follow-up, and each other one that an outcome has in it."""
-        of_outcomes = (analysis.follow_up_of(outcome) for outcome in self.outcomes.values())
+        of_outcomes = (analysis.follow_up_of(outcome) for outcome in self.all_outcomes.values())
         return list(dict.fromkeys([analysis.follow_up, *of_outcomes]))
 
     @property
@@ -207,7 +284,11 @@ class Study(Analysis):
 
     @property
     def control_outcomes(self) -> dict[str, Outcome]:
-        return {f"negative_control_{c}": Outcome(concepts=(c,)) for c in self.negative_controls}
+        return self._listed_controls | self.controls
+
+    @cached_property
+    def _listed_controls(self) -> dict[str, Outcome]:
+        return {_control_name(c): Outcome(concepts=(c,)) for c in self.negative_controls}
 
     @property
     def all_outcomes(self) -> dict[str, Outcome]:
@@ -222,10 +303,10 @@ class Study(Analysis):
     @property
     def outcome_places(self) -> dict[str, Place]:
         places = {name: Place.at("outcomes", name) for name in self.outcomes}
-        for k, name in enumerate(self.control_outcomes):
+        for k, name in enumerate(self._listed_controls):
             label = f"negative_controls.{self.negative_controls[k]}"
             places[name] = Place(("negative_controls", k), label)
-        return places
+        return places | {name: Place.at("controls", name) for name in self.controls}
 
     @property
     def phenotypes(self) -> dict[Place, Phenotype]:
@@ -246,6 +327,10 @@ class Study(Analysis):
     @property
     def fingerprint(self) -> str:
         """A SHA-256 of its definitions, and of each analysis's settings however they were given."""
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
         return fingerprint.digest(fingerprint.resolved(self))
 
     @property
@@ -272,15 +357,32 @@ def _blaming(place: Place, preface: str = "") -> Iterator[None]:
         raise SettingError(place, preface + text) from None
 
 
-def _require_window(outcome: Outcome, follow_up: FollowUp) -> None:
+def _control_name(concept: int) -> str:
+    return f"negative_control_{concept}"
+
+
+def _require_named_covariates(analysis: Analysis) -> None:
+    """One that is never built would be 0 for everyone, and match nobody on anything."""
+    built = {number for wanted in analysis.covariates.wanted() for number in wanted.ids}
+    for covariate in analysis.named_covariates:
+        if covariate_analysis_id(covariate) not in built:
+            raise ValueError(
+                f"covariate {covariate} is not among those that the covariate settings make. Give "
+                "a covariate's id, such as 8532001 for female sex."
+            )
+
+
+def _require_window(outcome: Outcome, follow_up: FollowUp, is_as_written: bool) -> None:
     if outcome.value:
+        if follow_up.anchor != "index":
+            raise ValueError("a value's days count from the index. Give it anchor: index.")
         first, last = outcome.value.window(follow_up)
         if last is not None and last < first:
             raise ValueError(
                 f"its window from day {first} to day {last} is empty. Set value.from_day and "
                 "value.to_day."
             )
-    if outcome.cohort_table and follow_up.start_day == 0:
+    if outcome.cohort_table and follow_up.start_day == 0 and not is_as_written:
         raise ValueError(
             "a table does not say which records make the outcome, so those of day 0 would be "
             "covariates too. Set follow_up.start_day to 1."

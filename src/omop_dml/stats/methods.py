@@ -7,9 +7,11 @@ from typing import Any
 
 from omop_dml.stats import estimators
 from omop_dml.stats.estimands import OF_RISKS, Among, Estimand
+from omop_dml.stats.score_use import Kind, ScoreUse
 from omop_dml.stats.settings import EXPANDED_LASSO, LASSO
 
 _CONDITIONAL = (Estimand.CONDITIONAL_LOG_OR,)
+_MARGINAL = (Estimand.MARGINAL_LOG_OR,)
 _DIFFERENCE = (Estimand.RISK_DIFFERENCE,)
 _HAZARD = (Estimand.LOG_HAZARD_RATIO,)
 _DIFFERENCE_FIRST = (Estimand.RISK_DIFFERENCE, Estimand.MARGINAL_LOG_OR, Estimand.LOG_RISK_RATIO)
@@ -54,12 +56,12 @@ class View(Enum):
 class Method:
     """Two that differ only in their description are equal, and are worked out once."""
 
-    description: str = field(compare=False)  # for a methods section. It may cite its `options`
+    description: str = field(compare=False)  # for a methods section; see `words`
     function: Callable[[], Callable[..., Any]]  # gives it, so that it is loaded only when used
     of_events: tuple[Estimand, ...]  # its estimands for a yes/no outcome
     needs: tuple[Nuisance, ...] = ()
     among: Among = Among.EVERYONE
-    settings: tuple[str, ...] = ()  # the function's options that a study can set
+    takes_limits: bool = False  # on its weights
     view: View = View.RISK
     options: tuple[tuple[str, Any], ...] = ()  # those that have been set
     for_values: str | None = None  # the method that takes its place for a measured value
@@ -70,7 +72,7 @@ class Method:
 
     @property
     def takes_values(self) -> bool:
-        return self.of_events not in (_CONDITIONAL, _HAZARD)
+        return self.of_events not in (_CONDITIONAL, _MARGINAL, _HAZARD)
 
     @property
     def needs_times(self) -> bool:
@@ -94,13 +96,42 @@ class Method:
     def for_population(self, among: Among) -> "Method":
         return replace(self.given(among=among), among=among)
 
-    def configured(self, **settings: Any) -> "Method":
-        return self.given(**{name: settings[name] for name in self.settings})
+    @property
+    def use(self) -> ScoreUse | None:
+        """Of a model on the arm alone."""
+        return dict(self.options).get("use")
+
+    @property
+    def words(self) -> str:
+        return self.use.describing(self.description) if self.use else self.description
+
+    def using(self, use: ScoreUse) -> "Method":
+        odds = _CONDITIONAL if use.is_conditional else _MARGINAL
+        return replace(
+            self.given(use=use),
+            of_events=self.of_events if self.needs_times else odds,
+            needs=() if use.kind is Kind.CRUDE else (Nuisance.PROPENSITY,),
+            among=use.among,
+        )
+
+    def configured(self, use: ScoreUse) -> "Method":
+        """With a study's settings. Their `kind` is the method's own."""
+        if self.use:
+            return self.using(use._replace(kind=self.use.kind))
+        return self.given(limits=use.limits) if self.takes_limits else self
 
 
 def _for_the_treated(method: Method) -> Method:
     description = f"{method.description} for the treated"
     return replace(method.for_population(Among.TREATED), description=description)
+
+
+def _on_the_arm(
+    prefix: str, model: str, function: Callable[[], Any], of_events: tuple[Estimand, ...]
+) -> dict[str, Method]:
+    """An outcome model, after each use of the propensity score."""
+    plain = Method(model, function, of_events, view=View.HAZARD)
+    return {f"{prefix}_{kind}": plain.using(ScoreUse(kind)) for kind in Kind}
 
 
 _paper = Method(
@@ -114,7 +145,7 @@ _iptw = Method(
     lambda: estimators.weighting.iptw,
     OF_RISKS,
     (Nuisance.PROPENSITY,),
-    settings=("limits",),
+    takes_limits=True,
 )
 _aipw = Method(
     "augmented inverse probability weighting",
@@ -159,7 +190,7 @@ METHODS = {
     "stabilized_iptw": replace(_iptw, description=f"stabilised {_iptw.description}"),
     "iptw_att": _for_the_treated(_iptw),
     "overlap_weights": replace(
-        _iptw.for_population(Among.OVERLAP), description="overlap weighting", settings=()
+        _iptw.for_population(Among.OVERLAP), description="overlap weighting", takes_limits=False
     ),
     "aipw": _aipw,
     "aipw_att": _for_the_treated(_aipw),
@@ -178,34 +209,9 @@ METHODS = {
         OF_RISKS,
         view=View.CRUDE_RISK,
     ),
-    "cox_crude": Method(
-        "an unadjusted Cox model", lambda: estimators.hazards.cox_crude, _HAZARD, view=View.HAZARD
-    ),
-    "cox_iptw": Method(
-        "a Cox model with inverse probability of treatment weights and a robust variance",
-        lambda: estimators.hazards.cox_iptw,
-        _HAZARD,
-        (Nuisance.PROPENSITY,),
-        settings=("limits",),
-        view=View.HAZARD,
-    ),
-    "cox_matched": Method(
-        "a Cox model after 1:1 matching on the propensity score, with a caliper of {caliper:g} "
-        "standard deviations of its log odds",
-        lambda: estimators.hazards.cox_matched,
-        _HAZARD,
-        (Nuisance.PROPENSITY,),
-        Among.MATCHED,
-        settings=("caliper",),
-        view=View.HAZARD,
-    ),
-    "cox_stratified": Method(
-        "a Cox model in {strata} strata of the propensity score",
-        lambda: estimators.hazards.cox_stratified,
-        _HAZARD,
-        (Nuisance.PROPENSITY,),
-        settings=("strata",),
-        view=View.HAZARD,
+    **_on_the_arm("cox", "Cox model", lambda: estimators.arm_models.cox_on_arm, _HAZARD),
+    **_on_the_arm(
+        "logistic", "logistic model", lambda: estimators.arm_models.logistic_on_arm, _MARGINAL
     ),
     "hazard_dml": Method(
         "double machine learning for a conditional hazard ratio",

@@ -1,7 +1,7 @@
 """The data of one comparison and one outcome, and whether they can hold an answer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,6 +67,7 @@ class Sample:
     weigh_within: Callable[[np.ndarray], np.ndarray] | None = None
     day: np.ndarray | None = None  # for hazards: each row's last, with or without the event
     dropout_scores: tuple[np.ndarray, ...] = ()  # for hazards: what predicts leaving either arm
+    traits: Mapping[int, np.ndarray] = field(default_factory=dict)  # covariates named by their id
 
     @property
     def treatment(self) -> np.ndarray:
@@ -74,6 +75,12 @@ class Sample:
 
     def among(self, rows: np.ndarray) -> "Sample":
         return replace(self, weight=self.weight * rows, at_risk=self.at_risk & rows)
+
+    def groups(self, covariate_ids: tuple[int, ...]) -> np.ndarray:
+        """A number for each combination of those traits."""
+        if not covariate_ids:
+            return np.zeros(len(self.weight), int)
+        return np.unique([self.traits[k] for k in covariate_ids], axis=1, return_inverse=True)[1]
 
     def stratified(self, strata: np.ndarray) -> "Sample":
         return replace(self, weight=self.weigh_within(strata)) if self.weigh_within else self

@@ -13,6 +13,7 @@ class Count(NamedTuple):
 FOLDS = Count(default=5, least=3, most=20)
 REPEATS = Count(default=1, least=1, most=1000)
 STRATA = Count(default=10, least=2, most=100)
+MATCHES = Count(default=1, least=1, most=1000)  # of one person
 CALIPER = 0.2  # in standard deviations of the propensity score's log odds
 TRIM_BELOW = 0.5  # at which nobody would be left
 MEAN_WEIGHT = 1  # a cap on the weights must be above it

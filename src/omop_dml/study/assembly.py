@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from omop_dml import __version__
@@ -9,7 +10,7 @@ from omop_dml.extract.study_data import StudyCohorts, StudyData
 from omop_dml.extract.study_population import attrition, populations
 from omop_dml.notes import log_notes
 from omop_dml.results.diagnostics import diagnose
-from omop_dml.results.rows import AttritionRow, ConceptRow, EstimateRow, every_task, task_key
+from omop_dml.results.rows import TASK, AttritionRow, ConceptRow, EstimateRow, every_task, task_key
 from omop_dml.results.tables import Results, joined, table
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
@@ -38,15 +39,33 @@ def assemble(data: StudyData, finished: Iterable[TaskResult]) -> Results:
     notes = [note for batch in batches(data) for note in batch.notes(data)]
     notes = list(dict.fromkeys([*notes, *_notes(study, rows)]))
     log_notes(notes)
+    steps = attrition_table(data.cohorts)
+    steps = pd.concat([steps, tables.pop("attrition", steps[:0])], ignore_index=True)
+    tables["attrition"] = steps.iloc[
+        np.argsort(steps.groupby(TASK, sort=False).ngroup(), kind="stable")
+    ]
+    tables |= diagnose(rows, study)
+    for name in "estimates", "heterogeneity", "attrition":
+        tables[name] = table(name, _with_ids(tables[name].reset_index(drop=True), study))
     return Results(
         study=study,
-        attrition=attrition_table(data.cohorts),
         concepts=table("concepts", _concepts(data.cohorts)),
-        notes=(*data.notes, *notes),
+        notes=(*(study.protocol.notes if study.protocol else ()), *data.notes, *notes),
         package_version=__version__,
         vocabulary_version=data.vocabulary_version,
-        **diagnose(rows, study),
         **tables,
+    )
+
+
+def _with_ids(rows: pd.DataFrame, study: Study) -> pd.DataFrame:
+    exposures = {name: one.id for name, one in study.exposures.items()}
+    outcomes = {name: one.id for name, one in study.all_outcomes.items()}
+    ids = {"target": exposures, "comparator": exposures, "outcome": outcomes}
+    return rows.assign(
+        **{
+            f"{role}_id": pd.array(list(map(own.get, rows[role])), "Int64")
+            for role, own in ids.items()
+        }
     )
 
 
@@ -55,7 +74,7 @@ def attrition_table(cohorts: StudyCohorts) -> pd.DataFrame:
     rows, outcomes = [], list(cohorts.study.all_outcomes)
     for analysis, population in populations(cohorts):
         for arms in population.comparisons():
-            for outcome in outcomes:
+            for outcome in (o for o in outcomes if cohorts.study.runs(analysis, arms.pair, o)):
                 key = task_key(analysis, arms.pair, outcome)._asdict()
                 steps = enumerate(attrition(arms, population.followed(arms, outcome)), 1)
                 rows += [AttritionRow(**key, step=k, **step._asdict()) for k, step in steps]

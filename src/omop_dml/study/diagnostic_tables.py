@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,20 @@ import pandas as pd
 
 from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
+from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
 from omop_dml.stats.diagnostics.balance import Balance, chance_of_leftover, score_smd
 from omop_dml.stats.diagnostics.overlap import equipoise, least_equipoise, preference_score
 from omop_dml.stats.effect import Estimate, NotEstimable
+from omop_dml.stats.estimands import POPULATIONS, Among
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.follow_up.incidence import curve_days, incidence
 from omop_dml.stats.methods import METHODS, Method
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.nuisance.models import Models
-from omop_dml.stats.sample import ARM_NAMES
+from omop_dml.stats.sample import ARM_NAMES, require_both_arms
+from omop_dml.study.adjusted_populations import largest_move
 from omop_dml.study.estimation import MethodEstimate
 from omop_dml.study.preparation import GroupCovariates
 from omop_dml.study.risk_scores import RiskScores
@@ -47,6 +51,7 @@ class DiagnosticValues(NamedTuple):
     propensity_smd: float = math.nan
     propensity_p: float = math.nan
     equipoise_lower: float = math.nan
+    generalizability_smd: float = math.nan
 
 
 class DiagnosticTables:
@@ -62,7 +67,10 @@ class DiagnosticTables:
     ) -> None:
         """`kept` are the columns that were fitted. Without a `lasso`, nothing could be."""
         self.limits, self.arms, self.at_risk = limits, arms, at_risk
-        self._covariates, self._scales = covariates.block.covariates, covariates.scales
+        self._covariates, self._balance = (
+            covariates.block.covariates,
+            partial(covariates.balance, arms),
+        )
         self._kept, self._lasso, self._risk_scores = kept, lasso, risk_scores
         self._after: dict[tuple[str, str], Balance] = {}  # of the overall estimates
         self._values: dict[tuple[str, str, str], DiagnosticValues] = {}
@@ -82,6 +90,9 @@ class DiagnosticTables:
                 values = self._of_weights(
                     estimate.implied, balance, METHODS[method], members & self.at_risk
                 )
+                if self.limits.max_generalizability_smd:
+                    moved = self._largest_move(estimate, balance, members & self.at_risk)
+                    values = values._replace(generalizability_smd=moved)
                 if estimate.is_overall:
                     self._after[method, learner] = balance
             among = members if estimate.subgroup else np.ones(len(members), bool)
@@ -95,9 +106,15 @@ class DiagnosticTables:
         return self._values[key]
 
     def tables(
-        self, found: list[MethodEstimate], samples: Samples | None, full_balance: bool
+        self,
+        found: list[MethodEstimate],
+        samples: Samples | None,
+        full_balance: bool,
+        curve_weights: np.ndarray | None,
     ) -> dict[str, list[pd.DataFrame]]:
-        """The task's parts of the results tables, by their names."""
+        """The task's parts of the results tables, by their names. `curve_weights` take the place
+        of IPTW's in the incidence curves.
+        """
         if not self._has_both_arms:
             return {}
         before = self._balance(1.0 * self.at_risk)
@@ -110,7 +127,7 @@ class DiagnosticTables:
             parts["predictors"] = list(self._predictors(overall, before))
             parts["residuals"] = list(self._residuals(overall, samples))
             with suppress(NotEstimable):
-                parts["incidence"] = list(self._incidence(samples))
+                parts["incidence"] = list(self._incidence(samples, curve_weights))
         for part in parts.get("predictors", ()):
             listed[part.index] = True
         return parts | {"covariate_ref": [self._covariates[listed]]}
@@ -157,10 +174,14 @@ class DiagnosticTables:
         log_odds = self._lasso.fit_propensity().closest
         return preference_score(log_odds, self.arms.treatment, 1.0 * among)[among & self.at_risk]
 
-    def _balance(self, weights: np.ndarray) -> Balance:
-        rows, n_users = self.arms.rows, self._scales.matrix.shape[0]
-        treatment, weights = (np.bincount(rows, x, n_users) for x in (self.arms.treatment, weights))
-        return self._scales.balance(treatment, weights)
+    def _largest_move(self, estimate: Estimate, after: Balance, rows: np.ndarray) -> float:
+        assert estimate.implied is not None
+        is_of_treated = POPULATIONS[estimate.effect.population].among in (
+            Among.TREATED,
+            Among.MATCHED,
+        )
+        before, arms = self._balance(1.0 * rows), [1] if is_of_treated else [0, 1]
+        return largest_move(before, after, self.arms.treatment, rows, estimate.implied, arms)
 
     def _of_balance(self, balance: Balance) -> DiagnosticValues:
         effective_size = float(balance.effective_sizes.min())
@@ -246,12 +267,17 @@ class DiagnosticTables:
             se = np.sqrt(np.bincount(group, (share * (y - means[group])) ** 2))
             yield pd.DataFrame(columns | {"outcome_residual": means, "se": se})
 
-    def _incidence(self, samples: Samples) -> Iterator[pd.DataFrame]:
+    def _incidence(self, samples: Samples, given: np.ndarray | None) -> Iterator[pd.DataFrame]:
         if samples.times is None or not self._lasso:
             return
         day, sample = samples.for_curves()
-        weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
-        verdict = self.balance_verdict(weights, METHODS["iptw"])
+        if given is None:
+            weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
+            verdict = self.balance_verdict(weights, METHODS["iptw"])
+        else:
+            sample, verdict = sample.among(given > 0), NOT_EVALUATED
+            weights = sample.weight * given
+            require_both_arms(sample.treatment[weights > 0])
         days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
         for k, arm in enumerate(ARM_NAMES):
             rows = sample.at_risk & (sample.treatment == k)

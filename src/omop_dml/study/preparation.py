@@ -12,7 +12,7 @@ from omop_dml.extract.covariate_matrix import SetAside
 from omop_dml.extract.study_population import Arms, Followed
 from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.design.tidy import informative_columns
-from omop_dml.stats.diagnostics.balance import Scales
+from omop_dml.stats.diagnostics.balance import Balance, Scales
 from omop_dml.stats.diagnostics.overlap import GiveAway, find_give_aways
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.sample import require_both_arms
@@ -33,11 +33,24 @@ class GroupCovariates(NamedTuple):
     def of(cls, block: Block, set_aside: SetAside) -> Self:
         return cls(block, Scales(block.matrix), set_aside)
 
+    def traits(self, ids: Iterable[int], arms: Arms) -> dict[int, np.ndarray]:
+        """Those covariates' values. One that nobody has is 0."""
+        matrix, listed = self.block.matrix, self.block.covariates.covariate_id.to_numpy()
+        return {k: (matrix @ (listed == k).astype(np.float32))[arms.rows] for k in ids}
+
+    def balance(self, arms: Arms, weights: np.ndarray) -> Balance:
+        n_users = self.block.matrix.shape[0]
+        treatment, weights = (np.bincount(arms.rows, x, n_users) for x in (arms.treatment, weights))
+        return self.scales.balance(treatment, weights)
+
 
 class Prepared(NamedTuple):
     kept: np.ndarray  # the columns that are fitted
     fitters: list[Fitters]  # for each of the settings that it was prepared for
-    obstacle: NotEstimable | None = None  # or the reason why nothing can be
+    obstacle: NotEstimable | None  # or the reason why nothing can be
+    shared_checks: dict[
+        str, dict[str, float]
+    ]  # of a specification, by analysis, once they are made
 
 
 def prepare(block: Block, arms: Arms, settings: Iterable[Estimation]) -> Prepared:
@@ -46,8 +59,10 @@ def prepare(block: Block, arms: Arms, settings: Iterable[Estimation]) -> Prepare
         require_comparable(matrix, block.covariates.iloc[kept], arms)
     except NotEstimable as reason:
         # Without its traceback, which would keep the matrix alive.
-        return Prepared(kept, [], reason.with_traceback(None))
-    return Prepared(kept, make_fitters(settings, matrix, arms.treatment, for_diagnostics=True))
+        return Prepared(kept, [], reason.with_traceback(None), {})
+    return Prepared(
+        kept, make_fitters(settings, matrix, arms.treatment, for_diagnostics=True), None, {}
+    )
 
 
 def tidied(matrix: sp.csc_array, arms: Arms) -> tuple[sp.csc_array, np.ndarray]:

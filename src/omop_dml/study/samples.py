@@ -1,5 +1,6 @@
 """One outcome in one comparison, as each kind of method takes it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -30,8 +31,14 @@ def _require_exact(arms: Arms, is_bound: np.ndarray, has_value: np.ndarray) -> N
 
 class Samples:
     def __init__(
-        self, arms: Arms, followed: Followed, index_date: np.ndarray, fitter: Fitter
+        self,
+        arms: Arms,
+        followed: Followed,
+        index_date: np.ndarray,
+        fitter: Fitter,
+        traits: Mapping[int, np.ndarray],
     ) -> None:
+        self._traits = traits
         self.followed, self._window, self._start = followed, followed.window, index_date
         self._samples: dict[View, Sample] = {}
         self.times: Times | None = None  # a measured value has none
@@ -51,7 +58,7 @@ class Samples:
 
     def of(self, view: View) -> Sample:
         if view not in self._samples:
-            self._samples[view] = self._times(view).sample(view)
+            self._samples[view] = replace(self._times(view).sample(view), traits=self._traits)
         return self._samples[view]
 
     def left_out(self, view: View) -> np.ndarray | bool:

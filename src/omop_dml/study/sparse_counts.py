@@ -12,7 +12,7 @@ from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.estimators.sparse_counts import FEW, RareOutcomeWeights, count_events
-from omop_dml.stats.methods import METHODS, Nuisance, View
+from omop_dml.stats.methods import Nuisance, View
 from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES
 from omop_dml.study.diagnostic_tables import DiagnosticTables
@@ -25,25 +25,30 @@ def sparse_counts(
     estimates: list[EstimateRow],
     samples: Samples,
     fitters: Fitters,
-    diagnostics: DiagnosticTables,
+    diagnostics: DiagnosticTables | None,
 ) -> pd.DataFrame:
-    """For one task: a row for each method and learner that may need one."""
+    """For one task: a row for each method and learner that may need one. Without `diagnostics`,
+    their weights are not judged.
+    """
     wanted = dict.fromkeys((row.method, row.learner) for row in estimates if _may_be_masked(row))
     rows, figures = [], dict[Any, dict[str, Any]]()
+    methods = settings.configured_methods()
     for name, learner in wanted:
-        method, sample, fitter = METHODS[name], samples.of(View.HAZARD), fitters.lasso
+        method, sample, fitter = methods[name], samples.of(View.HAZARD), fitters.lasso
         if Nuisance.PROPENSITY in method.needs:
             fitter = fitters.by_learner[learner][0]
-        weighting = RareOutcomeWeights.of(method, settings.limits, settings.matching.caliper)
+        weighting = RareOutcomeWeights.of(method)
         # With no horizon, a risk makes no allowance for unequal follow-up.
-        is_timed = method.needs_times or samples.followed.window.horizon_days is not None
+        has_horizon = samples.followed.window.horizon_days is not None
+        is_timed = method.needs_times or (has_horizon and not method.use)
         last_day = np.where(is_timed, samples.followed.last_possible_day, np.inf)
         with suppress(NotEstimable):
             if (same := (weighting, id(fitter), is_timed)) not in figures:
                 weights, odds = weighting.weights(sample, Models(fitter, sample))
                 counts = count_events(sample, weights, odds, last_day)
-                is_few = counts.outcomes.min() < FEW
-                verdict = diagnostics.balance_verdict(weights) if is_few else NOT_EVALUATED
+                verdict = NOT_EVALUATED
+                if diagnostics and counts.outcomes.min() < FEW:
+                    verdict = diagnostics.balance_verdict(weights)
                 figures[same] = {"balance_diagnostic": verdict} | {
                     f"{arm}_{field}": values[k]
                     for field, values in counts._asdict().items()

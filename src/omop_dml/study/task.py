@@ -10,7 +10,7 @@ import numpy as np
 from omop_dml.array_archive import Table
 from omop_dml.extract.blocks import Block, of_outcome, side_by_side
 from omop_dml.extract.study_data import StudyData
-from omop_dml.extract.study_population import Arms, Followed, StudyPopulation
+from omop_dml.extract.study_population import Arms, Followed, StudyPopulation, attrition
 from omop_dml.results.rows import EstimateRow, TaskKey, task_key
 from omop_dml.results.tables import has_full_balance, joined
 from omop_dml.spec.analysis import Comparison
@@ -21,6 +21,12 @@ from omop_dml.stats.methods import METHODS
 from omop_dml.stats.nuisance.memo import Memo
 from omop_dml.stats.sample import require_both_arms
 from omop_dml.stats.threads import Map
+from omop_dml.study.adjusted_populations import (
+    ProtocolBalance,
+    adjustments,
+    follow_up_centiles,
+    own_steps,
+)
 from omop_dml.study.diagnostic_tables import DiagnosticTables
 from omop_dml.study.estimation import Estimator, Fitters
 from omop_dml.study.plan import Batch
@@ -51,6 +57,7 @@ class _Inputs(NamedTuple):
     covariates: GroupCovariates
     kept: np.ndarray
     fitters: Fitters | NotEstimable
+    shared_checks: dict[str, float]
 
 
 def prepare_pair(
@@ -71,13 +78,17 @@ def fit_outcome(
     apply: Map = map,
 ) -> list[FittedTask]:
     """`prepared` is from `prepare_pair`. A measured outcome does not need it."""
-    populations = {name: batch.population(data, name) for name in batch.analyses}
-    arms = populations[batch.analyses[0]].arms(pair)
+    wanted = [name for name in batch.analyses if data.study.runs(name, pair, outcome)]
+    populations = {name: batch.population(data, name) for name in wanted}
+    arms_of = {name: own.arms(pair) for name, own in populations.items()}
+    if not wanted:
+        return []
+    arms = arms_of[wanted[0]]  # the others differ only in their attrition
     followed = {name: own.followed(arms, outcome) for name, own in populations.items()}
     needs = {name: _need(populations[name], arms, followed[name], outcome) for name in populations}
     memo, found = Memo(), {}
     for need in dict.fromkeys(needs.values()):
-        names = [name for name in batch.analyses if needs[name] is need]
+        names = [name for name in wanted if needs[name] is need]
         own_covariates, own, served = covariates, prepared, list(batch.analyses)
         if need is not _Need.SHARED:
             block = _own_covariates(
@@ -88,10 +99,57 @@ def fit_outcome(
         assert own is not None
         for name in names:
             fitters = own.obstacle or own.fitters[served.index(name)].sharing(memo)
-            inputs = _Inputs(own_covariates, own.kept, fitters)
+            shared = _shared_checks(name, batch, populations[name], arms, covariates, prepared)
+            inputs = _Inputs(own_covariates, own.kept, fitters, shared)
             key = task_key(name, pair, outcome)
-            found[name] = _fit(key, populations[name], arms, followed[name], inputs, apply)
-    return [found[name] for name in batch.analyses]
+            found[name] = _fit(key, populations[name], arms_of[name], followed[name], inputs, apply)
+    return [found[name] for name in wanted]
+
+
+def _shared_checks(
+    analysis: str,
+    batch: Batch,
+    population: StudyPopulation,
+    arms: Arms,
+    covariates: GroupCovariates,
+    prepared: Prepared | None,
+) -> dict[str, float]:
+    """Those that a specification makes once for all the outcomes of a pair."""
+    balance = _protocol_balance(analysis, population, arms, covariates)
+    if not (balance and balance.has_shared_checks and prepared and prepared.fitters):
+        return {}
+    if analysis not in prepared.shared_checks:
+        followed, fitters = (
+            population.followed(arms, None),
+            prepared.fitters[batch.analyses.index(analysis)],
+        )
+        samples = None
+        if arms.count(followed.at_risk).all():
+            samples = _samples(population, arms, followed, covariates, fitters)
+        found = adjustments(population.analysis, fitters, samples, followed.at_risk).values()
+        checks = (balance.shared(one, followed.at_risk) for one in found)
+        prepared.shared_checks[analysis] = next(checks, {})
+    return prepared.shared_checks[analysis]
+
+
+def _protocol_balance(
+    analysis: str, population: StudyPopulation, arms: Arms, covariates: GroupCovariates
+) -> ProtocolBalance | None:
+    study = population.cohorts.study
+    if not (protocol := study.protocol_of(analysis)):
+        return None
+    return ProtocolBalance(protocol, study.diagnostics.max_smd, covariates, arms)
+
+
+def _samples(
+    population: StudyPopulation,
+    arms: Arms,
+    followed: Followed,
+    covariates: GroupCovariates,
+    fitters: Fitters,
+) -> Samples:
+    traits = covariates.traits(population.analysis.named_covariates, arms)
+    return Samples(arms, followed, population.index_date[arms.rows], fitters.lasso, traits)
 
 
 class _Need(Enum):
@@ -151,7 +209,7 @@ def _fit(
         if isinstance(inputs.fitters, NotEstimable):
             raise NotEstimable(inputs.fitters.status, inputs.fitters.detail)
         require_harmless(inputs.covariates.set_aside, arms, followed)
-        samples = Samples(arms, followed, population.index_date[arms.rows], inputs.fitters.lasso)
+        samples = _samples(population, arms, followed, inputs.covariates, inputs.fitters)
         found = estimator.run(samples.of, inputs.fitters, apply)
     except NotEstimable as reason:
         found = estimator.failed(reason)
@@ -168,13 +226,25 @@ def _fit(
         lasso,
         risk_scores,
     )
-    rows, estimates = [], []
+    adjusted = {} if followed.values else adjustments(settings, fitters, samples, followed.at_risk)
+    protocol = _protocol_balance(key.analysis, population, arms, inputs.covariates)
+    rows, estimates, centiles = [], [], {}
     for method, learner, estimate in found:
         members = subgroups.get(estimate.subgroup, followed.at_risk)
+        adjustment, checks = adjusted.get((method, learner)), dict[str, Any]()
+        if adjustment and adjustment.steps and estimate.rows is None:
+            estimate = replace(estimate, rows=adjustment.rows & members)
+        if adjustment and protocol:
+            checks = inputs.shared_checks | (
+                {} if is_control else protocol.of_outcome(adjustment.among(members))
+            )
         if samples and estimate.effect.ok:
             left_out = members & samples.left_out(METHODS[method].view)
             ignores_dropout = not is_control and samples.misleads(METHODS[method])
             estimate = _with_caveats(estimate, left_out, ignores_dropout)
+        analysed = members if estimate.rows is None else estimate.rows
+        if estimate.is_overall:
+            centiles[method, learner] = analysed & followed.at_risk
         rows.append(
             EstimateRow(
                 **key._asdict(),
@@ -186,19 +256,28 @@ def _fit(
                 negative_control=is_control,
                 unit=followed.values.unit if followed.values else "",
                 **vars(estimate.effect),
-                **_counts(arms, followed, members if estimate.rows is None else estimate.rows),
-                **diagnostics.of(method, learner, estimate, members)._asdict(),
+                **_counts(arms, followed, analysed),
+                **diagnostics.of(method, learner, estimate, members)._asdict() | checks,
             )
         )
         estimates.append(_over_all_users(estimate, arms, len(population)))
 
-    parts = (
-        {}
-        if is_control
-        else diagnostics.tables(found, samples, has_full_balance(study, key.outcome))
-    )
+    parts = {"attrition": list(own_steps(adjusted, arms, len(attrition(arms, followed))))}
+    if not is_control:
+        # A specification's curves are those of its own adjustment.
+        weights = (one.balancing(arms.treatment) for one in adjusted.values() if protocol)
+        in_full = has_full_balance(study, key.outcome)
+        parts |= diagnostics.tables(found, samples, in_full, next(weights, None))
+        index_date = population.index_date[arms.rows]
+        parts["follow_up"] = [
+            part.assign(method=method, learner=learner)
+            for (method, learner), own in centiles.items()
+            for part in follow_up_centiles(followed, arms, index_date, own)
+        ]
     if samples and fitters and samples.times:
-        parts["few_events"] = [sparse_counts(settings, rows, samples, fitters, diagnostics)]
+        parts["few_events"] = [
+            sparse_counts(settings, rows, samples, fitters, None if protocol else diagnostics)
+        ]
     tables = {
         name: joined(name, (part.assign(**key._asdict()) for part in own))
         for name, own in parts.items()
@@ -227,15 +306,18 @@ def _over_all_users(estimate: Estimate, arms: Arms, n_users: int) -> Estimate:
 
 def _counts(arms: Arms, followed: Followed, analysed: np.ndarray) -> dict[str, Any]:
     per_person = {
-        "subjects": followed.at_risk,
         "outcomes": followed.event,
         "censored": followed.censored,
         "days": np.where(followed.at_risk, followed.day - followed.window.start_day + 1, 0),
+        "possible_days": followed.at_risk
+        * (followed.last_possible_day - followed.window.start_day + 1),
     }
+    counts = {name: arms.count(values * analysed) for name, values in per_person.items()}
+    counts["subjects"] = arms.persons(followed.at_risk & analysed)
     return {
         f"{arm}_{name}": int(count)
-        for name, values in per_person.items()
-        for arm, count in zip(("target", "comparator"), arms.count(values * analysed), strict=True)
+        for name, both in counts.items()
+        for arm, count in zip(("target", "comparator"), both, strict=True)
     }
 
 

@@ -26,6 +26,8 @@ TABLES = {
     "covariates": "The names of those characteristics, from the site's vocabulary.",
     "preference": "The share of persons on each drug, by how likely they were to be given it.",
     "incidence": "The share of persons who had had the outcome, on a few round days.",
+    "follow_up": "Centiles of the days of follow-up, and of the year of starting, on each drug.",
+    "propensity_model": "How strongly some common characteristics go with the choice of drug.",
     "concepts": "The study's codes, with their names in the site's vocabulary.",
     "heterogeneity": "The same as estimates, within each of the study's subgroups.",
     "cohort_ids": "The numbers by which the cm_ files know the study's drugs and outcomes.",
@@ -40,7 +42,9 @@ _MEANINGS = {
     ".*_subjects": "Counts of persons",
     ".*_outcomes": "Counts of persons with the outcome",
     ".*_days": "Days of follow-up in all, from their average to two figures",
-    "status|curve|unblind|.*_diagnostic": "Whether the estimate is given, and if not, why",
+    "centile|days|index_year": "A centile with many persons beyond it, to two figures or a year",
+    "coefficient": "A coefficient of the model of treatment, to one figure",
+    "status|curve|unblind|own_.*|.*_diagnostic": "Whether the estimate is given, or why not",
     "equipoise|mdrr|ease|effective_sample_size": "Checks, rounded or from the figures shown",
     "risk_score_smd.*|propensity_smd": "The drugs' difference in a score, to two decimals",
     "effect|log_likelihood|gradient": "A point of a curve",
@@ -75,7 +79,9 @@ def render_contents(
     statuses = {words: (estimates.status == name).sum() for name, words in _STATUSES.items()}
     statuses["Not made, for another reason"] = len(estimates) - sum(statuses.values())
     persons: dict[str, int] = {}
-    for row in bundle.attrition.drop_duplicates(TASK, keep="last").itertuples():
+    for row in (
+        bundle.attrition.query("method == ''").drop_duplicates(TASK, keep="last").itertuples()
+    ):
         for drug, count in (
             (row.target, row.target_subjects),
             (row.comparator, row.comparator_subjects),
@@ -121,7 +127,7 @@ def digest_without_label(page: Path) -> str:
 def _typed(study: Study) -> list[str]:
     """Every text in it that is no word of ours, such as a name or the name of a table."""
     ours = {*_texts(Study.model_json_schema()), *METHOD_NAMES}
-    named = (*study.exposures, *study.outcomes, *study.subgroups, *study.analyses)
+    named = (*study.exposures, *study.outcomes, *study.controls, *study.subgroups, *study.analyses)
     texts = (text for text in _texts(study.written_out()) if text not in ours)
     return [text for text in dict.fromkeys([*named, *texts]) if not text.isdecimal()]
 

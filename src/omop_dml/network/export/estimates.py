@@ -15,7 +15,7 @@ from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import METHOD, EstimateKey
 from omop_dml.results.tables import OF_EVENTS, Results, table
 from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, VALIDITY
-from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import DIFFERENCES, Estimand
 from omop_dml.stats.estimators.sparse_counts import FEW
@@ -40,7 +40,7 @@ def release_estimates(
     sparse = {_method_key(row): row for row in results.few_events.itertuples()}
     rows, points = [], []
     for source in results.estimates.itertuples():
-        release = _Release(source, sparse.get(_method_key(source)), mask, results.study.diagnostics)
+        release = _Release(source, sparse.get(_method_key(source)), mask, results.study)
         row, curve = release.row_and_curve(exact_curves)
         rows.append(row)
         key = EstimateKey.of(row)._asdict()
@@ -51,9 +51,17 @@ def release_estimates(
     # The site's own null would give away the estimate of a control that stays behind.
     estimates = table("estimates", rows, bundle.COLUMNS)
     sizes = {name: estimates[name].abs().astype(float) for name in bundle.COUNTS}
-    calibrated, _ = calibrate(estimates.assign(**sizes, ease_p=math.nan, ease_upper=math.nan))
+    calibrated, _ = calibrate(
+        estimates.assign(**sizes, ease_p=math.nan, ease_upper=math.nan), results.study.diagnostics
+    )
     estimates = calibrated.assign(**estimates[bundle.COUNTS]).round({"ease": 4})
     return table("estimates", estimates, bundle.COLUMNS), table("curves", points, bundle.COLUMNS)
+
+
+def _rounded_up(value: float) -> float:
+    """To two significant figures."""
+    unit = 10.0 ** (math.floor(math.log10(max(value, 1))) - 1)
+    return math.ceil(value / unit) * unit
 
 
 def _method_key(row: Any) -> tuple[str, ...]:
@@ -63,9 +71,10 @@ def _method_key(row: Any) -> tuple[str, ...]:
 class _Release:
     """Of one estimate. Whatever is worked out from a count goes by what is shown of it."""
 
-    def __init__(self, source: Any, sparse: Any, mask: Mask, limits: Diagnostics) -> None:
+    def __init__(self, source: Any, sparse: Any, mask: Mask, study: Study) -> None:
         """`sparse` is its row of the table `few_events`, if it has one."""
-        self.source, self.mask, self.limits = source, mask, limits
+        self.source, self.mask, self.limits = source, mask, study.diagnostics
+        self.is_of_protocol = study.protocol_of(source.analysis) is not None
         self.is_value = source.estimand == Estimand.MEAN_DIFFERENCE
         has_enough = by_arm(source, "outcomes").min() >= mask.limit
         self.has_estimate = has_enough and source.status == Status.OK
@@ -78,7 +87,9 @@ class _Release:
     def row_and_curve(self, exact_curves: bool) -> tuple[ReleasedRow, Curve | None]:
         verdicts, fewest = self._verdicts(), min(bounds.low for bounds in self.persons)
         shown = arm_columns("subjects", (bounds.shown for bounds in self.persons))
-        row = replace(ReleasedRow.without_figures(self.source), **verdicts, **shown)
+        row = replace(
+            ReleasedRow.without_figures(self.source), **verdicts, **shown, **self._most_days()
+        )
         if fewest >= self.mask.limit:
             row = replace(row, equipoise=self._equipoise())
         if row.status not in OF_EVENTS:
@@ -111,7 +122,7 @@ class _Release:
     def _verdicts(self) -> dict[str, Any]:
         """With few events the curve is not the method's, and is judged by its own weights."""
         verdicts = {name: getattr(self.source, name) for name in (*VALIDITY, "ease_diagnostic")}
-        if self.sparse:
+        if self.sparse and not self.is_of_protocol:
             least = self.limits.min_effective_sample_size
             is_enough = by_arm(self.sparse, "effective_subjects").min() >= least - 1e-6
             verdicts["effective_sample_size_diagnostic"] = PASS if is_enough else FAIL
@@ -119,6 +130,16 @@ class _Release:
             if self.outcomes.min() < FEW and self.sparse.balance_diagnostic != NOT_EVALUATED:
                 verdicts["balance_diagnostic"] = self.sparse.balance_diagnostic
         return verdicts
+
+    def _most_days(self) -> dict[str, Any]:
+        """A bound that no event has a part in, for a row whose own days stay behind."""
+        possible = by_arm(self.source, "possible_days")
+        if pd.isna(possible).any() or min(bounds.low for bounds in self.persons) < self.mask.limit:
+            return {}
+        usual = [_rounded_up(days) for days in possible / self.subjects]
+        return arm_columns(
+            "days", (-int(x * one.high) - 1 for x, one in zip(usual, self.persons, strict=True))
+        )
 
     def _equipoise(self) -> float:
         """It counts both arms' persons. Few are shown as none."""
@@ -137,6 +158,9 @@ class _Release:
         smds = {
             name: round(getattr(source, name), SMD_DECIMALS) + 0.0 for name in bundle.SCORE_SMDS
         }
+        if self.mask.is_exact:
+            days = arm_columns("days", by_arm(source, "days"))
+        row = replace(row, own_checks_failed=source.own_checks_failed)
         return replace(row, effective_sample_size=effective_size, **smds, **days)
 
     def _effective_sizes(self) -> np.ndarray:

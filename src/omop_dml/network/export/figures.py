@@ -27,6 +27,11 @@ def with_estimate(row: ReleasedRow, source: Any, mask: Mask) -> ReleasedRow:
         estimate, se = _blurred(source, by_arm(row, "outcomes"), by_arm(row, "subjects"), mask)
     digits = (FINE if mask.is_exact else COARSE) - 1 - math.floor(math.log10(se))
     effect = Effect(row.estimand).at(round(estimate, digits) + 0.0, round(se, digits))
+    if mask.is_exact and not math.isclose(
+        source.ci_lower + source.ci_upper, 2 * estimate, abs_tol=1e-9
+    ):
+        limits = {end: round(getattr(source, end), digits) for end in ("ci_lower", "ci_upper")}
+        effect = replace(effect, **limits)  # those of a profile likelihood
     return replace(
         row,
         estimate=effect.estimate,

@@ -22,6 +22,10 @@ MAX_CURVE_DAYS = 12
 LEAST_STEPS_DESCRIBED = 3  # an arm needs this many times the threshold in persons
 DECIMALS = 6
 MIN_SHARE_ALIKE = 0.95  # of the covariates, for two arms to be nearly the same persons
+_TABLES = ("balance", "preference", "incidence", "follow_up", "propensity_model")
+LEAST_STEPS_IN_MODEL = (
+    20  # a coefficient leaves if this many times the threshold have its covariate
+)
 
 
 class _Arm(NamedTuple):
@@ -71,7 +75,7 @@ def describe_populations(
     for task in ComparisonResults.every(results):
         by_comparison[task.key.analysis, task.target, task.comparator].append(task)
     statuses = released.groupby(METHOD).status.agg(set)
-    parts: dict[str, list[pd.DataFrame]] = {"balance": [], "preference": [], "incidence": []}
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in _TABLES}
     described, exposures = _Described(), results.study.exposures
     # An exposure that is listed again under another name is the same drug.
     drug_of = {
@@ -84,12 +88,15 @@ def describe_populations(
                 continue
             arms = list(map(_Arm, ARM_NAMES, drugs, [mask] * 2, persons))
             usable.append((task, arms, list(_with_enough_events(task, mask))))
+            parts["follow_up"] += _follow_up(task, mask)
             first = task.estimate()
             if statuses[*task.key, first.method, first.learner] == {Status.OK}:
                 parts["incidence"] += _incidence(task, arms)
         if usable:
             task, arms, weighted = max(usable, key=lambda one: len(one[2]))
-            parts["balance"] += _balance(task, arms, weighted, described)
+            balance = list(_balance(task, arms, weighted, described))
+            parts["balance"] += balance
+            parts["propensity_model"].append(_propensity_model(task, arms, balance[0]))
             parts["preference"].append(_preference(task, arms))
     return parts
 
@@ -159,6 +166,35 @@ def _preference(task: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:
             **{name: arm.mask.shares(rows[name].to_numpy(), arm.persons).round(DECIMALS)}
         )
     return rows
+
+
+def _propensity_model(
+    task: ComparisonResults, arms: list[_Arm], balance: pd.DataFrame
+) -> pd.DataFrame:
+    """The strongest of the common covariates. A rare one's coefficient could tell its counts."""
+    shares = np.array([balance[f"{arm.name}_mean_before"] for arm in arms])
+    persons = np.array([[arm.mask.persons(arm.persons).nominal] for arm in arms])
+    is_common = (np.minimum(shares, abs(1 - shares)) * persons).min(
+        axis=0
+    ) >= LEAST_STEPS_IN_MODEL * arms[0].mask.min_count
+    rows = task["predictors"].query("model == 'treatment'")
+    rows = rows[rows.covariate_id.isin(balance.covariate_id[is_common])]
+    return rows.assign(coefficient=[float(f"{value:.1g}") for value in rows.coefficient])
+
+
+def _follow_up(task: ComparisonResults, mask: Mask) -> Iterator[pd.DataFrame]:
+    """The centiles that have enough persons beyond them, to two figures."""
+    for row in task.estimates.itertuples():
+        for arm, persons in zip(ARM_NAMES, by_arm(row, "subjects"), strict=True):
+            rows = task["follow_up"]
+            rows = rows[
+                (rows.method == row.method) & (rows.learner == row.learner) & (rows.arm == arm)
+            ]
+            beyond = (
+                np.minimum(rows.centile, 100 - rows.centile) / 100 * mask.persons(persons).shown
+            )
+            rows = rows[beyond >= mask.limit]
+            yield rows.assign(days=[int(float(f"{days:.2g}")) for days in rows.days])
 
 
 def _incidence(task: ComparisonResults, arms: list[_Arm]) -> Iterator[pd.DataFrame]:

@@ -6,7 +6,7 @@ import pandas as pd
 from omop_dml.network.bundle import COUNTS
 from omop_dml.network.pooling.results import BAYESIAN
 from omop_dml.results.diagnostics import ALPHA, judged
-from omop_dml.results.verdicts import FAIL, INCONCLUSIVE, NOT_EVALUATED, PASS
+from omop_dml.results.verdicts import FAIL, INCONCLUSIVE, NOT_EVALUATED, OPTIONAL, PASS
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.diagnostics.power import STANDARD_ERRORS_TO_DETECT
 from omop_dml.stats.effect import Z_95, Status
@@ -14,7 +14,8 @@ from omop_dml.stats.estimands import DIFFERENCES
 
 LARGEST_EXPONENT = 700
 _OF_A_SITE_ALONE = dict.fromkeys(
-    ["equipoise", "equipoise_lower", "effective_sample_size", "model_fit"], np.nan
+    ["equipoise", "equipoise_lower", "effective_sample_size", "model_fit", *OPTIONAL.values()],
+    np.nan,
 )
 
 

@@ -80,7 +80,9 @@ def _calibrate(rows: pd.DataFrame, network: Network, study: Study) -> Iterator[p
         controls = table("estimates", pooled, COLUMNS)
         for model, outcome in own.groupby("model", sort=False):
             both = pd.concat([outcome, controls[controls.model == model]], ignore_index=True)
-            calibrated, null = calibrate(for_calibration(both, study.diagnostics))
+            calibrated, null = calibrate(
+                for_calibration(both, study.diagnostics), study.diagnostics
+            )
             columns = [*CALIBRATED, *EASE]
             rows.loc[outcome.index, columns] = calibrated[columns][: len(outcome)].to_numpy()
             yield null.assign(outcome=outcome.outcome.iloc[0], model=model)

@@ -16,6 +16,9 @@ _adapter: Any = cache(TypeAdapter)
 class Node:
     """Fields are taken out as they are read. Leaving its `with` block refuses any that remain."""
 
+    unknown = "this field is not known, and could change the cohort. Remove or correct it."
+    required = "this field is required. Fill it in, in ATLAS."
+
     def __init__(self, content: Any, place: str, document: Document) -> None:
         self.place, self.document = place, document
         if not isinstance(content, dict):
@@ -27,8 +30,7 @@ class Node:
 
     def __exit__(self, failure: type | None, *rest: object) -> None:
         if self.fields and not failure:
-            problem = "this field is not known, and could change the cohort. Remove or correct it."
-            raise self.error(problem, next(iter(self.fields)))
+            raise self.error(self.unknown, next(iter(self.fields)))
 
     def __contains__(self, key: str) -> bool:
         return key in self.fields
@@ -69,7 +71,7 @@ class Node:
 
     def _pop(self, key: str, required: bool) -> Any:
         if required and key not in self.fields:
-            raise self.error("this field is required. Fill it in, in ATLAS.", key)
+            raise self.error(self.required, key)
         return self.fields.pop(key, None)
 
     def _at(self, key: str) -> str:

@@ -12,7 +12,8 @@ from omop_dml.stats.api.base import EffectEstimator, require_count
 from omop_dml.stats.design import arrays
 from omop_dml.stats.estimands import Among
 from omop_dml.stats.methods import COMPLIER_EFFECT, METHODS, Method
-from omop_dml.stats.settings import CALIPER, MEAN_WEIGHT, STRATA, TRIM_BELOW, Limits
+from omop_dml.stats.score_use import Matching, ScoreUse, Stratification
+from omop_dml.stats.settings import CALIPER, MATCHES, MEAN_WEIGHT, STRATA, TRIM_BELOW, Limits
 
 
 class OffsetDML(EffectEstimator):
@@ -155,7 +156,8 @@ class Cox(HazardEstimator):
     """A Cox model on the arm, with the `adjustment` "iptw", "matched", "stratified" or "crude".
 
     `trim` and `max_weight` are as in `IPTW`. The `caliper` is in standard deviations of the
-    propensity score's log odds. See `EffectEstimator`.
+    propensity score's log odds. With a `max_ratio` over 1, the model is conditional on the matched
+    sets. The `interval` is "wald" or "profile". See `EffectEstimator`.
     """
 
     method = "cox"
@@ -164,14 +166,25 @@ class Cox(HazardEstimator):
     max_weight: float | None = None
     caliper: float = CALIPER
     strata: int = STRATA.default
+    max_ratio: int = MATCHES.default
+    interval: str = "wald"
 
     def _method(self) -> Method:
         _require_choice("adjustment", self.adjustment, ["iptw", "matched", "stratified", "crude"])
+        _require_choice("interval", self.interval, ["wald", "profile"])
         require_count("strata", self.strata, STRATA)
+        require_count("max_ratio", self.max_ratio, MATCHES)
         if not (isinstance(self.caliper, Real) and 0 < self.caliper < math.inf):
             raise DataError(f"caliper must be above 0; got {self.caliper!r}.")
-        limits, method = _limits(self.trim, self.max_weight), METHODS[f"cox_{self.adjustment}"]
-        return method.configured(limits=limits, caliper=self.caliper, strata=self.strata)
+        use = ScoreUse(
+            matching=Matching(
+                self.caliper, max_ratio=self.max_ratio, conditional=self.max_ratio > 1
+            ),
+            stratification=Stratification(self.strata),
+            limits=_limits(self.trim, self.max_weight),
+            profile=self.interval == "profile",
+        )
+        return METHODS[f"cox_{self.adjustment}"].configured(use)
 
 
 def _limits(trim: float, max_weight: float | None) -> Limits:

@@ -128,3 +128,18 @@ def covariate_balance(
     columns |= {"target_sd": found.sds[1], "comparator_sd": found.sds[0], "smd": found.smd}
     columns |= {"smd_variance": found.smd_variance, "p": found.p(limit)}
     return pd.DataFrame(columns, getattr(X, "columns", None))
+
+
+def generalizability(before: Balance, after: Balance, shares: np.ndarray) -> np.ndarray:
+    """Each covariate's SMD between the persons whom an estimate stands for and those it rests on.
+
+    `shares` are the arms' parts of each, as `[before or after, arm]`.
+    """
+    means, variances = [], []
+    for found, share in zip(
+        (before, after), shares / shares.sum(axis=1, keepdims=True), strict=True
+    ):
+        means.append(share @ found.means)
+        variances.append(share @ (found.sds**2 + (found.means - means[-1]) ** 2))
+    spread = np.sqrt(np.mean(variances, axis=0))
+    return np.asarray((means[0] - means[1]) / np.where(spread > 1e-9, spread, np.inf))

@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize, minimize_scalar
+from scipy.special import erf, ndtri, softmax
 
 from omop_dml.errors import DataError
 from omop_dml.stats.effect import Z_95, Z_ONE_SIDED
 
 MIN_CONTROLS = 5
 WIDEST_CONTROL = math.log(100)
+PRECISION_PRIOR, SD_RANGE, SD_NODES, MEAN_NODES = 1e-4, (1e-3, 50), 300, 60
 
 
 class Calibrated(NamedTuple):
@@ -40,9 +42,7 @@ class Null:
     @property
     def ease(self) -> float:
         """The expected absolute systematic error."""
-        ratio = self.mean / max(self.sd, 1e-12)
-        spread = self.sd * math.sqrt(2 / math.pi) * math.exp(-(ratio**2) / 2)
-        return spread + self.mean * math.erf(ratio / math.sqrt(2))
+        return float(_ease(self.mean, self.sd))
 
     @property
     def ease_upper(self) -> float:
@@ -66,6 +66,33 @@ class Null:
         lower, upper = truth_at(-Z_95), truth_at(Z_95)
         p = math.erfc(abs(estimate - self.mean) / math.hypot(se, self.sd) / math.sqrt(2))
         return Calibrated(truth_at(0), (upper - lower) / 2 / Z_95, lower, upper, p)
+
+
+def bayesian_null(estimates: ArrayLike, errors: ArrayLike) -> tuple[Null, float]:
+    """The posterior medians of the null and of its EASE, under EmpiricalCalibration's priors: flat
+    for the mean, and gamma(0.0001, 0.0001) for the precision. By quadrature, in place of MCMC.
+    """
+    x, se = np.asarray(estimates, float), np.asarray(errors, float)
+    sd = np.geomspace(*SD_RANGE, SD_NODES)[:, None]
+    weight = 1 / (se**2 + sd**2)
+    total = weight.sum(axis=1, keepdims=True)
+    centre = weight @ x[:, None] / total
+    deviance = (weight * (x - centre) ** 2 - np.log(weight)).sum(axis=1, keepdims=True)
+    log_prior = -PRECISION_PRIOR * (2 * np.log(sd) + sd**-2)  # of the SD's logarithm
+    chance = softmax(log_prior - (deviance + np.log(total)) / 2)
+    mean = centre + ndtri((np.arange(MEAN_NODES) + 0.5) / MEAN_NODES) / np.sqrt(total)
+
+    def median(values: np.ndarray) -> float:
+        weights = np.broadcast_to(chance, values.shape)
+        return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+    found = replace(fit_null(x, se), mean=median(mean), sd=median(sd))
+    return replace(found, mean_se=median(total**-0.5)), median(_ease(mean, sd))
+
+
+def _ease(mean: Any, sd: Any) -> Any:
+    ratio = mean / np.maximum(sd, 1e-12)
+    return sd * math.sqrt(2 / math.pi) * np.exp(-(ratio**2) / 2) + mean * erf(ratio / math.sqrt(2))
 
 
 def is_usable(estimates: np.ndarray, errors: np.ndarray) -> np.ndarray:

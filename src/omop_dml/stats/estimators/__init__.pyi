@@ -1,3 +1,4 @@
+from . import arm_models as arm_models
 from . import augmented as augmented
 from . import hazards as hazards
 from . import offset_dml as offset_dml

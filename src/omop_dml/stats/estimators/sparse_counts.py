@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from omop_dml.stats.estimands import Among, Estimand
-from omop_dml.stats.estimators.hazards import matched
+from omop_dml.stats.estimators.adjustment import adjust
 from omop_dml.stats.estimators.weighting import weigh
 from omop_dml.stats.methods import Method
 from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARMS, Sample
+from omop_dml.stats.score_use import Kind, ScoreUse
 from omop_dml.stats.settings import Limits
 
 FEW = 8  # events in an arm; an export masks fewer
@@ -20,30 +21,36 @@ class RareOutcomeWeights(NamedTuple):
 
     among: Among | None  # None for no adjustment
     limits: Limits = Limits()
-    caliper: float = 0.0
+    use: ScoreUse | None = None  # if it leaves persons out
 
     @classmethod
-    def of(cls, method: Method, limits: Limits, caliper: float) -> "RareOutcomeWeights":
+    def of(cls, method: Method) -> "RareOutcomeWeights":
+        use = method.use
         if not method.needs:
             return cls(None)
-        if method.among is Among.MATCHED:
-            return cls(Among.MATCHED, caliper=caliper)
-        if "limits" in method.settings:
-            return cls(method.among, limits)
+        narrowing = use if use and (use.kind is Kind.MATCHED or use.trims) else None
+        if use and use.kind in (Kind.MATCHED, Kind.TRIMMED):
+            return cls(None, use=narrowing)
+        if use and use.kind is Kind.IPTW:
+            return cls(method.among, use.limits, narrowing)
+        if method.takes_limits:
+            return cls(method.among, dict(method.options)["limits"])
         # A conditional ratio draws on each person by the variance of their treatment.
-        return cls(method.among if Estimand.LOG_RISK_RATIO in method.of_events else Among.OVERLAP)
+        is_marginal = Estimand.LOG_RISK_RATIO in method.of_events
+        return cls(method.among if is_marginal else Among.OVERLAP, use=narrowing)
 
     def weights(self, sample: Sample, models: Models) -> tuple[np.ndarray, np.ndarray]:
         """Each row's weight, and its odds of being in the other arm, up to a factor."""
-        ones = np.ones(len(sample.weight))
+        t = sample.treatment
+        adjustment = adjust(sample, models, self.use or ScoreUse())
         if self.among is None:
-            return 1.0 * sample.at_risk, ones
-        if self.among is Among.MATCHED:
-            return 1.0 * matched(sample, models, self.caliper), ones
-        weighted = weigh(sample, models, self.among, self.limits, closely=True)
-        return weighted.weights, (weighted.chances[1] / weighted.chances[0]) ** (
-            1 - 2 * sample.treatment
+            sizes, arm = np.maximum(adjustment.sizes(t), 1)[adjustment.stratum].T, t.astype(int)
+            odds = (sizes[1] / sizes[0]) ** (1 - 2 * arm) if adjustment.stratum.any() else t**0
+            return adjustment.balancing(t), odds
+        weighted = weigh(
+            sample.among(adjustment.rows), models, self.among, self.limits, closely=True
         )
+        return weighted.weights, (weighted.chances[1] / weighted.chances[0]) ** (1 - 2 * t)
 
 
 class SparseCounts(NamedTuple):

@@ -56,6 +56,7 @@ def weigh(
     limits: Limits | None = None,
     *,
     closely: bool = False,
+    plain_scale: bool = False,
 ) -> Weighted:
     """Stabilised weights, trimmed and truncated."""
     t, limits = sample.treatment, limits or Limits()
@@ -69,9 +70,19 @@ def weigh(
     treated = t[kept.at_risk].mean()
     stabilised = np.array([[1 - treated], [treated]]) * tilt / tilt[kept.at_risk].mean() / chances
     weights = in_own_arm(stabilised, t) * kept.at_risk
+    if plain_scale:
+        weights = plain_weights(chances, t, treated, among) * kept.at_risk
     truncated, weights = weights > limits.max_weight, np.minimum(weights, limits.max_weight)
     report = _report(sample, among, {"trimmed": trimmed, "truncated": truncated})
     return Weighted(kept, weights, t if among is Among.TREATED else tilt, report, chances)
+
+
+def plain_weights(chances: np.ndarray, t: np.ndarray, treated: float, among: Among) -> np.ndarray:
+    """On CohortMethod's scale, on which a profile likelihood depends."""
+    if among is Among.OVERLAP:
+        return in_own_arm(chances[::-1], t)
+    tilt = chances[1] if among is Among.TREATED else 1
+    return in_own_arm(np.array([[1 - treated], [treated]]) * tilt / chances, t)
 
 
 def propensities(sample: Sample, models: Models, *, closely: bool = False) -> np.ndarray:

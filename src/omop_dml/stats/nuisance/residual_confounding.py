@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from omop_dml.stats.design.columns import Design
 from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.sample import Comparison, Sample
-from omop_dml.stats.solvers.regression import regress
+from omop_dml.stats.solvers.regression import FLAT, regress
 
 # The prior: this share of the covariates has an effect left, of this variance in log odds.
 PRIOR_CHANCE, PRIOR_VARIANCE = 0.03, 0.3
@@ -41,7 +41,9 @@ def with_missed(comparison: Comparison, rows: np.ndarray, log_odds: np.ndarray) 
     """The log odds of treatment, with the effects that the model is expected to have missed."""
     t = comparison.treatment
     missed = _missed(comparison.design, t, rows, log_odds)[1]
-    log_odds = log_odds + comparison.missed_scale * (missed - missed[rows].mean())
+    # Taken one at a time, the effects of covariates that go together overshoot.
+    best = regress(t, rows, (missed,), FLAT, log_odds).coefficients[-1]
+    log_odds = log_odds + np.clip(best / 2, 0, comparison.missed_scale) * missed
     return log_odds + regress(t, rows, (), (), log_odds).coefficients[0]
 
 

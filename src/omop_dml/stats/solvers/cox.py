@@ -6,42 +6,60 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from omop_dml.stats.design.columns import kernel
 from omop_dml.stats.solvers.regression import newton
 
 MAX_LOG_RATE = 50
 
 
 class RiskSets:
-    """Who is still followed on each day that has an event. Tables are `[stratum, such a day]`,
-    after a first column for the time before any.
+    """Who is still followed on each day that has an event.
+
+    A table has a stretch for each stratum: a cell for the time before any event there, and then one
+    for each such day. So many small strata take little room.
     """
 
     def __init__(
         self, day: np.ndarray, event: np.ndarray, weight: np.ndarray, strata: np.ndarray | int = 0
     ) -> None:
         self.event, self.weight = event, weight
-        self.days = np.unique(day[event * weight > 0])
-        self._shape = int(np.max(strata)) + 1, len(self.days) + 1
-        self._cell = strata * self._shape[1] + np.searchsorted(self.days, day, "right")
+        is_case = event * weight > 0
+        self.days = np.unique(day[is_case])
+        width = len(self.days) + 1
+        place = strata * width + np.searchsorted(self.days, day, "right")
+        cells = np.union1d(place[is_case], np.arange(int(np.max(strata)) + 1) * width)
+        self._cell, self._opens = np.searchsorted(cells, place, "right") - 1, cells % width == 0
         self.events = self.ending(event)
 
     def ending(self, values: np.ndarray | float) -> np.ndarray:
         """Weighted sums over those for whom it is the last such day."""
-        size = self._shape[0] * self._shape[1]
-        return np.bincount(self._cell, self.weight * values, size).reshape(self._shape)
+        return np.bincount(self._cell, self.weight * values, len(self._opens))
 
     def at_risk(self, values: np.ndarray | float) -> np.ndarray:
-        return np.cumsum(self.ending(values)[:, ::-1], axis=1)[:, ::-1]
+        closes = np.roll(self._opens, -1)
+        return _running_sums(self.ending(values)[::-1].copy(), closes[::-1].copy())[::-1]
 
     def on_last_day(self, table: np.ndarray) -> np.ndarray:
-        return table.ravel()[self._cell]
+        return table[self._cell]
 
     def until_last_day(self, table: np.ndarray) -> np.ndarray:
-        return self.on_last_day(np.cumsum(table, axis=1))
+        return self.on_last_day(_running_sums(table.copy(), self._opens))
 
     def expected(self, rate: np.ndarray | float = 1.0) -> np.ndarray:
         """Each row's expected events, given its relative rate."""
         return rate * self.until_last_day(self.events / (self.at_risk(rate) + 1e-300))
+
+    def log_likelihood(self, log_rate: np.ndarray) -> float:
+        totals = self.at_risk(np.exp(log_rate)) + 1e-300
+        return float(self.weight * self.event @ log_rate - self.events @ np.log(totals))
+
+
+@kernel
+def _running_sums(values: np.ndarray, restarts: np.ndarray) -> np.ndarray:
+    for k in range(1, len(values)):
+        if not restarts[k]:
+            values[k] += values[k - 1]
+    return values
 
 
 @dataclass(frozen=True)
@@ -76,11 +94,10 @@ def cox(
         rate, total = rates(coefficients)
         expected = rate * sets.until_last_day(sets.events / total)
         left, right = (
-            np.array([(sets.at_risk(rate * x) / total).ravel() for x in table])
-            for table in (scores, terms)
+            np.array([sets.at_risk(rate * x) / total for x in table]) for table in (scores, terms)
         )
         weighted = scores * sets.weight
-        derivative = weighted * expected @ terms.T - left * sets.events.ravel() @ right.T
+        derivative = weighted * expected @ terms.T - left * sets.events @ right.T
         return weighted @ (sets.event - expected), derivative, None
 
     prior = np.diag(np.broadcast_to(precision, len(terms)))

@@ -1,0 +1,1 @@
+"""Strategus's analysis specifications, as the keys of our own models."""
