@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from omop_dml.extract import risk_scores
+from omop_dml.extract import amounts, risk_scores
 from omop_dml.extract.blocks import (
     Block,
     Origin,
@@ -81,7 +81,9 @@ class _Builder:
         self._domains = settings.domains
         self._included: list[int] | None = None
         self._excluded: list[int] = []
+        self._included_covariates: Collection[int] = ()
         if chosen := settings.feature_extraction:
+            self._included_covariates = chosen.included_covariate_ids
             if listed := chosen.included_covariate_concept_ids:
                 self._included = self._listed(listed, chosen.add_descendants_to_include)
             listed = chosen.excluded_covariate_concept_ids
@@ -114,6 +116,17 @@ class _Builder:
                 yield self._score(source, wanted)
             case Form.RANGE:
                 yield self._ranges(source, wanted)
+            case Form.DISTINCT:
+                recorded = dict(source.recorded)[Window.of(wanted)]
+                counted = recorded.matrix[:, self._is_allowed(recorded.keys)]
+                yield amounts.total_count(wanted, counted)
+            case Form.COUNT:
+                yield amounts.total_count(wanted, self._amounts(source, wanted).matrix)
+            case Form.CONCEPT_COUNT:
+                yield amounts.concept_counts(wanted, self._amounts(source, wanted), self._name)
+            case Form.NUMBER:
+                numbers = self._amounts(source, wanted)
+                yield amounts.last_numbers(wanted, numbers, self._included_covariates, self._name)
             case Form.TIMELINE:
                 assert source.timeline
                 groups = self._groups_or_selves(source)
@@ -130,6 +143,10 @@ class _Builder:
                 )
             case _:
                 yield self._of_concepts(source, wanted)
+
+    def _amounts(self, source: SourceHistory, wanted: Wanted) -> amounts.Amounts:
+        found = dict(source.amounts)[Window.of(wanted)]
+        return found.only(self._is_allowed(found.concepts))
 
     def _total(self) -> np.ndarray:
         total = np.zeros(self._history.n_rows)
@@ -234,6 +251,8 @@ class _Builder:
             labels = [
                 f"{label} = {value}" for label, value in zip(labels, named_values, strict=True)
             ]
+        elif form is Form.INPATIENT:
+            labels = [f"{label} (inpatient)" for label in labels]
         origin = _origin(wanted, " group" if is_grouped else "")
         return block(matrix, keys, labels, concepts, wanted.analysis.id, [origin] * len(labels))
 

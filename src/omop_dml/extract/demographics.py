@@ -14,7 +14,7 @@ from omop_dml.extract.blocks import Block, block, indicators, measured
 from omop_dml.extract.nested import Nested
 from omop_dml.extract.ranks import in_steps
 from omop_dml.extract.vocabulary import describe
-from omop_dml.queries.history import demographics
+from omop_dml.queries.history import days_observed, demographics
 from omop_dml.spec.concepts import SEXES
 from omop_dml.spec.covariates import Wanted
 
@@ -33,6 +33,7 @@ class Demographics:
     classes: dict[int, str]
     day_of_month: Array | None = None  # of the index, from 0
     days_of_history: Array | None = None  # since observation first began; NaN where unknown
+    days_observed: Array | None = None  # before the index, in its own period; 0 outside of any
 
     @classmethod
     def read(cls, cdm: Cdm, cohort: CohortRows, wanted: Sequence[Wanted]) -> Self:
@@ -51,7 +52,12 @@ class Demographics:
         known = describe(cdm, np.unique(list(concepts.values())))
         names = {concept: one.concept_name for concept, one in known.items()}
         classes = {concept: one.concept_class_id for concept, one in known.items()}
-        return cls(month, _year(month) - born, concepts, names, classes, day, history)
+        observed = None
+        if any(one.name == "DemographicsPriorObservationTime" for one in wanted):
+            rows, days = cdm.fetch_integers(days_observed(cdm.layout, cohort.table))
+            observed = np.zeros(len(cohort), np.int64)
+            observed[rows] = days
+        return cls(month, _year(month) - born, concepts, names, classes, day, history, observed)
 
     def of_rows(self, rows: np.ndarray) -> Self:
         concepts = {kind: ids[rows] for kind, ids in self.concepts.items()}
@@ -103,6 +109,10 @@ class Demographics:
         match kind := wanted.name.removeprefix("Demographics"):
             case "Age":
                 return measured(self.age, "age in years", number)
+            case "PriorObservationTime":
+                assert self.days_observed is not None
+                label = "observation time (days) prior to index"
+                return measured(self.days_observed, label, number)
             case "AgeGroup":
                 born = np.flatnonzero(np.isfinite(self.age))
                 bands = self.age[born].astype(np.int64) // AGE_BAND
@@ -114,6 +124,10 @@ class Demographics:
             case "IndexMonth":
                 matrix, keys = indicators(everyone, self.index_month % 12 + 1, len(everyone))
                 labels = [f"index month: {month}" for month in keys]
+            case "IndexYearMonth":
+                months = _year(self.index_month) * 100 + self.index_month % 12 + 1
+                matrix, keys = indicators(everyone, months, len(everyone))
+                labels = [f"index year and month: {month}" for month in keys]
             case _:
                 return self._of_concepts(
                     kind, number, takes_any=wanted.is_detail or kind == "Gender"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ import pandas as pd
 from omop_dml.array_archive import Array, Sparse
 from omop_dml.backends.base import Cdm
 from omop_dml.extract import risk_scores
+from omop_dml.extract.amounts import Amounts
 from omop_dml.extract.batches import CohortRows
 from omop_dml.extract.blocks import indicators
 from omop_dml.extract.demographics import Demographics
@@ -26,12 +27,16 @@ from omop_dml.spec.sources import SOURCES
 
 RANGE_KEYS = 10  # a key of that form is the concept times this, plus the range's number
 _GOLDEN = np.uint64(2654435769)  # of FeatureExtraction's hash for a pair of concepts
+_KEYED_BY = {
+    **{form: form for form in (Form.RANGE, Form.VALUE_CONCEPT, Form.NUMBER, Form.COUNT)},
+    Form.CONCEPT_COUNT: Form.COUNT,
+}
 
 
 class Window(NamedTuple):
     """Which records count, and what tells them apart. Covariate analyses often share one."""
 
-    keyed_by: Form  # CONCEPT, RANGE or VALUE_CONCEPT
+    keyed_by: Form  # CONCEPT, RANGE or VALUE_CONCEPT; for amounts, COUNT or NUMBER
     start_day: int | None
     end_day: int
     last_day_column: str
@@ -39,7 +44,7 @@ class Window(NamedTuple):
     @classmethod
     def of(cls, wanted: Wanted) -> Self:
         form = wanted.analysis.form
-        keyed_by = form if form in (Form.RANGE, Form.VALUE_CONCEPT) else Form.CONCEPT
+        keyed_by = _KEYED_BY.get(form, Form.CONCEPT)
         return cls(keyed_by, wanted.start_day, wanted.end_day, queries.last_day_column(wanted))
 
 
@@ -67,9 +72,11 @@ class SourceHistory:
     ingredients: Indicators | None = None  # the concepts by those, for a study drug's products
     timeline: Timeline | None = None
     results: Results | None = None
+    amounts: list[tuple[Window, Amounts]] = field(default_factory=list)
 
     def named_ids(self) -> list[int]:
         found = [self.concepts, *(roll_up.keys for roll_up in self.roll_ups.values())]
+        found += [own.units[own.units != 0] for _, own in self.amounts]
         return [*np.concatenate(found).tolist(), *(value for _, value in self.pairs.values())]
 
 
@@ -101,7 +108,10 @@ class History:
             own = [(w, found.of_rows(rows)) for w, found in source.recorded if (name, w) in needed]
             timeline = source.timeline.of_rows(rows) if source.timeline and is_detailed else None
             results = source.results.of_rows(rows) if source.results and is_detailed else None
-            sources[name] = replace(source, recorded=own, timeline=timeline, results=results)
+            amounts = [(w, one.of_rows(rows)) for w, one in source.amounts if (name, w) in needed]
+            sources[name] = replace(
+                source, recorded=own, timeline=timeline, results=results, amounts=amounts
+            )
         return replace(self, sources=sources, demographics=self.demographics.of_rows(rows))
 
 
@@ -156,9 +166,16 @@ def _read_table(
 def _source_history(
     cdm: Cdm, found: Found, wanted: list[Wanted], n_rows: int, study_drugs: Sequence[int]
 ) -> SourceHistory:
+    windows = {Window.of(one): one for one in wanted}
     recorded = [
         (window, Indicators(*indicators(*_entries(found, window), n_rows)))
-        for window in dict.fromkeys(map(Window.of, wanted))
+        for window in windows
+        if window.keyed_by not in queries.AMOUNTS
+    ]
+    amounts = [
+        (window, Amounts.of(found, one, n_rows))
+        for window, one in windows.items()
+        if window.keyed_by in queries.AMOUNTS
     ]
     forms, domain = {one.analysis.form for one in wanted}, SOURCES[wanted[0].analysis.source].holds
     concepts, roll_ups = np.sort(pd.unique(found["concept"])), {}
@@ -178,7 +195,9 @@ def _source_history(
     pairs = _pairs(found) if Form.VALUE_CONCEPT in forms else {}
     timeline = Timeline.of(found, concepts, n_rows) if Form.TIMELINE in forms else None
     results = Results.of(found, concepts) if Form.LAST_VALUE in forms else None
-    return SourceHistory(recorded, concepts, roll_ups, pairs, ingredients, timeline, results)
+    return SourceHistory(
+        recorded, concepts, roll_ups, pairs, ingredients, timeline, results, amounts
+    )
 
 
 def _entries(found: Found, window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -186,6 +205,8 @@ def _entries(found: Found, window: Window) -> tuple[np.ndarray, np.ndarray]:
     rows, keys, tests = found["row_id"], found["concept"], []
     if window.start_day is not None:
         tests.append(found[window.last_day_column] >= window.start_day)
+    elif window.last_day_column == queries.LAST_PRIMARY:
+        tests.append(found[window.last_day_column] > queries.NEVER)
     if "end_day" in found:
         tests.append(found["end_day"] <= window.end_day)
     if window.keyed_by is Form.RANGE:
@@ -257,6 +278,19 @@ def _notes(cdm: Cdm, history: History, read_from: dict[str, str]) -> Iterator[st
         stored = cdm.layout.tables.get(table)
         if stored and (missing := [name for name in columns if name not in stored.columns]):
             yield f"{table.upper()} lacks {', '.join(missing)}, so no covariate comes from that."
+    if "Hfrs" in history.points and not any(ids for _, ids in history.points["Hfrs"]):
+        yield (
+            "The vocabulary maps none of the frailty score's ICD10 codes to SNOMED, so Hfrs gives "
+            "no covariate. Load the vocabulary ICD10; ICD10CM does not stand in for it."
+        )
+    recorded = history.sources["Condition"].recorded if "Condition" in with_records else []
+    primary = [one for window, one in recorded if window.last_day_column == queries.LAST_PRIMARY]
+    if primary and not any(one.matrix.nnz for one in primary):
+        yield (
+            "ConditionOccurrencePrimaryInpatient gives no covariates. As in FeatureExtraction, it "
+            f"needs a condition_type_concept_id of {', '.join(map(str, queries.PRIMARY_INPATIENT))}"
+            ", and no condition in its windows has one."
+        )
     if lost := [concept for concept, below in history.descendants.items() if concept not in below]:
         yield (
             f"The covariate settings list {', '.join(map(str, lost))} with descendants, but "

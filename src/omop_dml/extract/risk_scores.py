@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from omop_dml.backends.base import Cdm
+from omop_dml.extract import frailty
 from omop_dml.queries import vocabulary
 from omop_dml.spec.concepts import SEXES
 
@@ -85,6 +86,7 @@ SCORE_NAMES = {
     "Dcsi": "Diabetes Comorbidity Severity Index (DCSI)",
     "Chads2": "CHADS2",
     "Chads2Vasc": "CHADS2VASc",
+    "Hfrs": "Hospital Frailty Risk Score (hfrs)",
 }
 Points = list[tuple[int, list[int]]]  # so many points for having any of these concepts
 
@@ -92,6 +94,8 @@ Points = list[tuple[int, list[int]]]  # so many points for having any of these c
 def find_points(cdm: Cdm, name: str) -> Points:
     if name == "Dcsi":
         return _dcsi_points(cdm)
+    if name == "Hfrs":
+        return _frailty_points(cdm)
     categories = _CATEGORIES[name]
     roots = [root for category in categories for root in (*category.ancestors, *category.without)]
     above, below = cdm.fetch_integers(vocabulary.lineage(cdm.layout, roots))
@@ -117,6 +121,16 @@ def _dcsi_points(cdm: Cdm) -> Points:
     return points
 
 
+def _frailty_points(cdm: Cdm) -> Points:
+    """In tenths. Only the concepts that a category's codes map to count, and no descendants."""
+    mapped = cdm.fetch(vocabulary.mapped_from(cdm.layout, "ICD10", sorted(frailty.TENTHS)))
+    categories = np.array([code[:3] for code in mapped.concept_code], str)
+    return [
+        (tenths, sorted(set(mapped.concept_id[categories == category].tolist())))
+        for category, tenths in frailty.TENTHS.items()
+    ]
+
+
 def score(
     name: str,
     points: Points,
@@ -132,4 +146,4 @@ def score(
         total += age >= 75
     if name == "Chads2Vasc":
         total += 1 * (age >= 65) + (sex == SEXES["female"])
-    return total
+    return total / 10 if name == "Hfrs" else total

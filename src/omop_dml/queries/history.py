@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, integer
 from omop_dml.cdm.layout import Layout
-from omop_dml.queries import last_value
+from omop_dml.queries import amounts, last_value
 from omop_dml.queries.purposes import described, purpose
 from omop_dml.queries.records import domain_records, observation_periods, persons
 from omop_dml.queries.vocabulary import Query
@@ -27,8 +27,12 @@ DETAIL_COLUMNS = {
     ),
     "observation": ("value_as_number", "unit_concept_id", "value_as_concept_id"),
 }
-_DATES = {"last_start": "start_date", "last_end": "end_date"}
-_OF_VALUES = (Form.RANGE, Form.VALUE_CONCEPT)
+LAST_PRIMARY = "last_primary"
+# The condition types that FeatureExtraction takes for the primary diagnosis of a stay.
+PRIMARY_INPATIENT = (38000183, 38000184, 38000199, 38000200)
+_COUNTS = (Form.COUNT, Form.CONCEPT_COUNT)
+AMOUNTS = (*_COUNTS, Form.NUMBER)  # whose windows need more than a concept's last day
+_OF_VALUES = (Form.RANGE, Form.VALUE_CONCEPT, Form.NUMBER)
 
 
 class Scan(NamedTuple):
@@ -48,6 +52,8 @@ class Scan(NamedTuple):
 
 def last_day_column(wanted: Wanted) -> str:
     """The column of `history` that must reach this window's first day."""
+    if wanted.analysis.form is Form.INPATIENT:
+        return LAST_PRIMARY
     is_era = wanted.analysis.source.endswith("Era")
     return "last_end" if is_era and not wanted.analysis.starting else "last_start"
 
@@ -57,9 +63,11 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
 
     With several end days, records are grouped by the first that they start by, as `end_day`.
     """
-    days = sorted({last_day_column(one) for one in scan.wanted if one.has_days})
+    dated = (one for one in scan.wanted if one.has_days or one.analysis.form is Form.INPATIENT)
+    days = sorted({last_day_column(one) for one in dated if one.analysis.form not in _COUNTS})
+    counted = sorted({one.start_day or 0 for one in scan.wanted if one.analysis.form in _COUNTS})
     is_stay = scan.source == "Visit" and Form.TIMELINE in scan.forms
-    columns = ["end_date"] if "last_end" in days or is_stay else []
+    columns = ["end_date"] if "last_end" in days or is_stay or counted else []
     source, has_values = SOURCES[scan.source], Form.LAST_VALUE in scan.forms
     # Days are counted within the keys, so these must not depend on what else the scan serves.
     by_range = Form.RANGE in scan.forms or (has_values and source.has("range_low"))
@@ -69,7 +77,12 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         columns += filter(source.has, ["value", "unit", "operator"])
     if Form.VALUE_CONCEPT in scan.forms:
         columns.append("value_concept")
-    if not any(one.analysis.form in _OF_VALUES and not one.is_detail for one in scan.wanted):
+    if Form.NUMBER in scan.forms:
+        columns += ["value", "unit"]
+    if LAST_PRIMARY in days:
+        columns.append("type")
+    needs_values = any(one.analysis.form in _OF_VALUES and not one.is_detail for one in scan.wanted)
+    if not (needs_values or counted):
         layout = layout.tolerating([*DETAIL_COLUMNS["measurement"], "range_low", "range_high"])
         layout = layout.tolerating(["visit_end_date"])
     found = domain_records(layout, scan.source, "concept", *dict.fromkeys(columns)).subquery()
@@ -83,12 +96,12 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         )
     if Form.VALUE_CONCEPT in scan.forms:
         keys.append(sa.func.coalesce(found.c.value_concept, integer(0)).label("value_concept"))
-    if has_values:
+    if has_values or Form.NUMBER in scan.forms:
         keys.append(sa.func.coalesce(found.c.unit, integer(0)).label("unit"))
     started = {k: found.c.start_date <= add_days(cohort.c.index_date, k) for k in scan.end_days}
     if len(started) > 1:
         keys.append(sa.case(*((t, integer(k)) for k, t in started.items())).label("end_day"))
-    dates: dict[str, Expression] = {name: found.c[_DATES[name]] for name in days}
+    dates: dict[str, Expression] = {name: _date(found, name) for name in days}
     day = days_between(cohort.c.index_date, found.c.start_date)
     if is_stay:  # one that goes on counts as of the index day. How long it will is not read
         goes_on = (found.c.end_date >= cohort.c.index_date) & (day >= integer(LAST_YEAR))
@@ -101,11 +114,16 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     if has_values:
         packed = last_value.packed(day, found.c.value, found.c.get("operator"))
         latest.append(_last(packed, "last_value", last_value.NO_VALUE))
+    if Form.NUMBER in scan.forms:
+        packed = amounts.packed(day, found.c.value, found.c.unit)
+        latest.append(_last(packed, "last_number", last_value.NO_VALUE))
+    latest += [amounts.count_from(k, cohort.c.index_date, found.c.end_date) for k in counted]
     tests = [started[scan.end_days[-1]], found.c.concept != 0]
     starts = [one.start_day for one in scan.wanted if one.start_day is not None]
     if len(starts) == len(scan.wanted):  # no analysis looks further back
         earliest = add_days(cohort.c.index_date, min(starts))
-        tests.append(sa.or_(*(date >= earliest for date in dates.values())))
+        reaching = [*dates.values(), *([found.c.end_date] if counted else [])]
+        tests.append(sa.or_(*(date >= earliest for date in reaching)))
 
     text = f"The covariates from {source.name.upper()}."
     row, is_own = cohort.c.row_id, found.c.person_id == cohort.c.person_id
@@ -116,6 +134,14 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     own = sa.select(*keys, *latest).where(is_own, *tests).group_by(*keys)
     each = own.correlate(cohort).lateral()
     return described(sa.select(row, *each.c).join_from(cohort, each, sa.true()), text)
+
+
+def _date(records: sa.Subquery, column: str) -> Expression:
+    """That of which the column holds the last."""
+    if column == LAST_PRIMARY:
+        is_primary = records.c.type.in_([integer(kind) for kind in PRIMARY_INPATIENT])
+        return sa.case((is_primary, records.c.start_date))
+    return records.c.end_date if column == "last_end" else records.c.start_date
 
 
 def _last(values: Expression, name: str, if_none: int = NEVER) -> Expression:
@@ -139,3 +165,16 @@ def demographics(layout: Layout, cohort: ClientTable, wanted: Sequence[Wanted]) 
     first = sa.select(period.c.person_id, since).group_by(period.c.person_id).subquery()
     days = days_between(first.c.start_date, cohort.c.index_date).label("days_of_history")
     return query.add_columns(days).outerjoin(first, first.c.person_id == cohort.c.person_id)
+
+
+@purpose("The days from the start of the observation period that holds the index.")
+def days_observed(layout: Layout, cohort: ClientTable) -> Query:
+    """Of periods that overlap, the earliest counts."""
+    period, index_date = observation_periods(layout), cohort.c.index_date
+    days = sa.func.max(days_between(period.c.start_date, index_date)).label("days_observed")
+    return (
+        sa.select(cohort.c.row_id, days)
+        .join_from(cohort, period, period.c.person_id == cohort.c.person_id)
+        .where(index_date.between(period.c.start_date, period.c.end_date))
+        .group_by(cohort.c.row_id)
+    )

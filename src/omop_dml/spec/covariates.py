@@ -101,7 +101,9 @@ class CovariateSettings(Settings):
         return self.preset == "detailed" and not self.feature_extraction
 
     def resolved(self) -> Self:
-        preset, read = ("detailed", (*DOMAINS, "Visit")) if self.is_detailed else ("ever", DOMAINS)
+        preset = "detailed" if self.is_detailed else "ever"
+        has_visits = any(one.analysis.source == "Visit" for one in self.wanted())
+        read = (*DOMAINS, "Visit") if has_visits else DOMAINS
         domains = [domain for domain in read if domain in self.domains]
         exclude = sorted({*self.exclude})
         return self.model_copy(update={"preset": preset, "domains": domains, "exclude": exclude})

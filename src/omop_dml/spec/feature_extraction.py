@@ -18,6 +18,11 @@ class Form(StrEnum):
     RANGE = auto()
     VALUE_CONCEPT = auto()
     SCORE = auto()
+    INPATIENT = auto()  # a concept that was the primary diagnosis of a stay
+    NUMBER = auto()  # the last that was measured
+    DISTINCT = auto()  # how many different concepts
+    COUNT = auto()  # how many records
+    CONCEPT_COUNT = auto()  # how many of each concept
     TIMELINE = auto()  # how lately and how often, and totals. It and the rest are ours
     LAST_VALUE = auto()
     TOTAL = auto()  # over all the domains
@@ -46,6 +51,13 @@ def _windowed(stem: str, first_id: int, form: Form, source: str) -> dict[str, Co
     }
 
 
+def _counted(stem: str, first_id: int, form: Form, source: str) -> dict[str, CovariateAnalysis]:
+    return {
+        stem + term: CovariateAnalysis(k, form, source, term)
+        for k, term in enumerate(_TERMS[1:], first_id)
+    }
+
+
 _DEMOGRAPHICS = ("Gender", "Age", "AgeGroup", "Race", "Ethnicity", "IndexYear", "IndexMonth")
 _SCORES = ("CharlsonIndex", "Dcsi", "Chads2", "Chads2Vasc")
 ANALYSES = (
@@ -53,7 +65,10 @@ ANALYSES = (
         f"Demographics{name}": CovariateAnalysis(k, Form.DEMOGRAPHIC)
         for k, name in enumerate(_DEMOGRAPHICS, 1)
     }
+    | {"DemographicsPriorObservationTime": CovariateAnalysis(8, Form.DEMOGRAPHIC)}
+    | {"DemographicsIndexYearMonth": CovariateAnalysis(11, Form.DEMOGRAPHIC)}
     | _windowed("ConditionOccurrence", 101, Form.CONCEPT, "Condition")
+    | _windowed("ConditionOccurrencePrimaryInpatient", 105, Form.INPATIENT, "Condition")
     | _windowed("ConditionEra", 201, Form.CONCEPT, "ConditionEra")
     | _windowed("ConditionGroupEra", 209, Form.GROUP, "ConditionEra")
     | _windowed("DrugExposure", 301, Form.CONCEPT, "Drug")
@@ -62,6 +77,7 @@ ANALYSES = (
     | _windowed("ProcedureOccurrence", 501, Form.CONCEPT, "Procedure")
     | _windowed("DeviceExposure", 601, Form.CONCEPT, "Device")
     | _windowed("Measurement", 701, Form.CONCEPT, "Measurement")
+    | _windowed("MeasurementValue", 705, Form.NUMBER, "Measurement")
     | _windowed("MeasurementRangeGroup", 709, Form.RANGE, "Measurement")
     | _windowed("MeasurementValueAsConcept", 713, Form.VALUE_CONCEPT, "Measurement")
     | _windowed("Observation", 801, Form.CONCEPT, "Observation")
@@ -70,12 +86,26 @@ ANALYSES = (
         name: CovariateAnalysis(k, Form.SCORE, "ConditionEra")
         for k, name in enumerate(_SCORES, 901)
     }
+    | _counted("DistinctConditionCount", 905, Form.DISTINCT, "ConditionEra")
+    | _counted("DistinctIngredientCount", 908, Form.DISTINCT, "DrugEra")
+    | _counted("DistinctProcedureCount", 911, Form.DISTINCT, "Procedure")
+    | _counted("DistinctMeasurementCount", 914, Form.DISTINCT, "Measurement")
+    | _counted("DistinctObservationCount", 917, Form.DISTINCT, "Observation")
+    | _counted("VisitCount", 920, Form.COUNT, "Visit")
+    | _counted("VisitConceptCount", 923, Form.CONCEPT_COUNT, "Visit")
+    | {"Hfrs": CovariateAnalysis(926, Form.SCORE, "ConditionEra")}
 )
+_AFTER_INDEX = ("DemographicsPostObservationTime", "DemographicsTimeInCohort")
 _BUILDER = "getDbDefaultCovariateData"
 _FUNCTIONS = ("attr_fun", "fun", "attr_class")  # R's attributes
 
 
 def _available(name: str) -> str:
+    if name in _AFTER_INDEX:
+        raise ValueError(
+            f"{name} counts days after the index, which the treatment and the outcome can change. "
+            "Adjusting for it would bias the estimate. Turn it off."
+        )
     if name not in ANALYSES:
         raise ValueError(
             f"this release has no analysis {name!r}. Turn it off. {suggestion(name, ANALYSES)}"
