@@ -205,7 +205,7 @@ def _entries(found: Found, window: Window) -> tuple[np.ndarray, np.ndarray]:
     rows, keys, tests = found["row_id"], found["concept"], []
     if window.start_day is not None:
         tests.append(found[window.last_day_column] >= window.start_day)
-    elif window.last_day_column == queries.LAST_PRIMARY:
+    elif window.last_day_column == queries.LAST_INPATIENT:
         tests.append(found[window.last_day_column] > queries.NEVER)
     if "end_day" in found:
         tests.append(found["end_day"] <= window.end_day)
@@ -284,12 +284,11 @@ def _notes(cdm: Cdm, history: History, read_from: dict[str, str]) -> Iterator[st
             "no covariate. Load the vocabulary ICD10; ICD10CM does not stand in for it."
         )
     recorded = history.sources["Condition"].recorded if "Condition" in with_records else []
-    primary = [one for window, one in recorded if window.last_day_column == queries.LAST_PRIMARY]
-    if primary and not any(one.matrix.nnz for one in primary):
+    in_stays = [one for window, one in recorded if window.last_day_column == queries.LAST_INPATIENT]
+    if in_stays and not any(one.matrix.nnz for one in in_stays):
         yield (
-            "ConditionOccurrencePrimaryInpatient gives no covariates. As in FeatureExtraction, it "
-            f"needs a condition_type_concept_id of {', '.join(map(str, queries.PRIMARY_INPATIENT))}"
-            ", and no condition in its windows has one."
+            "ConditionOccurrencePrimaryInpatient gives no covariates: no condition in its windows "
+            "starts during a visit that CONCEPT_ANCESTOR lists as an inpatient one."
         )
     if lost := [concept for concept, below in history.descendants.items() if concept not in below]:
         yield (

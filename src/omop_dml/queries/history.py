@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from omop_dml.cdm.constructs import ClientTable, Expression, add_days, days_between, integer
 from omop_dml.cdm.layout import Layout
-from omop_dml.queries import amounts, last_value
+from omop_dml.queries import amounts, last_value, stays
 from omop_dml.queries.purposes import described, purpose
 from omop_dml.queries.records import domain_records, observation_periods, persons
 from omop_dml.queries.vocabulary import Query
@@ -27,9 +27,8 @@ DETAIL_COLUMNS = {
     ),
     "observation": ("value_as_number", "unit_concept_id", "value_as_concept_id"),
 }
-LAST_PRIMARY = "last_primary"
-# The condition types that FeatureExtraction takes for the primary diagnosis of a stay.
-PRIMARY_INPATIENT = (38000183, 38000184, 38000199, 38000200)
+LAST_INPATIENT = "last_inpatient"
+_DATES = {"last_start": "start_date", "last_end": "end_date", LAST_INPATIENT: "inpatient_date"}
 _COUNTS = (Form.COUNT, Form.CONCEPT_COUNT)
 AMOUNTS = (*_COUNTS, Form.NUMBER)  # whose windows need more than a concept's last day
 _OF_VALUES = (Form.RANGE, Form.VALUE_CONCEPT, Form.NUMBER)
@@ -53,7 +52,7 @@ class Scan(NamedTuple):
 def last_day_column(wanted: Wanted) -> str:
     """The column of `history` that must reach this window's first day."""
     if wanted.analysis.form is Form.INPATIENT:
-        return LAST_PRIMARY
+        return LAST_INPATIENT
     is_era = wanted.analysis.source.endswith("Era")
     return "last_end" if is_era and not wanted.analysis.starting else "last_start"
 
@@ -79,13 +78,15 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
         columns.append("value_concept")
     if Form.NUMBER in scan.forms:
         columns += ["value", "unit"]
-    if LAST_PRIMARY in days:
-        columns.append("type")
     needs_values = any(one.analysis.form in _OF_VALUES and not one.is_detail for one in scan.wanted)
-    if not (needs_values or counted):
+    if not (needs_values or counted or LAST_INPATIENT in days):
         layout = layout.tolerating([*DETAIL_COLUMNS["measurement"], "range_low", "range_high"])
         layout = layout.tolerating(["visit_end_date"])
     found = domain_records(layout, scan.source, "concept", *dict.fromkeys(columns)).subquery()
+    tables = [source.name]
+    if LAST_INPATIENT in days:
+        found = stays.with_inpatient_date(layout, found)
+        tables.append(stays.VISITS)
 
     keys: list[Expression] = [found.c.concept]
     if by_range:
@@ -101,7 +102,7 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     started = {k: found.c.start_date <= add_days(cohort.c.index_date, k) for k in scan.end_days}
     if len(started) > 1:
         keys.append(sa.case(*((t, integer(k)) for k, t in started.items())).label("end_day"))
-    dates: dict[str, Expression] = {name: _date(found, name) for name in days}
+    dates: dict[str, Expression] = {name: found.c[_DATES[name]] for name in days}
     day = days_between(cohort.c.index_date, found.c.start_date)
     if is_stay:  # one that goes on counts as of the index day. How long it will is not read
         goes_on = (found.c.end_date >= cohort.c.index_date) & (day >= integer(LAST_YEAR))
@@ -122,26 +123,20 @@ def history(layout: Layout, cohort: ClientTable, scan: Scan) -> Query:
     starts = [one.start_day for one in scan.wanted if one.start_day is not None]
     if len(starts) == len(scan.wanted):  # no analysis looks further back
         earliest = add_days(cohort.c.index_date, min(starts))
-        reaching = [*dates.values(), *([found.c.end_date] if counted else [])]
+        # The plain start lets old conditions go before they are joined to the stays.
+        reaching = [found.c.start_date if k == LAST_INPATIENT else x for k, x in dates.items()]
+        reaching += [found.c.end_date] if counted else []
         tests.append(sa.or_(*(date >= earliest for date in reaching)))
 
     text = f"The covariates from {source.name.upper()}."
     row, is_own = cohort.c.row_id, found.c.person_id == cohort.c.person_id
-    if not layout.finds_by_person(source.name):
+    if not all(map(layout.finds_by_person, tables)):
         joined = sa.select(row, *keys, *latest).join_from(cohort, found, is_own)
         return described(joined.where(*tests).group_by(row, *keys), text)
     # Each person's few records are grouped on their own, which keeps the work in the cache.
     own = sa.select(*keys, *latest).where(is_own, *tests).group_by(*keys)
     each = own.correlate(cohort).lateral()
     return described(sa.select(row, *each.c).join_from(cohort, each, sa.true()), text)
-
-
-def _date(records: sa.Subquery, column: str) -> Expression:
-    """That of which the column holds the last."""
-    if column == LAST_PRIMARY:
-        is_primary = records.c.type.in_([integer(kind) for kind in PRIMARY_INPATIENT])
-        return sa.case((is_primary, records.c.start_date))
-    return records.c.end_date if column == "last_end" else records.c.start_date
 
 
 def _last(values: Expression, name: str, if_none: int = NEVER) -> Expression:

@@ -18,7 +18,7 @@ class Form(StrEnum):
     RANGE = auto()
     VALUE_CONCEPT = auto()
     SCORE = auto()
-    INPATIENT = auto()  # a concept that was the primary diagnosis of a stay
+    INPATIENT = auto()  # a concept that was recorded during a stay in hospital
     NUMBER = auto()  # the last that was measured
     DISTINCT = auto()  # how many different concepts
     COUNT = auto()  # how many records
