@@ -159,8 +159,10 @@ def test_feature_extraction_settings_as_r_saves_them(save):
     ("extra", "message"),
     [
         ({"endDays": None}, "end_days: .*integer"),
-        ({"Hfrs": True}, "no analysis 'Hfrs'"),
-        ({"VisitCountLongTerm": True}, "no analysis 'VisitCountLongTerm'"),
+        ({"CareSiteId": True}, "no analysis 'CareSiteId'"),
+        ({"VisitCountAnyTimePrior": True}, "no analysis 'VisitCountAnyTimePrior'"),
+        ({"DemographicsPostObservationTime": True}, "Time counts days after the index"),
+        ({"useDemographicsTimeInCohort": True}, "DemographicsTimeInCohort counts days after"),
         ({"temporal": True}, "temporal covariates are not available"),
         ({"analyses": [{"analysisId": 1}]}, "detailed covariate settings"),
         ({"attr_fun": "getDbCohortBasedCovariatesData"}, "builder 'getDbCohortBased"),
