@@ -6,6 +6,7 @@ from .check.study import check_study as check_study
 from .definitions import load_cohort as load_cohort
 from .definitions import load_covariate_settings as load_covariate_settings
 from .definitions import load_study as load_study
+from .definitions import load_synthesis as load_synthesis
 from .errors import BundleError as BundleError
 from .errors import ClusterError as ClusterError
 from .errors import ConceptError as ConceptError
@@ -33,6 +34,7 @@ from .network.pooling.storage import load_pooled as load_pooled
 from .network.pooling.storage import save_pooled as save_pooled
 from .network.shared_report import render_bundle_report as render_bundle_report
 from .network.study_package import pack_study as pack_study
+from .network.study_package import write_study as write_study
 from .report.files import save_results as save_results
 from .report.methods_paragraph import methods_paragraph as methods_paragraph
 from .report.page import render_report as render_report

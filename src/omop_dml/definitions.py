@@ -10,8 +10,9 @@ from omop_dml.spec import atlas
 from omop_dml.spec.cohort import CohortDefinition, Records
 from omop_dml.spec.covariates import CovariateSettings
 from omop_dml.spec.feature_extraction import FeatureExtraction, is_feature_extraction
-from omop_dml.spec.strategus import specification
+from omop_dml.spec.strategus import specification, synthesis
 from omop_dml.spec.study import Study
+from omop_dml.spec.synthesis import Synthesis
 
 
 def load_study(
@@ -68,3 +69,25 @@ def _cohort(document: Document) -> CohortDefinition:
     if document.content.keys() & {"concepts", "codes", "items", "atlas"}:
         return CohortDefinition(name=name, entry=(document.validated(Records),))
     return document.holding({"name": name} | document.content).validated(CohortDefinition)
+
+
+def load_synthesis(path: str | os.PathLike[str]) -> Synthesis:
+    """Read Strategus's evidence-synthesis specification, for `pool`."""
+    return _synthesis(Document(Path(path)))
+
+
+def load_for_pooling(path: Path, **options: Any) -> tuple[Study | None, Synthesis | None]:
+    """Read a study, an evidence-synthesis specification, or a specification that is both."""
+    document = Document(path)
+    is_specification = specification.is_specification(document.content)
+    modules = specification.modules_of(document) if is_specification else {}
+    if specification.SYNTHESIS not in modules:
+        return _study(document, **options), None
+    has_study = specification.COHORT_METHOD in modules
+    return _study(document, **options) if has_study else None, _synthesis(document)
+
+
+def _synthesis(document: Document) -> Synthesis:
+    content, notes = synthesis.translate(document)
+    log_notes(f"{document.path.name}: {note}" for note in notes)
+    return document.holding(content).validated(Synthesis)

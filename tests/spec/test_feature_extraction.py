@@ -428,7 +428,8 @@ def test_a_study_with_counts_and_values_is_saved_fitted_and_exported(database, t
     od.save_bundle(od.make_bundle(results, "site"), tmp_path / "site.zip")
     sent = od.load_bundle(tmp_path / "site.zip").balance.query("analysis == 'today'")
     sent = sent.drop_duplicates("covariate_id").set_index("covariate_id").target_mean_before
-    ids = [1908, 1920, 9201923, 41071705]
+    assert not (sent.index % 1000).isin([11, *range(705, 709), *range(923, 926)]).any()
+    ids = [1908, 1920]
     true = plain_amounts(people.tables, n, 0, [s.ALPHA, s.BETA])[drugs != s.BETA].mean()
     np.testing.assert_allclose(sent[ids], true[ids], rtol=0.05)  # they are rounded
 

@@ -32,7 +32,7 @@ def demo(arguments: Arguments) -> None:
 
 
 def run(arguments: Arguments) -> None:
-    study = od.load_study(arguments.study)
+    study = od.load_study(arguments.study, **_of_specification(arguments))
     from omop_dml.report.files import RESULT_FILES
     from omop_dml.results.folder import RESULTS, require_ours
     from omop_dml.study.executor import open_executor
@@ -57,10 +57,14 @@ def run(arguments: Arguments) -> None:
 
 
 def extract(arguments: Arguments) -> None:
-    study = od.load_study(arguments.study)
+    study = od.load_study(arguments.study, **_of_specification(arguments))
     with _connect_for_study(arguments) as cdm, _progress_bars() as progress:
         _study_data(cdm, study, arguments.out, arguments.jobs, progress)
-    fit = shlex.join(["omop-dml", "run", str(arguments.study), "--data", str(arguments.out)])
+    options = ["--with-dml"] * arguments.with_dml
+    options += ["--cohort-table", arguments.cohort_table] if arguments.cohort_table else []
+    fit = shlex.join(
+        ["omop-dml", "run", str(arguments.study), *options, "--data", str(arguments.out)]
+    )
     _say(f"{arguments.out} {KEEP_INSIDE}\nTo fit the study without the database: {fit} --out DIR")
 
 
@@ -113,10 +117,16 @@ def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
 
 
 def pack(arguments: Arguments) -> None:
-    study = od.load_study(arguments.study)
+    study = od.load_study(arguments.study, **_of_specification(arguments))
     od.pack_study(study, arguments.out, overwrite=arguments.overwrite)
     _say(f"{arguments.out} holds the study and all its definitions. Send it to each site.")
     _say(f"Its fingerprint is {study.short_fingerprint}.")
+
+
+def convert(arguments: Arguments) -> None:
+    study = od.load_study(arguments.study, **_of_specification(arguments))
+    od.write_study(study, arguments.out, overwrite=arguments.overwrite)
+    _say(f"{arguments.out} is the same study, with the fingerprint {study.short_fingerprint}.")
 
 
 def export(arguments: Arguments) -> None:
@@ -143,12 +153,17 @@ def export(arguments: Arguments) -> None:
 
 
 def pool(arguments: Arguments) -> None:
+    from omop_dml.definitions import load_for_pooling
     from omop_dml.network.pooling.report import pooled_tables
     from omop_dml.network.pooling.storage import POOLED, POOLED_FILES
     from omop_dml.results.folder import require_ours
 
     require_ours(arguments.out, POOLED_FILES, POOLED)
-    results = od.pool(arguments.bundles, arguments.study and od.load_study(arguments.study))
+    given = [load_for_pooling(path, **_of_specification(arguments)) for path in arguments.study]
+    studies, syntheses = [one for one, _ in given if one], [one for _, one in given if one]
+    if len(studies) > 1 or len(syntheses) > 1:
+        raise DefinitionError("--study takes one study, and one evidence-synthesis specification.")
+    results = od.pool(arguments.bundles, *studies, synthesis=next(iter(syntheses), None))
     od.save_pooled(results, arguments.out, unblind=arguments.unblind)
     _show(pooled_tables(results, arguments.unblind))
     summary = results.summary(unblind=arguments.unblind)
@@ -161,7 +176,7 @@ def pool(arguments: Arguments) -> None:
 
 
 def plasmode(arguments: Arguments) -> None:
-    study = od.load_study(arguments.study)
+    study = od.load_study(arguments.study, **_of_specification(arguments))
     from omop_dml.report.plasmode import PLASMODE, PLASMODE_FILES
     from omop_dml.report.terminal import plasmode_tables
     from omop_dml.results.folder import require_ours
@@ -192,7 +207,7 @@ def plasmode(arguments: Arguments) -> None:
 
 
 def check(arguments: Arguments) -> None:
-    study = od.load_study(arguments.study)
+    study = od.load_study(arguments.study, **_of_specification(arguments))
     from omop_dml.report.terminal import check_tables
 
     with _connect_for_study(arguments) as cdm:
@@ -270,7 +285,7 @@ def cohort(arguments: Arguments) -> None:
 def describe(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
 
-    definition = load_definition(arguments.definition)
+    definition = load_definition(arguments.definition, **_of_specification(arguments))
     if not isinstance(definition, od.Study):
         _say(definition)
         return
@@ -287,7 +302,14 @@ def sql(arguments: Arguments) -> None:
     from omop_dml.definitions import load_definition
 
     schemas = arguments.cdm_schema, arguments.vocabulary_schema
-    print(preview_sql(load_definition(arguments.definition), arguments.dialect, *schemas), end="")
+    print(
+        preview_sql(
+            load_definition(arguments.definition, **_of_specification(arguments)),
+            arguments.dialect,
+            *schemas,
+        ),
+        end="",
+    )
 
 
 def synth(arguments: Arguments) -> None:
@@ -305,6 +327,10 @@ def synth(arguments: Arguments) -> None:
     for name, effect in list(zip(DRUGS, SYSTOLIC_EFFECTS, strict=True))[1:]:
         _say(f"  {name}: {effect:+}")
     _say(f"No drug affects the outcomes {NULL_OUTCOMES[0]} to {NULL_OUTCOMES[-1]}.")
+
+
+def _of_specification(arguments: Arguments) -> dict[str, Any]:
+    return {"with_dml": arguments.with_dml, "cohort_table": arguments.cohort_table}
 
 
 def _connect(arguments: Arguments) -> "od.Cdm":

@@ -66,7 +66,25 @@ def _add_network_options(*parsers: argparse.ArgumentParser) -> None:
     )
     pool.add_argument("bundles", type=Path, nargs="+", metavar="ZIP", help="one from each site")
     pool.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
-    pool.add_argument("--study", type=Path, metavar="FILE", help="accept only this study's bundles")
+    pool.add_argument(
+        "--study",
+        "--synthesis",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="accept only this study's bundles; or pool as this Strategus specification says",
+    )
+
+
+def _add_specification_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for a Strategus specification")
+    group.add_argument(
+        "--with-dml", action="store_true", help="add hazard_dml and offset_dml beside each analysis"
+    )
+    group.add_argument(
+        "--cohort-table", metavar="NAME", help="read its cohorts from this table, and build none"
+    )
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -113,8 +131,14 @@ def make_parser() -> argparse.ArgumentParser:
     )
     pool = command(commands.pool, "pool the sites' bundles, and calibrate on their pooled controls")
 
-    for made in run, extract, check, plasmode, pack:
-        made.add_argument("study", type=Path, metavar="STUDY", help="a YAML or JSON study file")
+    convert = command(commands.convert, "write a Strategus specification as a study file of ours")
+    convert.add_argument("--out", type=Path, required=True, metavar="FILE", help=".yaml or .json")
+
+    for made in run, extract, check, plasmode, pack, convert:
+        kinds = "a YAML or JSON study file, or a Strategus specification"
+        made.add_argument("study", type=Path, metavar="STUDY", help=kinds)
+    for made in run, extract, check, plasmode, pack, convert, describe, sql, pool:
+        _add_specification_options(made)
     definition = "a cohort from ATLAS, one of our own, or a study"
     cohort.add_argument("definitions", type=Path, nargs="+", metavar="DEFINITION", help=definition)
     for made in describe, sql:
@@ -189,6 +213,6 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="also write each inclusion rule's counts, as CSV",
     )
-    for made in cohort, pack:
+    for made in cohort, pack, convert:
         made.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     return parser

@@ -21,10 +21,12 @@ from omop_dml.extract.vocabulary import descendants
 from omop_dml.queries import history as queries
 from omop_dml.queries import vocabulary
 from omop_dml.queries.groups import groups
+from omop_dml.spec.base import first_few
 from omop_dml.spec.covariates import CovariateSettings, Wanted
 from omop_dml.spec.feature_extraction import Form
 from omop_dml.spec.sources import SOURCES
 
+MAX_NAMED = 10
 RANGE_KEYS = 10  # a key of that form is the concept times this, plus the range's number
 _GOLDEN = np.uint64(2654435769)  # of FeatureExtraction's hash for a pair of concepts
 _KEYED_BY = {
@@ -292,7 +294,7 @@ def _notes(cdm: Cdm, history: History, read_from: dict[str, str]) -> Iterator[st
         )
     if lost := [concept for concept, below in history.descendants.items() if concept not in below]:
         yield (
-            f"The covariate settings list {', '.join(map(str, lost))} with descendants, but "
+            f"The covariate settings list {first_few(list(map(str, lost)), MAX_NAMED)} with descendants, but "
             "CONCEPT_ANCESTOR has no row for them. As in FeatureExtraction, they count as not "
             "listed. To keep one out, put it under covariates.exclude."
         )

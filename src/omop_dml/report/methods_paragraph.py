@@ -6,6 +6,7 @@ import pandas as pd
 
 from omop_dml.report.prose import listing
 from omop_dml.results.comparison import chosen
+from omop_dml.results.diagnostics import thresholds
 from omop_dml.results.tables import Results
 from omop_dml.spec.analysis import Analysis, Comparison
 from omop_dml.spec.follow_up import FollowUp
@@ -33,8 +34,8 @@ def _design(study: Study, analysis: Analysis) -> Iterator[str]:
         compared = f"the new users of each pair of drugs ({'; '.join(map(str, study.comparisons))})"
     yield f"We compared {compared}, in an OMOP database, for {listing(list(study.outcomes))}."
     yield _index(study, analysis.population)
-    needs = _requirements(study, analysis.population)
-    yield f"We required {listing(needs)}."
+    if needs := _requirements(study, analysis.population):
+        yield f"We required {listing(needs)}."
     for pair in study.comparisons:
         yield from _of_pair(study, analysis, pair)
     yield f"Follow-up ran {_follow_up(study, analysis.follow_up)}."
@@ -61,6 +62,9 @@ def _of_prior_outcome(study: Study, analysis: Analysis, name: str) -> Iterator[s
 
 
 def _index(study: Study, rules: Population) -> str:
+    if rules.steps:
+        named = "; ".join(step.name for step in rules.steps if step.name and not step.nesting)
+        return f"The index was an entry into either cohort that was left by these steps: {named}."
     drugs = "either drug of the pair" if study.comparisons else "any study drug"
     return {
         "keep_first": f"The index was a person's first record of {drugs}.",
@@ -74,14 +78,15 @@ def _index(study: Study, rules: Population) -> str:
 def _requirements(study: Study, rules: Population) -> list[str]:
     has_events = any(not outcome.value for outcome in study.outcomes.values())
     applies = {
-        f"{rules.prior_observation_days:,} days of prior observation": True,
+        f"{rules.prior_observation_days:,} days of prior observation": not rules.steps,
         "a record of the indication by that day": study.indication is not None,
         f"an age of {rules.min_age} or more": rules.min_age is not None,
         f"an age of {rules.max_age} or less": rules.max_age is not None,
         f"{rules.sex} sex": rules.sex is not None,
         f"an index on or after {rules.first_index_date}": rules.first_index_date is not None,
         f"an index on or before {rules.last_index_date}": rules.last_index_date is not None,
-        "an index in the period when both drugs were being started": rules.common_period,
+        "an index in the period when both drugs were being started": rules.common_period
+        and not rules.steps,
         _free_of_outcome(rules.prior_outcome): has_events and rules.prior_outcome.exclude,
     }
     return [text for text, is_required in applies.items() if is_required]
@@ -90,6 +95,8 @@ def _requirements(study: Study, rules: Population) -> list[str]:
 def _free_of_outcome(prior: PriorOutcome) -> str:
     if prior.lookback_days is None:
         return "no earlier record of the outcome"
+    if prior.lookback_days < 0:
+        return "no record of the outcome between the index and the first day at risk"
     return f"no record of the outcome from {prior.lookback_days:,} days before the index"
 
 
@@ -104,7 +111,14 @@ def _of_pair(study: Study, analysis: Analysis, pair: Comparison) -> Iterator[str
 
 
 def _follow_up(study: Study, window: FollowUp) -> str:
-    ends = ["the outcome", "death", "the end of observation"]
+    ends = ["the outcome", *["death"] * window.censor_at_death, "the end of observation"]
+    if window.risk_window == "in_cohort":
+        grace = f"{window.grace_days:,} days after " if window.grace_days else ""
+        ends.append(f"{grace}the end of the cohort")
+    if window.last_day is not None:
+        ends.append(f"day {window.last_day:,} from the index")
+    if window.censor_at_next_entry:
+        ends.append("the person's next time at risk")
     if window.horizon_days is not None:
         ends.append(f"day {window.horizon_days:,}")
     if window.end_date:
@@ -123,7 +137,8 @@ def _follow_up(study: Study, window: FollowUp) -> str:
         other = "the pair's other drug" if study.comparisons else "another study drug"
         ends.append(f"the day before {other} was started")
     design = "" if window.ends_with_treatment else ", by intention to treat"
-    return f"from day {window.start_day} to the first of {listing(ends)}{design}"
+    anchor = " after the cohort's end" if window.anchor == "cohort_end" else ""
+    return f"from day {window.start_day}{anchor} to the first of {listing(ends)}{design}"
 
 
 def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str]:
@@ -157,7 +172,7 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
             f"where at least {MIN_CONTROLS} were usable."
         )
     if len(results.diagnostics):
-        yield _diagnostics(study)
+        yield _diagnostics(study, name)
     yield f"The software was omop-dml {results.package_version}, with seed {analysis.seed}."
 
 
@@ -177,8 +192,14 @@ def _estimands(rows: pd.DataFrame, window: FollowUp) -> Iterator[str]:
         yield "Persons without a measured value were weighted for."
 
 
-def _diagnostics(study: Study) -> str:
+def _diagnostics(study: Study, analysis: str) -> str:
     limits = study.diagnostics
+    if protocol := study.protocol_of(analysis):
+        checks = (
+            f"{name.replace('_', ' ')} ({thresholds(limits)[name][0]:g})"
+            for name in protocol.checks
+        )
+        return f"The diagnostics were the specification's: {listing(list(checks))}."
     return (
         f"The diagnostics asked for standardised differences under {limits.max_smd:g} in each "
         f"covariate, the predicted risk and the propensity score, "

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from omop_dml.report import prose
+from omop_dml.report import prose, side_by_side
 from omop_dml.report.html import MAX_ILLUSTRATED, render
 from omop_dml.report.methods_paragraph import methods_paragraph
 from omop_dml.report.plots import effects, outcomes, population
@@ -64,6 +64,7 @@ def render_report(results: Results, *, unblind: bool = False, exact_counts: bool
         effects=effects,
         outcomes=outcomes,
         population=population,
+        side_by_side=(side_by_side.TITLE, side_by_side.side_by_side(results, unblind)),
         answer=prose.answer,
         methods=[methods_paragraph(results, analysis=name) for name in study.analysis_names],
         concepts=results.concepts.drop(columns="analysis").drop_duplicates(),

@@ -8,11 +8,15 @@ import pandas as pd
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.tables import Results
 from omop_dml.spec.covariates import covariate_analysis_id
+from omop_dml.spec.feature_extraction import ANALYSES, Form
 from omop_dml.stats.sample import ARM_NAMES
 
 COMMONEST = 6
 # Ids of covariate analyses. A covariate of one outcome's own, such as its baseline value, has 0.
-_DEMOGRAPHICS, _SCORES_AND_VALUES = range(1, 6), (0, *range(901, 905))
+_DEMOGRAPHICS, _SCORES_AND_VALUES = (
+    range(1, 6),
+    (0, *(one.id for one in ANALYSES.values() if one.form is Form.SCORE)),
+)
 _RECORDS = {"conditions": range(101, 300), "drugs": range(301, 500), "procedures": range(501, 600)}
 
 

@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from omop_dml.report import side_by_side
 from omop_dml.results import summary
 from omop_dml.results.blinding import headline, is_shown
 from omop_dml.results.comparison import rows_of
@@ -37,8 +38,14 @@ def _add(table: Table, *cells: Any) -> None:
 
 
 def estimate_tables(results: Results, unblind: bool) -> Iterator[RenderableType]:
-    """A table for each task, or one for all if they are many. A column `truth` is shown too."""
     results = results.on_show(unblind)
+    yield from _of_each_task(results, unblind)
+    if len(both := side_by_side.side_by_side(results, unblind)):
+        yield summary_table(side_by_side.TITLE, both, 3)
+
+
+def _of_each_task(results: Results, unblind: bool) -> Iterator[RenderableType]:
+    """A table for each task, or one for all if they are many. A column `truth` is shown too."""
     shown, study = summary.of_interest(results.estimates), results.study
     is_calibrated, has_truth = bool(shown.calibrated_estimate.notna().any()), "truth" in shown
     right = ["estimate (95% CI)", *(["calibrated"] if is_calibrated else [])]

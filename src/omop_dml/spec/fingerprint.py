@@ -29,6 +29,22 @@ def written_out(study: "Study") -> Content:
     return content
 
 
+def in_brief(study: "Study") -> Content:
+    """Only what differs from the defaults, with the long definitions last."""
+    definitions = ("comparisons", "outcomes", "exposures", "controls")
+    content = study.model_dump(mode="json", exclude_defaults=True, exclude={"analyses"})
+    own, analyses = study.own_settings, {}
+    for name in study.analyses:
+        analyses[name] = study.analysis(name).changes_from(own, exclude_defaults=True)
+    content |= {"analyses": analyses} if analyses else {}
+    return dict(
+        sorted(
+            content.items(),
+            key=lambda item: (item[0] != "name", item[0] in definitions, item[0] == "protocol"),
+        )
+    )
+
+
 def _spelled_out(study: "Study", analysis: Analysis) -> Analysis:
     """With no default left open, but for a grace or a switch that follows an outcome's window."""
     plain = analysis.resolved()

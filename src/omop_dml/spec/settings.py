@@ -20,13 +20,17 @@ class Settings(Spec):
             merged[key] = own.changed(value) if isinstance(own, Settings) else value
         return self.model_validate(merged)
 
-    def changes_from(self, base: Self) -> Changes:
+    def changes_from(self, base: Self, exclude_defaults: bool = False) -> Changes:
         """The fewest that make `base` into these settings, as JSON's values."""
         written, changes = self.model_dump(mode="json"), {}
+        if exclude_defaults:  # within a value that is replaced whole
+            written |= self.model_dump(mode="json", exclude_defaults=True)
         for key, value in self:
             if value != (before := getattr(base, key)):
                 is_nested = isinstance(value, Settings)
-                changes[key] = value.changes_from(before) if is_nested else written[key]
+                changes[key] = (
+                    value.changes_from(before, exclude_defaults) if is_nested else written[key]
+                )
         return changes
 
     def _inherited(self, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,8 @@ _STATUSES = {
 _KINDS = (
     "age, sex, race, ethnicity, year and month of starting, and length of history",
     *("diagnoses", "diagnoses", "drugs", "drugs", "procedures", "devices"),
-    *("measurements and ranks of their values", "observations", "visits or risk scores"),
+    *("measurements and ranks of their values", "observations"),
+    "visits, counts of records or risk scores",
 )
 _LABEL = re.compile(rb"(?<=<!--label-->).*(?=<!--/label-->)")
 

@@ -14,6 +14,7 @@ from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.rows import METHOD, TASK
 from omop_dml.results.tables import Results
 from omop_dml.spec.covariates import INDEX_DATE, covariate_analysis_id
+from omop_dml.spec.feature_extraction import ANALYSES, Form
 from omop_dml.stats.effect import Status
 from omop_dml.stats.follow_up.incidence import round_step
 from omop_dml.stats.sample import ARM_NAMES
@@ -26,6 +27,12 @@ _TABLES = ("balance", "preference", "incidence", "follow_up", "propensity_model"
 LEAST_STEPS_IN_MODEL = (
     20  # a coefficient leaves if this many times the threshold have its covariate
 )
+# Dates of care, and amounts that so few may have that their mean gives one person's away.
+_STAY_BEHIND = [
+    INDEX_DATE,
+    ANALYSES["DemographicsIndexYearMonth"].id,
+    *(one.id for one in ANALYSES.values() if one.form in (Form.NUMBER, Form.CONCEPT_COUNT)),
+]
 
 
 class _Arm(NamedTuple):
@@ -119,7 +126,7 @@ def _balance(
     task: ComparisonResults, arms: list[_Arm], weighted: list[Any], described: _Described
 ) -> Iterator[pd.DataFrame]:
     rows = task["balance"].query("covariate_id != 0").set_index("covariate_id", drop=False)
-    rows = rows[covariate_analysis_id(rows.covariate_id) != INDEX_DATE]  # no dates of care leave
+    rows = rows[~covariate_analysis_id(rows.covariate_id).isin(_STAY_BEHIND)]
     first = task.described(rows.reset_index(drop=True).drop_duplicates("covariate_id"))
     first = first.set_index("covariate_id", drop=False)
     is_share = first.is_share.astype(bool)

@@ -15,8 +15,10 @@ from omop_dml.network.archive import (
     study_checksum,
 )
 from omop_dml.network.bundle import COLUMNS, Bundle
-from omop_dml.network.export.cohort_method import cohort_ids, cohort_method_tables
+from omop_dml.network.export.cohort_method import cohort_method_tables
 from omop_dml.network.export.contents import digest_without_label, render_contents, with_label
+from omop_dml.network.export.ohdsi_ids import cohort_ids
+from omop_dml.network.export.ohdsi_metadata import metadata_tables
 from omop_dml.results.csv_files import write_csv
 from omop_dml.results.folder import digest, write_manifest
 
@@ -39,8 +41,8 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
         stage, page, folder = scratch / "bundle.zip", scratch / PAGE, scratch / "files"
         folder.mkdir()
         tables = {name: getattr(bundle, name) for name in COLUMNS}
-        for_ohdsi = cohort_method_tables(bundle)
-        tables |= {"cohort_ids": cohort_ids(bundle)} | for_ohdsi
+        for_ohdsi = cohort_method_tables(bundle) | metadata_tables(bundle)
+        tables |= {"cohort_ids": cohort_ids(bundle.study)} | for_ohdsi
         for name, frame in tables.items():
             write_csv(frame, folder / f"{name}.csv", "NA" if name in for_ohdsi else "")
         digests = {name: digest(folder / f"{name}.csv") for name in tables}

@@ -1,7 +1,7 @@
 """Pooling the sites' curves of one estimate, by each model."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -16,6 +16,7 @@ from omop_dml.network.pooling.results import BAYESIAN, FIXED, RANDOM, PooledRow
 from omop_dml.network.pooling.sites import has_no_curve_of_few, is_too_small
 from omop_dml.results.rows import EstimateKey
 from omop_dml.results.verdicts import INCONCLUSIVE, NOT_EVALUATED
+from omop_dml.spec.synthesis import Synthesis
 from omop_dml.stats.effect import NotEstimable, Status
 from omop_dml.stats.estimands import DIFFERENCES, POPULATIONS
 from omop_dml.stats.synthesis.likelihood_profile import Curve
@@ -26,12 +27,12 @@ Curves = Mapping[tuple[str, EstimateKey], Curve]  # by site and estimate
 
 
 class Network:
-    def __init__(self, sites: pd.DataFrame, curves: Curves) -> None:
+    def __init__(self, sites: pd.DataFrame, curves: Curves, synthesis: Synthesis) -> None:
         """`sites` has each one's rows, for everyone or for one subgroup."""
         self.sites: dict[EstimateKey, list[Any]] = defaultdict(list)
         for row in sites.itertuples():
             self.sites[EstimateKey.of(row)].append(row)
-        self._curves = curves
+        self._curves, self.synthesis = curves, synthesis
         self._pooled: dict[tuple[EstimateKey, tuple[str, ...]], list[PooledRow]] = {}
 
     def used(self, key: EstimateKey) -> dict[str, Any]:
@@ -49,10 +50,11 @@ class Network:
         return self._pooled[known]
 
     def _pool(self, key: EstimateKey, used: list[Any]) -> list[PooledRow]:
-        every, models = self.sites[key], models_for(key.estimand)
+        every, models = self.sites[key], models_for(key.estimand, self.synthesis)
         populations = (POPULATIONS[row.population] for row in used or every[:1])
         totals: dict[str, Any] = {name: _total(used, name) for name in COUNTS}
         is_open = any(row.balance_diagnostic == INCONCLUSIVE for row in used)
+        own_checks = (name for row in used for name in row.own_checks_failed.split(", "))
         common = PooledRow(
             **key._asdict(),
             **totals,
@@ -62,6 +64,7 @@ class Network:
             sites=len(used),
             sites_left_out=len(every) - len(used),
             balance_diagnostic=INCONCLUSIVE if is_open else NOT_EVALUATED,
+            own_checks_failed=", ".join(dict.fromkeys(filter(None, own_checks))),
             **pooled_scores(used),
         )
         if any(map(_would_bias_the_rest, every)):
@@ -78,22 +81,29 @@ class Network:
             common = replace(common, **{name: getattr(used[0], name) for name in names})
         else:
             try:
-                found = by_model([self._curves[row.site, key] for row in used], key.estimand)
+                found = by_model(
+                    [self._curves[row.site, key] for row in used], key.estimand, self.synthesis
+                )
                 return [replace(common, model=model, **vars(found[model])) for model in models]
             except NotEstimable as reason:
                 common = replace(common, status=reason.status.value, detail=reason.detail)
         return [replace(common, model=model) for model in models]
 
 
-def models_for(estimand: str) -> tuple[str, ...]:
-    """The Bayesian model's priors are for log ratios."""
-    return (FIXED, RANDOM) if estimand in DIFFERENCES else (FIXED, RANDOM, BAYESIAN)
+def models_for(estimand: str, synthesis: Synthesis) -> list[str]:
+    """The last gives the answer. The Bayesian model's priors are for log ratios."""
+    models = (FIXED, RANDOM) if estimand in DIFFERENCES else (FIXED, RANDOM, BAYESIAN)
+    return sorted(models, key=lambda model: model == synthesis.model)
 
 
-def by_model(curves: Sequence[Curve], estimand: str) -> dict[str, Pooled]:
+def by_model(curves: Sequence[Curve], estimand: str, synthesis: Synthesis) -> dict[str, Pooled]:
     meta = MetaAnalysis(curves)
-    fits = {FIXED: meta.fixed, RANDOM: meta.random, BAYESIAN: meta.bayesian}
-    return {model: fits[model]() for model in models_for(estimand)}
+    fits: dict[str, Callable[[], Pooled]] = {
+        FIXED: meta.fixed,
+        RANDOM: meta.random,
+        BAYESIAN: lambda: meta.bayesian(*synthesis.prior_sds),
+    }
+    return {model: fits[model]() for model in models_for(estimand, synthesis)}
 
 
 def _total(rows: list[Any], name: str) -> int:

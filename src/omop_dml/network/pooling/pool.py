@@ -16,6 +16,7 @@ from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import ESTIMATE, METHOD, TASK, EstimateKey
 from omop_dml.results.tables import CALIBRATED, EASE, joined, table
 from omop_dml.spec.study import Study
+from omop_dml.spec.synthesis import Synthesis
 from omop_dml.stats.estimands import DIFFERENCES, Estimand
 from omop_dml.stats.methods import METHODS, method_for_events
 from omop_dml.stats.synthesis.likelihood_profile import Curve
@@ -24,20 +25,27 @@ from omop_dml.stats.threads import one_blas_thread
 log = logging.getLogger(__name__)
 
 
-def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults:
-    """Pool bundles, or their files. With a `study`, they must be of that one."""
-    found = gather(bundles, study)
+def pool(
+    bundles: Iterable[Source], study: Study | None = None, *, synthesis: Synthesis | None = None
+) -> PooledResults:
+    """Pool bundles, or their files. With a `study`, they must be of that one. A `synthesis` from
+    `load_synthesis` gives the model, the priors and the thresholds.
+    """
+    found, synthesis = gather(bundles, study), synthesis or Synthesis()
     study = study if study and study == found[0].study else found[0].study
-    sites = site_rows(found, "estimates")
-    network, subgroups = Network(sites, _curves(found)), site_rows(found, "heterogeneity")
+    limits = synthesis.diagnostics(study.diagnostics)
+    sites, subgroups = (
+        site_rows(found, name, synthesis) for name in ("estimates", "heterogeneity")
+    )
+    network = Network(sites, _curves(found, synthesis.normal), synthesis)
     with one_blas_thread:
         pooled = [row for key in network.sites for row in network.rows(key)]
         rows = table("estimates", pooled, COLUMNS)
-        balance = pooled_balance(found, sites, study.diagnostics)
+        balance = pooled_balance(found, sites, limits)
         rows.update(rows[METHOD].merge(balance, "left")[["max_smd", "balance_p"]])
         nulls = joined("calibration", _calibrate(rows, network, study), COLUMNS)
-        estimates = table("estimates", with_verdicts(rows, study.diagnostics), COLUMNS)
-        heterogeneity = pool_subgroups(subgroups, estimates, nulls, study)
+        estimates = table("estimates", with_verdicts(rows, limits), COLUMNS)
+        heterogeneity = pool_subgroups(subgroups, estimates, nulls, study, synthesis)
     notes = tuple(_notes(found))
     for note in notes:
         log.warning(note)
@@ -51,15 +59,18 @@ def pool(bundles: Iterable[Source], study: Study | None = None) -> PooledResults
         notes=notes,
         heterogeneity=heterogeneity,
         heterogeneity_sites=table("heterogeneity_sites", subgroups, COLUMNS),
+        synthesis=synthesis,
     )
 
 
-def _curves(bundles: list[Bundle]) -> Curves:
+def _curves(bundles: list[Bundle], normal: bool) -> Curves:
     curves = {}
     for bundle in bundles:
         points = bundle.curves[["effect", "log_likelihood", "gradient"]].to_numpy().T
         for key, rows in bundle.curves.groupby(ESTIMATE).indices.items():
             curves[bundle.site, EstimateKey(*key)] = Curve(*points[:, rows])
+        for row in bundle.estimates.dropna(subset="se").itertuples() if normal else ():
+            curves[bundle.site, EstimateKey.of(row)] = Curve.normal(row.estimate, row.se)
     return curves
 
 
@@ -67,6 +78,7 @@ def _calibrate(rows: pd.DataFrame, network: Network, study: Study) -> Iterator[p
     """Fills in the rows' calibrated columns, and gives the nulls."""
     if not (control_names := list(study.control_outcomes)):
         return
+    limits = network.synthesis.diagnostics(study.diagnostics)
     for _, own in rows[~rows.negative_control].groupby(TASK, sort=False):
         keys = dict.fromkeys(map(EstimateKey.of, own.itertuples()))
         # Each ratio's controls are pooled over the sites of the estimate that they calibrate.
@@ -80,9 +92,7 @@ def _calibrate(rows: pd.DataFrame, network: Network, study: Study) -> Iterator[p
         controls = table("estimates", pooled, COLUMNS)
         for model, outcome in own.groupby("model", sort=False):
             both = pd.concat([outcome, controls[controls.model == model]], ignore_index=True)
-            calibrated, null = calibrate(
-                for_calibration(both, study.diagnostics), study.diagnostics
-            )
+            calibrated, null = calibrate(for_calibration(both, limits), limits)
             columns = [*CALIBRATED, *EASE]
             rows.loc[outcome.index, columns] = calibrated[columns][: len(outcome)].to_numpy()
             yield null.assign(outcome=outcome.outcome.iloc[0], model=model)

@@ -12,6 +12,7 @@ from rich.text import Text
 from omop_dml import __version__
 from omop_dml.network.pooling.results import (
     BAYESIAN,
+    FIXED,
     MODEL_NAMES,
     PooledResults,
     headline,
@@ -120,8 +121,9 @@ def _answer(task: _Task, study: Study, unblind: bool) -> str:
         return text
     if row.sites == 1:
         return f"{text} It rests on one site alone."
-    model = "Bayesian" if row.model == BAYESIAN else "REML"
-    return f"{text} It pools {row.sites} sites, with {model} random effects."
+    models = {BAYESIAN: "Bayesian random effects", FIXED: "a fixed effect"}
+    model = models.get(row.model, "REML random effects")
+    return f"{text} It pools {row.sites} sites, with {model}."
 
 
 def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]]:
@@ -136,7 +138,7 @@ def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]
 @own_style()
 def render_pooled(results: PooledResults, unblind: bool) -> str:
     results = results.on_show(unblind)
-    study, limits = results.study, results.study.diagnostics
+    study, limits = results.study, results.synthesis.diagnostics(results.study.diagnostics)
     ceilings = {"balance": limits.max_smd, "mdrr": limits.max_mdrr, "ease": limits.max_ease}
     ceilings |= {"i_squared": limits.max_i_squared, "tau": limits.max_tau}
     return render(

@@ -1,6 +1,6 @@
 """What pooling gives back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -11,6 +11,7 @@ from omop_dml.results.rows import ESTIMATE, NONE, CalibrationRow, EffectRow, Tas
 from omop_dml.results.tables import INTERACTION
 from omop_dml.results.verdicts import FAIL, NOT_EVALUATED
 from omop_dml.spec.study import Study
+from omop_dml.spec.synthesis import Synthesis
 
 FIXED, RANDOM, BAYESIAN = "fixed", "random", "bayesian"
 MODEL_NAMES = {FIXED: "Fixed effect", RANDOM: "Random, REML", BAYESIAN: "Random, Bayesian"}
@@ -58,6 +59,7 @@ class PooledRow(EffectRow):
     propensity_smd: float = NONE
     propensity_p: float = NONE
     ease_upper: float = NONE
+    own_checks_failed: str = ""
     # Only the table `heterogeneity` has the rest.
     subgroup: str = ""
     interaction_estimate: float = NONE
@@ -110,6 +112,7 @@ class PooledResults:
     notes: tuple[str, ...]
     heterogeneity: pd.DataFrame
     heterogeneity_sites: pd.DataFrame
+    synthesis: Synthesis = field(default_factory=Synthesis)
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
@@ -157,7 +160,7 @@ def summarise(rows: pd.DataFrame, unblind: bool, with_analysis: bool) -> pd.Data
 
 
 def headline(rows: pd.DataFrame) -> Any:
-    """Of one task: the first adjusted method with an estimate, by its last model. That is one which
-    lets the effect differ by site.
+    """Of one task: the first adjusted method with an estimate, by its last model. Unless a
+    specification says otherwise, that lets the effect differ by site.
     """
     return blinding.headline(rows.drop_duplicates(["method", "learner"], keep="last"))

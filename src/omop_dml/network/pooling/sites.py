@@ -17,6 +17,7 @@ from omop_dml.results.rows import ESTIMATE, TASK
 from omop_dml.results.verdicts import failed
 from omop_dml.spec import fingerprint
 from omop_dml.spec.study import Study
+from omop_dml.spec.synthesis import Synthesis
 from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import Estimand
 
@@ -100,12 +101,15 @@ def _are_of_one_database(one: Bundle, other: Bundle) -> bool:
     return len(set(left[shown]) - {0}) >= 3 and bool(is_exact or (len(gaps) and not gaps.any()))
 
 
-def site_rows(bundles: list[Bundle], table: str) -> pd.DataFrame:
+def site_rows(bundles: list[Bundle], table: str, synthesis: Synthesis) -> pd.DataFrame:
     """Every site's rows of that table, with the reason in `left_out` if one is not pooled."""
     frames = []
     for bundle in bundles:
         rows = getattr(bundle, table)
-        reasons = [_reason(row, bundle.min_count) for row in rows.itertuples()]
+        reasons = [
+            _not_wanted(row, bundle.site, synthesis) or _reason(row, bundle.min_count)
+            for row in rows.itertuples()
+        ]
         frames.append(rows.assign(site=bundle.site, left_out=reasons))
     return pd.concat(frames, ignore_index=True).astype({"left_out": "str"})
 
@@ -118,6 +122,15 @@ def has_no_curve_of_few(row: Any) -> bool:
 
 def is_too_small(row: Any) -> bool:
     return row.left_out in (TOO_SMALL, SUBGROUP_TOO_SMALL)
+
+
+def _not_wanted(row: Any, site: str, synthesis: Synthesis) -> str:
+    analysis = synthesis.analyses and row.analysis not in synthesis.analyses
+    if analysis or (synthesis.sites and site not in synthesis.sites):
+        return "the specification does not list it"
+    return (
+        "too few events, and masked" if synthesis.normal and row.curve and pd.isna(row.se) else ""
+    )
 
 
 def _reason(row: Any, min_count: int) -> str:

@@ -12,6 +12,7 @@ from omop_dml.results.folder import Kind, staged_folder, write_manifest
 from omop_dml.results.storage import Versions, checked_manifest, read_table
 from omop_dml.results.tables import table
 from omop_dml.spec.analysis import MAIN
+from omop_dml.spec.synthesis import Synthesis
 
 POOLED = Kind("manifest.json", "omop-dml pooled results")
 VERSIONS = Versions(current=3, first_with_fingerprint=1, first_with_analyses=2)
@@ -39,6 +40,7 @@ def save_pooled(
             "unblinded": unblind,
             "study_fingerprint": results.study.fingerprint,
             "notes": results.notes,
+            "synthesis": results.synthesis.model_dump(mode="json"),
             "study": results.study.written_out(),
         }
         manifest = write_manifest(stage, about, POOLED, sealed=True)
@@ -57,4 +59,5 @@ def load_pooled(folder: str | os.PathLike[str]) -> PooledResults:
         else:
             rows = read_table(Path(folder), name, columns, manifest).assign(analysis=MAIN)
             tables[name] = table(name, migration.with_plain_populations(rows), COLUMNS)
-    return PooledResults(study=study, notes=tuple(manifest["notes"]), **tables)
+    synthesis = Synthesis.model_validate(manifest.get("synthesis", {}))
+    return PooledResults(study=study, synthesis=synthesis, notes=tuple(manifest["notes"]), **tables)

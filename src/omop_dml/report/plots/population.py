@@ -39,7 +39,7 @@ def plot_attrition(
 ) -> Plot:
     """The persons left in each arm after each rule, and those whom it removed."""
     task = ComparisonResults.named(results, target, outcome, comparator, analysis)
-    steps = task["attrition"]
+    steps = task["attrition"].drop_duplicates(["step", "description"])  # one of several learners
     figure = Plot((WIDE, STEP_HEIGHT * (len(steps) + 0.7)))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDE), ylim=(len(steps) - 0.5, -1.2))
     axes.set_axis_off()

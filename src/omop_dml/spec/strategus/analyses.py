@@ -170,7 +170,7 @@ def _matching(analysis: Fields, is_conditional: bool) -> Content | None:
             "max_ratio": min(ratio or MATCHES.most, MATCHES.most),
             "reverse": settings.take("allowReverseMatch", bool, False),
             "within": _within(settings, "matchCovariateIds"),
-            "conditional": is_conditional,
+            "conditional": None if is_conditional == (ratio != 1) else is_conditional,
         }
 
 

@@ -22,6 +22,7 @@ class Fields(Node):
         if isinstance(content, str) and content.lstrip().startswith("{"):
             content = document.parse_json(content)
         super().__init__(content, place, document)
+        self.classes = str(self.fields.get("attr_class"))
         # An empty object of arguments still asks for that step.
         self.present = {key for key, value in self.fields.items() if value != []}
         self.fields = {

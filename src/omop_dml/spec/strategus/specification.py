@@ -18,6 +18,7 @@ from omop_dml.stats.settings import EXPANDED_LASSO
 Content = dict[str, Any]
 COHORT_METHOD, SYNTHESIS = "CohortMethodModule", "EvidenceSynthesisModule"
 _RUN = (COHORT_METHOD, "CohortGeneratorModule")
+_INHERITED = ("population", "follow_up", "covariates", "learners")
 MAX_OUTCOMES_LISTED = 200_000  # over all pairs
 # Each check's threshold: its key there and here, and its default in versions 5 and 6.
 _THRESHOLDS = {
@@ -229,6 +230,8 @@ class _Design:
                 name: defined[name] for one, name in outcomes.items() if not one.is_control
             },
             "controls": {name: defined[name] for one, name in outcomes.items() if one.is_control},
+            # The others then read as changes to the first.
+            **{key: next(iter(analyses.values()))[key] for key in _INHERITED},
             "analyses": analyses,
             "skip": list(self._skipped(arms, outcomes, protocol)),
             "subgroups": {

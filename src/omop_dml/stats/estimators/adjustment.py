@@ -15,7 +15,7 @@ from omop_dml.stats.nuisance.models import Models
 from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, require_both_arms
 from omop_dml.stats.score_use import Kind, ScoreUse
 
-TRIMMED, MATCHED = "Trimmed by the propensity score", "Matched on the propensity score"
+TRIMMED, MATCHED = "Trimmed by propensity score", "Matched on propensity score"
 _BASES = {"all": [0, 1], "comparator": [0], "target": [1]}
 
 

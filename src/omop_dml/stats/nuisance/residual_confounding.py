@@ -41,9 +41,10 @@ def with_missed(comparison: Comparison, rows: np.ndarray, log_odds: np.ndarray) 
     """The log odds of treatment, with the effects that the model is expected to have missed."""
     t = comparison.treatment
     missed = _missed(comparison.design, t, rows, log_odds)[1]
-    # Taken one at a time, the effects of covariates that go together overshoot.
+    # Taken one at a time, the effects of covariates that go together overshoot. So they get at
+    # most half the slope that fits them best.
     best = regress(t, rows, (missed,), FLAT, log_odds).coefficients[-1]
-    log_odds = log_odds + np.clip(best / 2, 0, comparison.missed_scale) * missed
+    log_odds = log_odds + np.clip(best / 2, 0, 1) * missed
     return log_odds + regress(t, rows, (), (), log_odds).coefficients[0]
 
 

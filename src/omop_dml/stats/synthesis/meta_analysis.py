@@ -140,7 +140,7 @@ class MetaAnalysis:
             *(mean - further, mean + further),
         )
 
-    def bayesian(self) -> Pooled:
+    def bayesian(self, mean_sd: float = MEAN_PRIOR_SD, tau_sd: float = TAU_PRIOR_SD) -> Pooled:
         """For a log ratio: posterior medians and central intervals, by numerical integration."""
         fixed = self._fixed
         if len(self._low) == 1:
@@ -154,7 +154,7 @@ class MetaAnalysis:
         tau = scale * np.sinh(middles)
         blur = np.exp(-((2 * np.pi * tau * rfftfreq(size, step)) ** 2) / 2)
 
-        joint = np.exp(-((tau / TAU_PRIOR_SD) ** 2 + (effects / MEAN_PRIOR_SD) ** 2) / 2)
+        joint = np.exp(-((tau / tau_sd) ** 2 + (effects / mean_sd) ** 2) / 2)
         joint *= np.cosh(middles)
         for values in self._at(effects[:, None]).T:
             likelihood = irfft(rfft(np.exp(values - values.max())) * blur, size)
