@@ -52,7 +52,8 @@ def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
     assert "It pools 3 sites" in browse("pooled/report.html")
     with zipfile.ZipFile("south.zip") as bundle:
         text = b"".join(map(bundle.read, bundle.namelist())).decode()
-    assert not re.search(rf"postgres|{postgres.host[-8:]}|\d{{4}}-\d\d-\d\d", text)
+    assert not re.search(rf"postgres|{postgres.host[-8:]}", text)
+    assert set(re.findall(r"\d{4}-(\d\d-\d\d)", text)) == {"01-01", "12-31"}  # whole years
 
 
 def test_the_examples_in_the_docs(cli):

@@ -129,3 +129,41 @@ def test_curves_are_aalen_johansens():
     np.testing.assert_allclose(ours["risk"], theirs.cinc[0][place])
     se = np.log(ours["ci_upper"] / ours["risk"]) * ours["risk"] / 1.96
     np.testing.assert_allclose(se, theirs.cinc_se[0][place], rtol=0.06)
+
+
+def in_rounds(score, t, caliper, max_ratio, group):
+    distance = np.where(
+        np.outer(t, 1 - t) * (group[:, None] == group), abs(score[:, None] - score), np.inf
+    )
+    sets = np.full(len(t), -1)
+    for _ in range(max_ratio):
+        waiting = np.where(sets < 0, distance, np.inf)
+        while waiting.min() <= caliper:
+            treated, other = np.unravel_index(waiting.argmin(), waiting.shape)
+            sets[[treated, other]], waiting[treated], waiting[:, other] = treated, np.inf, np.inf
+    return sets
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_matching_with_a_variable_ratio_within_groups(seed):
+    rng = np.random.default_rng(seed)
+    t, group = 1.0 * (rng.random(80) < rng.uniform(0.1, 0.5)), rng.integers(0, 1 + seed % 3, 80)
+    given = rng.normal(t), t, rng.choice([0.05, 0.3, 9])
+    ratio = int(rng.choice([2, 4, 100]))
+    assert match(*given, 0, ratio, group).tolist() == in_rounds(*given, ratio, group).tolist()
+
+
+def test_the_model_is_conditional_on_sets_of_several_sizes():
+    X, t, day, event = followed(700, 3)
+    score = UNPENALISED.fit(X, t).decision_function(X)
+    sets = in_rounds(score, t, 0.2 * score.std(ddof=1), 5, 0 * t)
+    rows = sets >= 0
+    reference = PHReg(day[rows], t[rows], event[rows], strata=sets[rows])
+    options = {"adjustment": "matched", "max_ratio": 5, "treatment_learner": UNPENALISED}
+    assert_same(od.Cox(**options).fit(X, t, day, event).effect_, reference.fit())
+    effect = od.Cox(**options, interval="profile").fit(X, t, day, event).effect_
+    top, *ends = (
+        reference.loglike(np.array([x]))
+        for x in (effect.estimate, effect.ci_lower, effect.ci_upper)
+    )
+    assert 2 * (top - np.array(ends)) == pytest.approx(3.8415, abs=1e-3)

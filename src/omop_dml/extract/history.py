@@ -294,7 +294,8 @@ def _notes(cdm: Cdm, history: History, read_from: dict[str, str]) -> Iterator[st
         )
     if lost := [concept for concept, below in history.descendants.items() if concept not in below]:
         yield (
-            f"The covariate settings list {first_few(list(map(str, lost)), MAX_NAMED)} with descendants, but "
+            f"The covariate settings list {first_few(list(map(str, lost)), MAX_NAMED)} with "
+            "descendants, but "
             "CONCEPT_ANCESTOR has no row for them. As in FeatureExtraction, they count as not "
             "listed. To keep one out, put it under covariates.exclude."
         )

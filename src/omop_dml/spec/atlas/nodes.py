@@ -70,7 +70,7 @@ class Node:
         return [Node(item, f"{self._at(key)}[{k}]", self.document) for k, item in enumerate(given)]
 
     def _pop(self, key: str, required: bool) -> Any:
-        if required and key not in self.fields:
+        if required and self.fields.get(key) is None:
             raise self.error(self.required, key)
         return self.fields.pop(key, None)
 

@@ -31,7 +31,7 @@ class Adjustment:
     def sizes(self, treatment: np.ndarray) -> np.ndarray:
         """`[stratum, arm]`"""
         cell = 2 * self.stratum + treatment.astype(int)
-        return np.bincount(cell, self.weights, 2 * self.stratum.max() + 2).reshape(-1, 2)
+        return np.bincount(cell, self.weights, 2 * self.stratum.max(initial=0) + 2).reshape(-1, 2)
 
     def balancing(self, treatment: np.ndarray) -> np.ndarray:
         """The weights under which each stratum counts alike in both arms."""
