@@ -58,7 +58,10 @@ def plant(path, study, hospital):
 def measure(path, hospital, cohort_table):
     with tempfile.TemporaryDirectory() as folder:
         database = Path(folder, "cdm.duckdb")
-        od.write_cdm(database, hospital.tables)
+        empty = pd.DataFrame({"person_id": np.empty(0, int)})
+        od.write_cdm(
+            database, dict.fromkeys(["drug_era", "condition_era"], empty) | hospital.tables
+        )
         study = od.load_study(path, cohort_table=cohort_table)
         if cohort_table:
             plant(database, study, hospital)

@@ -58,7 +58,8 @@ def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
 
 def test_the_examples_in_the_docs(cli):
     pages = """tutorial databases study-file comparisons running diagnostics report cohorts atlas
-        covariates plasmode python estimators"""
+        covariates plasmode python estimators strategus"""
+    shutil.copy(ROOT / "fixtures/specification.json", ".")
     assert follow(cli, *pages.split()) >= 20
     assert od.load_study("example.yaml").targets == ["sulfasalazine"]
     assert (od.load_results("results").estimates.status == "ok").all()

@@ -51,12 +51,12 @@ def assert_as_written(rows):
     np.testing.assert_allclose(given.p, given.p_key, atol=0.001)
 
 
-def assert_within_matching_noise(rows):
+def assert_within_matching_noise(rows, reach=1.5):
     """Two matchings share about half of the target's persons, and all of the comparator's."""
     assert (abs(rows.target_subjects - rows.target_subjects_key) <= 5).all()
     given = rows.query("outcome_id == 3 and target_subjects > 0")
-    assert (abs(given.estimate - given.log_rr) < 1.5 * given.se_log_rr).all()
-    np.testing.assert_allclose(given.se, given.se_log_rr, rtol=0.15)
+    assert (abs(given.estimate - given.log_rr) < reach * given.se_log_rr).all()
+    np.testing.assert_allclose(given.se, given.se_log_rr, rtol=0.1 * reach)
 
 
 def assert_same_attrition(key, tables):
@@ -135,7 +135,9 @@ def test_cohort_methods_exports_from_their_own_settings(shared, tmp_path, versio
         assert ids[0] == ids[1]
     both = beside(rows, results)
     assert_as_written(both.query("analysis_id == 1"))
-    assert_within_matching_noise(both.query("analysis_id in (2, 4)"))
+    assert_within_matching_noise(both.query("analysis_id == 2"))
+    # This rests on the few pairs with a man and an event, of which two matchings share hardly any.
+    assert_within_matching_noise(both.query("analysis_id == 4"), reach=2 * np.sqrt(2))
     weighted = both.query("analysis_id == 3")
     assert (weighted[COUNTS].to_numpy() == weighted[[f"{n}_key" for n in COUNTS]]).all(axis=None)
     weighted = weighted.dropna(subset="se_log_rr")  # with another lasso's scores

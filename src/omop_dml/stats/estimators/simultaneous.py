@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
-from omop_dml.stats.effect import Z_95, Estimate
+from omop_dml.stats.effect import Z_95, Effect, Estimate
 
 DRAWS = 100_000
 
@@ -23,11 +23,15 @@ def simultaneous_intervals(estimates: Sequence[Estimate]) -> list[dict[str, floa
     reach = {name: _critical_value(np.array(rows)) for name, rows in errors.items()}
     return [
         {
-            "simultaneous_ci_lower": e.estimate - reach.get(e.estimand, 0) * e.se,
-            "simultaneous_ci_upper": e.estimate + reach.get(e.estimand, 0) * e.se,
+            "simultaneous_ci_lower": _stretched(e, e.ci_lower, reach.get(e.estimand, 0)),
+            "simultaneous_ci_upper": _stretched(e, e.ci_upper, reach.get(e.estimand, 0)),
         }
         for e in (estimate.effect for estimate in estimates)
     ]
+
+
+def _stretched(effect: Effect, limit: float, critical_value: float) -> float:
+    return effect.estimate + (limit - effect.estimate) * critical_value / Z_95
 
 
 def _critical_value(errors: np.ndarray) -> float:
