@@ -105,3 +105,15 @@ def test_a_site_s_report_masks_small_counts_and_its_bundle_s_may_be_shared(cli):
     assert "under 8" in Path("a-report.html").read_text()
     Path("a-report.html").write_text("mine")
     s.assert_refused(cli("report", "a.zip"), "a-report.html exists")
+
+
+def test_an_answer_that_stayed_at_the_site_hides_its_arms_events_in_the_shared_page(cli, results):
+    failed = failing(results, "target == 'gamma' and method == 'offset_dml'")
+    pages = []
+    for bundle in od.make_bundle(failed, "A"), od.make_bundle(results, "A"):
+        od.save_bundle(bundle, "a.zip")
+        assert cli("report", "a.zip")[0] == 0
+        pages.append(Path("a-report.html").read_text())
+    row = next(bundle.estimates.query("target == 'gamma' and method == 'crude'").itertuples())
+    cells = f'>{row.target_outcomes}</td><td class="n">{row.comparator_outcomes}<'
+    assert [cells in page for page in pages] == [False, True]

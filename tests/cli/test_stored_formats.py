@@ -57,7 +57,7 @@ def test_bundles_and_their_study_files(cli, name, study):
         tables = [table for table in bundle.COLUMNS if f"{table}.csv" in stored.namelist()]
         for table in tables:
             assert_holds(getattr(loaded, table), stored.open(f"{table}.csv"))
-    assert set(bundle.COLUMNS) - set(tables) <= {"heterogeneity"}
+    assert set(bundle.COLUMNS) - set(tables) <= {"heterogeneity", "follow_up", "propensity_model"}
     assert cli("pool", FIXTURES / name, "--study", FIXTURES / study, "--out", "pooled")[0] == 0
 
 
@@ -87,20 +87,24 @@ def test_study_data():
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_results_can_be_exported_and_pooled(cli, name):
-    assert cli("export", FIXTURES / name, "--site", "Old", "--out", "old.zip")[0] == 0
+    for options in [], ["--exact-counts"]:
+        assert cli("export", FIXTURES / name, "--site", "Old", "--out", "old.zip", *options)[0] == 0
     pooled = od.pool("old.zip").estimates.query("status == 'ok' and target_outcomes > 0")
     both = pooled.merge(od.load_results(FIXTURES / name).estimates, on=ESTIMATE)
     assert len(both) >= 10
-    assert (abs(both.estimate_x - both.estimate_y) < 0.2 * both.se_y).all()  # masking moves some
+    assert (abs(both.estimate_x - both.estimate_y) < 0.01 * both.se_y).all()
 
 
 def test_results_of_0_4_pool_with_its_bundles_as_they_did_then(cli):
     results = od.load_results(FIXTURES / "results-format-3-subgroups")
-    ours = od.make_bundle(results, "Synthetic 1")
+    ours = od.make_bundle(results, "Synthetic 1", exact_counts=True)
     pooled = od.pool([ours, FIXTURES / "bundle-format-1-subgroups.zip"])
     stored = od.load_pooled(FIXTURES / "pooled-format-1").estimates
     verdicts = [*stored.filter(like="_diagnostic")]
-    figures = [name for name in stored if name not in (*verdicts, "ease_upper")]
+    figures = [
+        name for name in stored if name not in (*verdicts, "ease_upper", "max_smd", "balance_p")
+    ]
+    assert (abs(pooled.estimates.max_smd - stored.max_smd) < 0.005).all()  # of rounded shares
     pd.testing.assert_frame_equal(pooled.estimates[figures], stored[figures])
     is_kept = (pooled.estimates[verdicts] == stored[verdicts]) | (stored[verdicts] != "FAIL")
     assert is_kept.all(axis=None)

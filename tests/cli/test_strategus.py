@@ -218,3 +218,65 @@ def test_a_damaged_specification_gives_a_clear_error(tmp_path, kind):
             refused += 1
             assert str(error).startswith(str(path)), error
     assert refused > 50
+
+
+def test_an_outcome_keeps_its_own_window_beside_our_methods(tmp_path):
+    start = {"riskWindowStart": 1, "startAnchor": "cohort start"}
+    short = start | {"outcomeId": 3, "riskWindowEnd": 90, "endAnchor": "cohort start"}
+    endless = start | {"outcomeId": 101, "riskWindowEnd": 0, "endAnchor": "cohort end"}
+    study = sp.load(sp.specification(pairs=[sp.pair(short, endless)]), tmp_path, with_dml=True)
+    found = {
+        (key.analysis, key.outcome): (
+            *analysis.methods,
+            analysis.follow_up_of(study.outcomes[key.outcome]).horizon_days,
+        )
+        for key in every_task(study)
+        if "DML" in key.analysis and (analysis := study.analysis(key.analysis))
+    }
+    assert found == {
+        ("1 with DML", "Bleed"): ("hazard_dml", 90),
+        ("1 with DML", "Rash"): ("hazard_dml", None),
+        ("1 with DML, to a fixed day", "Bleed"): ("offset_dml", 90),
+    }
+
+
+def test_an_interaction_with_what_everybody_shares_has_no_term(tmp_path):
+    people = s.People()
+    for k in range(200):
+        people.add(
+            k, ((s.ALPHA, s.BETA)[k % 2], 0), *[(s.BLEED, 1 + k)] * (k % 3 == 0), gender=8532
+        )
+    analyses = sp.analysis(1), sp.analysis(2, model={"interactionCovariateIds": 8532001})
+    plain, other = (
+        s.results_of(people, sp.load(sp.specification(*analyses), tmp_path))
+        .estimates.query("outcome == 'Bleed'")
+        .estimate
+    )
+    assert plain == pytest.approx(other)
+
+
+def test_a_synthesis_is_followed_as_it_is_written(tmp_path):
+    study, bundles = sp.load(sp.specification(pairs=[sp.pair({"outcomeId": 3})]), tmp_path), []
+    for site, events in enumerate([(60, 40), (40, 45), (50, 35)]):
+        people = s.People()
+        for k in range(600):
+            bleeds = [(s.BLEED, 1 + k // 2)] * (k // 2 < events[k % 2])
+            people.add(k, ((s.ALPHA, s.BETA)[k % 2], 0), *bleeds)
+        bundles.append(od.make_bundle(s.results_of(people, study), f"S{site}"))
+
+    def pooled(**source):
+        analysis = {"evidenceSynthesisSource": source, "attr_class": "FixedEffectsMetaAnalysis"}
+        (path := tmp_path / "pool.json").write_text(
+            json.dumps(synthesis(analysis, i2Threshold=0.4))
+        )
+        return od.pool(bundles, synthesis=od.load_synthesis(path))
+
+    ours, theirs = (
+        next(found.estimates.query("model == 'fixed'").itertuples())
+        for found in (od.pool(bundles), pooled())
+    )
+    assert ours.i_squared > 0.4 and ours.q_p > 0.05
+    assert (ours.i_squared_diagnostic, theirs.i_squared_diagnostic) == ("INCONCLUSIVE", "FAIL")
+    assert "list Typo, which no bundle has" in pooled(databaseIds=["S0", "S1", "Typo"]).notes[0]
+    with pytest.raises(od.BundleError, match="analysisIds list 7"):
+        pooled(analysisIds=[7])

@@ -125,7 +125,7 @@ def test_an_estimates_curve_is_close_to_the_partial_likelihood(seed):
 @pytest.mark.parametrize("large", [0, 1])
 def test_the_curve_of_bounds_is_the_chance_of_those_bounds(large):
     """Given 30 events in one arm, the other's are negative binomial."""
-    curve = curve_of_bounds("log_risk_ratio", large, 30, 1e-9, 6.0, 5, none=False)
+    curve = curve_of_bounds("log_risk_ratio", large, 30, 1e-9, 6.0, 5, others=range(1, 5))
     ratio = np.exp(curve.points * (1 - 2 * large))
     exact = np.log(nbinom.pmf(np.arange(1, 5)[:, None], 30, 30 / (30 + 6 * ratio)).sum(axis=0))
     assert curve.values - curve.values.max() == pytest.approx(exact - exact.max(), abs=1e-3)

@@ -7,13 +7,16 @@ Nothing can be recovered, by any means, if the bundles are the same.
 import zipfile
 from collections import defaultdict
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import specifications as sp
 import support as s
 
 import omop_dml as od
 from omop_dml.network.export.masking import Mask
+from omop_dml.stats.sample import ARM_NAMES
 
 METHODS = ["offset_dml", "aipw", "iptw", "crude", "cox_crude", "hazard_dml"]
 TARGET, COMPARATOR = 80, 160
@@ -95,6 +98,7 @@ def test_counts_that_look_alike_give_one_estimate(tmp_path, name):
     """But for the times of the events, where the weights are even."""
     results, _ = candidates(tmp_path, name, range(9, 16), ["crude", "iptw"])
     sent = pd.concat(od.make_bundle(one, "site").estimates for one in results).query("se > 0")
+    sent = sent[sent.effective_sample_size == sent.target_subjects]
     alike = sent.groupby(["outcome", "method", "estimand", "target_subjects", "target_outcomes"])
     assert alike.size().max() >= 3
     assert (alike.estimate.agg(np.ptp) <= 0.1 * alike.se.min()).all()
@@ -190,3 +194,101 @@ def test_a_hospitals_bundle_holds_no_small_count(tmp_path):
     assert (abs(given.estimate_x - given.estimate_y) < given.se_x).all()
     assert (given.se_x > 0.85 * given.se_y).all()
     assert both.estimate_x[both.status_x != "ok"].isna().all()
+
+
+@pytest.mark.parametrize("name", ["bleeds", "children"])
+def test_the_last_of_three_parts_is_not_known_to_have_anybody(tmp_path, name):
+    """The rounding of the whole and of two parts can leave room for no more than 4."""
+    ages = {"all": (None, None), "children": (None, 17), "adults": (18, 64), "old": (65, None)}
+    analyses = {k: {"population": {"min_age": a, "max_age": b}} for k, (a, b) in ages.items()}
+    study = s.study(
+        methods=["iptw", "crude", "cox_crude"],
+        analyses=analyses,
+        population={"common_period": True},
+        subgroups={"men": {"sex": "male"}},
+    )
+
+    def sent(count):
+        people, sizes = s.People(), {"bleeds": 0, "children": 40} | {name: count}
+        for k in range(300):
+            born = 2005 if k < sizes["children"] else (1975, 1940)[k % 2]
+            bleeds = k < sizes["bleeds"] or (k >= 40 and k % 5 == 0)
+            people.add(k, (s.ALPHA, 0), *[(s.BLEED, 9)] * bleeds, born=born)
+            born = (2005, 1975, 1940)[k % 3]
+            people.add(1000 + k, (s.BETA, 0), *[(s.BLEED, 9)] * (k % 5 == 0), born=born)
+        files = files_of(s.results_of(people, study), tmp_path / "site.zip")
+        assert b"those from 0 to 7 are masked" in files["contents.html"]
+        bundle = od.load_bundle(tmp_path / "site.zip")
+        tables = (rows for rows in vars(bundle).values() if isinstance(rows, pd.DataFrame))
+        return [rows[rows.analysis == "children"].to_csv(index=False) for rows in tables]
+
+    assert sent(0) == sent(1) == sent(4)
+
+
+def entered(tmp_path, people, rows, *analyses):
+    """The results of a specification in which each cohort row is an entry."""
+    od.write_cdm(path := tmp_path / "cdm.duckdb", people.tables)
+    dated = [(k, person, s.DAY_0 + start, s.DAY_0 + end) for k, person, start, end in rows]
+    table = pd.DataFrame(dated, columns=["k", "person", "first", "last"])
+    with duckdb.connect(path) as connection:
+        connection.register("given", table)
+        connection.execute(
+            "CREATE TABLE mine AS SELECT k cohort_definition_id, person subject_id, "
+            "first::DATE cohort_start_date, last::DATE cohort_end_date FROM given"
+        )
+    pairs = [sp.pair({"outcomeId": sp.OUTCOME}, target=k) for k in sorted({*table.k} - {2, 3})]
+    study = sp.load(sp.specification(*analyses, pairs=pairs), tmp_path, cohort_table="mine")
+    with od.connect(path) as cdm:
+        return od.run_study(cdm, study)
+
+
+EACH_ENTRY = {
+    "riskWindowEnd": 0,
+    "endAnchor": "cohort end",
+    "removeSubjectsWithPriorOutcome": False,
+}
+
+
+def test_one_person_s_many_entries_do_not_pass_for_many_persons(tmp_path):
+    people, rows = s.People(), []
+    for k in range(600):
+        people.add(k, *[(s.SMOKER, -5)] * (k % 5 < 2))
+        rows += [(1 + k % 2, k, 0, 30), *[(3, k, 10, 10)] * (k % 20 == 1)]
+    for drug, person in (1, 999), (4, 1000), (4, 1001):
+        people.add(person, (s.SEVERE_ARTHRITIS, -5))
+        for day in range(0, 720, 60):
+            rows += [(drug, person, day, day + 30), (3, person, day + 5, day + 5)]
+    covariates = sp.COVARIATES | {"ConditionOccurrenceAnyTimePrior": True}
+    analysis = sp.analysis(loading={"covariateSettings": covariates}, studied=EACH_ENTRY)
+    results = entered(tmp_path, people, rows, analysis)
+    own = results.estimates[
+        ["target_subjects", "target_entries", "target_outcomes", "target_cases"]
+    ]
+    assert own.to_numpy().tolist() == [[301, 312, 12, 1], [2, 24, 24, 2]]
+    assert (results.balance.covariate_id // 1000 == s.SEVERE_ARTHRITIS).any()
+    for exact in False, True:
+        bundle = od.make_bundle(results, "site", exact_counts=exact)
+        many, two = bundle.estimates.itertuples()
+        assert many.status == "masked" and two.status != "ok" and bundle.curves.empty
+        assert (
+            many.target_outcomes < -300 and two.target_subjects < 0 and pd.isna(two.target_entries)
+        )
+        assert set(bundle.balance.covariate_id // 1000) >= {s.SMOKER}
+        assert s.SEVERE_ARTHRITIS not in set(bundle.balance.covariate_id // 1000)
+
+
+def test_more_events_than_persons_leave_as_they_are(tmp_path):
+    people, rows, rng = s.People(), [], np.random.default_rng(1)
+    for k in range(200):
+        people.add(k)
+        for day in range(0, 600, 60):
+            rows += [(1 + k % 2, k, day, day + 30)]
+            rows += [(3, k, day + 9, day + 9)] * (rng.random() < (0.3, 0.15)[k % 2])
+    logistic = sp.analysis(2, studied=EACH_ENTRY, model={"modelType": "logistic"})
+    results = entered(tmp_path, people, rows, sp.analysis(studied=EACH_ENTRY), logistic)
+    own, sent = results.estimates, od.make_bundle(results, "site").estimates
+    assert (own.target_outcomes > own.target_subjects).all() and (own.mdrr < 1.5).all()
+    assert (abs(sent.target_outcomes - own.target_outcomes) <= 3).all()
+    odds = [sent[f"{arm}_outcomes"][1] / (1000 - sent[f"{arm}_outcomes"][1]) for arm in ARM_NAMES]
+    assert sent.estimate[1] == pytest.approx(np.log(odds[1] / odds[0]), abs=0.005)
+    np.testing.assert_allclose(sent.mdrr, own.mdrr, rtol=0.01)

@@ -46,6 +46,13 @@ class Arms:
         arms = (rows & self.treatment, rows & ~self.treatment)
         return np.array([np.count_nonzero(np.bincount(self.person[own])) for own in arms])
 
+    def shares_of_person(self, rows: np.ndarray) -> np.ndarray | None:
+        """Weights for these rows by which a person counts once in an arm, if any would not."""
+        if self.person is None or (self.persons(rows) == self.count(rows)).all():
+            return None
+        own = 2 * self.person + self.treatment
+        return rows / np.maximum(np.bincount(own, rows), 1)[own]
+
     def count(self, values: np.ndarray) -> np.ndarray:
         """Sums for the target and for the comparator."""
         return np.bincount(self.treatment, values, 2)[::-1].astype(np.int64)

@@ -61,6 +61,8 @@ class ReleasedRow(EffectRow):
     shared_balance_diagnostic: str = NOT_EVALUATED
     generalizability_diagnostic: str = NOT_EVALUATED
     own_checks_failed: str = ""
+    target_entries: int | None = None
+    comparator_entries: int | None = None
     subgroup: str = ""  # only in the table `heterogeneity`
 
     @classmethod
@@ -92,7 +94,9 @@ COLUMNS = {
     "estimates": columns_of(ReleasedRow, without=("subgroup",)),
     "curves": columns_of(CurvePoint),
     "attrition": columns_of(rows.AttritionRow, without=rows.IDS),
-    "balance": columns_of(rows.BalanceRow, without=("name",)),
+    "balance": columns_of(
+        rows.BalanceRow, without=("name", "target_mean_of_persons", "comparator_mean_of_persons")
+    ),
     "covariates": {"covariate_id": int, "name": str, "analysis": str},
     "preference": columns_of(rows.PreferenceRow),
     "incidence": columns_of(

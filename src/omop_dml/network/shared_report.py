@@ -96,14 +96,17 @@ def render_bundle_report(bundle: Bundle, *, unblind: bool = False) -> str:
 
     answers = [task.headline for task in tasks]
     withheld = [
-        row for row in answers if row.status == "ok" and not blinding.is_shown(row, unblind)
+        row
+        for row in answers
+        if row.status in ("ok", blinding.WITHHELD)
+        and not (unblind or blinding.is_shown(row, unblind))
     ]
     return render(
         "shared.html",
         sign=SIGN,
         bundle=bundle,
         study=study,
-        mask=Mask(bundle.min_count, None if bundle.exact_counts else ()),
+        mask=Mask.of_bundle(bundle),
         tasks=tasks,
         answer=answer,
         unblind=unblind,

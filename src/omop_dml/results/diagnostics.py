@@ -33,9 +33,8 @@ _BALANCE = {
 def diagnose(found: Sequence[EstimateRow], study: Study) -> dict[str, pd.DataFrame]:
     """The tables `estimates`, `heterogeneity`, `diagnostics` and `calibration`."""
     rows, limits = frame_of(found, columns_of(EstimateRow)), study.diagnostics
-    sizes = rows.target_subjects, rows.comparator_subjects
-    # A person with several entries can have several events.
-    events = np.minimum(rows.target_outcomes + rows.comparator_outcomes, sum(sizes))
+    sizes = rows.target_entries, rows.comparator_entries
+    events = rows.target_outcomes + rows.comparator_outcomes
     rows["mdrr"] = list(map(detectable_ratio, rows.estimand, *sizes, events))
     rows["model_fit"] = rows[["treatment_fit", "outcome_fit"]].min(axis=1)
     is_overall = (rows.subgroup == "") & (rows.term == "")

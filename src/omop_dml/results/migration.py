@@ -17,6 +17,7 @@ from omop_dml.spec.analysis import MAIN
 from omop_dml.spec.covariates import covariate_analysis_id
 from omop_dml.spec.study import Study
 from omop_dml.stats.estimands import POPULATIONS
+from omop_dml.stats.sample import ARM_NAMES
 
 Content = dict[str, Any]
 # Up to 0.4.0 a stored study relied on its release's defaults, and its fingerprint left them out.
@@ -51,7 +52,14 @@ _SINCE_0_6: Content = {
     **dict.fromkeys([*IDS, "target_possible_days", "comparator_possible_days"]),
     **dict.fromkeys(OPTIONAL.values()),
     **{f"{name}_diagnostic": NOT_EVALUATED for name in OPTIONAL},
+    **dict.fromkeys(["target_mean_of_persons", "comparator_mean_of_persons"]),
     "own_checks_failed": "",
+}
+# Before 0.6.0 a person had one entry in an arm.
+_SAME_AS = {
+    f"{arm}_{later}": f"{arm}_{earlier}"
+    for later, earlier in (("entries", "subjects"), ("cases", "outcomes"))
+    for arm in ARM_NAMES
 }
 _OF_A_STEP = {"method": "", "learner": ""}
 _VALUED_ANALYSES = (2, 901, 902, 903, 904)  # age, and the four risk scores
@@ -112,8 +120,9 @@ def tables_of_format(version: int, stored: dict[str, pd.DataFrame], study: Study
 
 
 def with_later_columns(rows: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """Those that came with 0.6.0 are empty."""
+    """Those that came with 0.6.0 are empty, unless they follow from others."""
     later = _SINCE_0_6 | (_OF_A_STEP if "step" in columns else {})
+    later |= {name: rows[same] for name, same in _SAME_AS.items() if same in rows}
     added = {name: value for name, value in later.items() if name in columns and name not in rows}
     rows = rows.assign(**added).astype({name: columns[name] for name in added})
     return rows[[name for name in columns if name in rows]] if added else rows

@@ -177,6 +177,10 @@ class EstimateRow(EffectRow):
     shared_balance_diagnostic: str = NOT_EVALUATED
     generalizability_diagnostic: str = NOT_EVALUATED
     own_checks_failed: str = ""
+    target_entries: int
+    comparator_entries: int
+    target_cases: int
+    comparator_cases: int
     # These serve a specification's own checks, and no table has them.
     protocol_max_smd: float = NONE
     protocol_balance_p: float = NONE
@@ -271,6 +275,8 @@ class BalanceRow(TaskRow):
     target_mean_after: float
     comparator_mean_after: float
     smd_after: float
+    target_mean_of_persons: float = NONE
+    comparator_mean_of_persons: float = NONE
 
 
 @dataclass(frozen=True, kw_only=True)

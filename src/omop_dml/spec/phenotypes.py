@@ -1,9 +1,9 @@
 """What a study looks for: the records of a concept set, or the starts of a cohort."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationInfo, field_serializer, model_validator
+from pydantic import PlainSerializer, ValidationInfo, model_validator
 
 from omop_dml.spec.base import Date, Days, Id, Offset, OneOrMore, Spec
 from omop_dml.spec.cohort import Anchor, CohortDefinition, CohortTable, Count, Records
@@ -55,16 +55,16 @@ class Subset(Spec):
         return self
 
 
+def _without_defaults(cohort: CohortDefinition) -> dict[str, Any]:
+    """They belong to its language, which is ATLAS's, and are no settings of ours."""
+    return cohort.model_dump(mode="json", exclude_defaults=True)
+
+
 class Phenotype(ConceptSet):
-    cohort: CohortDefinition | None = None
+    cohort: Annotated[CohortDefinition, PlainSerializer(_without_defaults)] | None = None
     cohort_table: CohortTable | None = None
     subsets: OneOrMore[Subset] = ()  # of the cohort, one after the other
     id: Id | None = None  # by which results and OHDSI's tables know it
-
-    @field_serializer("cohort", mode="wrap")
-    def _without_defaults(self, cohort: CohortDefinition | None, _: Any) -> Any:
-        """They belong to its language, which is ATLAS's, and are no settings of ours."""
-        return cohort and cohort.model_dump(mode="json", exclude_defaults=True)
 
     @classmethod
     def _expanded(cls, given: Any, info: ValidationInfo) -> Any:

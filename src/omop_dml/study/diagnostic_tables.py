@@ -220,6 +220,9 @@ class DiagnosticTables:
 
         frame = self._covariates.loc[listed, ["covariate_id", "name"]]
         frame = frame.assign(**columns(before, "before"))
+        if (shares := self.arms.shares_of_person(self.at_risk)) is not None:
+            of_persons = columns(self._balance(shares), "of_persons")
+            frame = frame.assign(**{k: x for k, x in of_persons.items() if "_mean_" in k})
         for (method, learner), after in self._after.items():
             yield frame.assign(method=method, learner=learner, **columns(after, "after"))
         if not self._after:

@@ -305,15 +305,17 @@ def _over_all_users(estimate: Estimate, arms: Arms, n_users: int) -> Estimate:
 
 
 def _counts(arms: Arms, followed: Followed, analysed: np.ndarray) -> dict[str, Any]:
-    per_person = {
+    per_entry = {
+        "entries": followed.at_risk,
         "outcomes": followed.event,
         "censored": followed.censored,
         "days": np.where(followed.at_risk, followed.day - followed.window.start_day + 1, 0),
         "possible_days": followed.at_risk
         * (followed.last_possible_day - followed.window.start_day + 1),
     }
-    counts = {name: arms.count(values * analysed) for name, values in per_person.items()}
+    counts = {name: arms.count(values * analysed) for name, values in per_entry.items()}
     counts["subjects"] = arms.persons(followed.at_risk & analysed)
+    counts["cases"] = arms.persons(followed.event & analysed)
     return {
         f"{arm}_{name}": int(count)
         for name, both in counts.items()

@@ -1,10 +1,13 @@
 """From a site's results to its bundle."""
 
+import pandas as pd
+
 from omop_dml.network.bundle import COLUMNS, MIN_COUNT, Bundle, check_settings
 from omop_dml.network.export.estimates import release_estimates
-from omop_dml.network.export.masking import Mask
+from omop_dml.network.export.masking import Mask, masks_zeros
 from omop_dml.network.export.populations import describe_populations
 from omop_dml.network.export.subgroups import release_subgroups
+from omop_dml.results.rows import TASK
 from omop_dml.results.tables import Results, joined
 from omop_dml.stats.sample import ARM_NAMES
 
@@ -26,13 +29,8 @@ def make_bundle(
     site = " ".join(str(site).split())
     check_settings(site, min_count)
     study = results.study
-    attrition = results.attrition[results.attrition.outcome.isin(study.outcomes)]
-    mask = Mask(int(min_count), None if exact_counts else _secret(results))
+    mask = Mask(int(min_count), None if exact_counts else _secret(results), masks_zeros(study))
     estimates, curves = release_estimates(results, mask, exact_curves)
-    shown = {
-        f"{arm}_subjects": [mask.persons(n).shown for n in attrition[f"{arm}_subjects"]]
-        for arm in ARM_NAMES
-    }
     parts = describe_populations(results, mask, estimates)
     tables = {name: joined(name, frames, COLUMNS) for name, frames in parts.items()}
     sent = tables["balance"][["analysis", "covariate_id"]].drop_duplicates()
@@ -47,12 +45,23 @@ def make_bundle(
         vocabulary_version=results.vocabulary_version,
         estimates=estimates,
         curves=curves,
-        attrition=joined("attrition", [attrition.assign(**shown)], COLUMNS),
+        attrition=joined("attrition", [_attrition(results, mask)], COLUMNS),
         covariates=joined("covariates", [covariates], COLUMNS),
         concepts=results.concepts,
         heterogeneity=release_subgroups(results, estimates, mask),
         **tables,
     )
+
+
+def _attrition(results: Results, mask: Mask) -> pd.DataFrame:
+    rows = results.attrition[results.attrition.outcome.isin(results.study.outcomes)]
+    counts = rows[[f"{arm}_subjects" for arm in ARM_NAMES]].map(lambda n: mask.persons(n).shown)
+    rows = rows.assign(**counts)
+    if mask.lowest:
+        return rows
+    # The other arm's later counts would tell whether a masked arm is empty.
+    first_masked = rows.step.where((counts < 0).any(axis=1)).groupby([rows[k] for k in TASK])
+    return rows[~(rows.step > first_masked.transform("min"))]
 
 
 def _secret(results: Results) -> set[int]:

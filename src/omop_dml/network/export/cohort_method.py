@@ -141,7 +141,7 @@ def _estimates(bundle: Bundle, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     estimators = [_ESTIMATORS[POPULATIONS[label].among] for label in rows.population]
     result = _with_ratios(_with_ratios(rows.assign(target_estimator=estimators)), "calibrated_")
     for arm in ARM_NAMES:  # these columns are required, and a bound is all that may be said
-        persons = result[f"{arm}_subjects"]
+        persons = result[f"{arm}_entries"].fillna(result[f"{arm}_subjects"])
         for name, bound in (
             ("outcomes", abs(persons) + 1),
             ("days", abs(persons) * LONGEST_FOLLOW_UP),

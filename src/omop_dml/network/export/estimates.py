@@ -10,14 +10,14 @@ import pandas as pd
 from omop_dml.network import bundle
 from omop_dml.network.bundle import CurvePoint, ReleasedRow, arm_columns, by_arm
 from omop_dml.network.export.figures import with_estimate, with_power
-from omop_dml.network.export.masking import Bounds, Mask
+from omop_dml.network.export.masking import Mask
 from omop_dml.results.calibration import calibrate
-from omop_dml.results.rows import METHOD, EstimateKey
+from omop_dml.results.rows import METHOD, EstimateKey, TaskKey
 from omop_dml.results.tables import OF_EVENTS, Results, table
 from omop_dml.results.verdicts import FAIL, NOT_EVALUATED, PASS, VALIDITY
 from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
-from omop_dml.stats.estimands import DIFFERENCES, Estimand
+from omop_dml.stats.estimands import DIFFERENCES
 from omop_dml.stats.estimators.sparse_counts import FEW
 from omop_dml.stats.synthesis.likelihood_profile import (
     Curve,
@@ -38,10 +38,13 @@ def release_estimates(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A bundle's tables `estimates` and `curves`."""
     sparse = {_method_key(row): row for row in results.few_events.itertuples()}
+    exposed = {TaskKey.of(row): row for row in results.attrition.query("step == 1").itertuples()}
     rows, points = [], []
     for source in results.estimates.itertuples():
         release = _Release(source, sparse.get(_method_key(source)), mask, results.study)
         row, curve = release.row_and_curve(exact_curves)
+        if not mask.lowest and min(by_arm(row, "subjects")) < 0:
+            row = _with_no_sign_of_anybody(row, exposed[TaskKey.of(row)], mask)
         rows.append(row)
         key = EstimateKey.of(row)._asdict()
         for effect, value, slope in zip(*curve or ((), (), ()), strict=True):
@@ -56,6 +59,16 @@ def release_estimates(
     )
     estimates = calibrated.assign(**estimates[bundle.COUNTS]).round({"ease": 4})
     return table("estimates", estimates, bundle.COLUMNS), table("curves", points, bundle.COLUMNS)
+
+
+def _with_no_sign_of_anybody(row: ReleasedRow, exposed: Any, mask: Mask) -> ReleasedRow:
+    """An arm is masked and may be empty. The other's size would tell, through a common period."""
+    sizes = [
+        shown if shown < 0 else -mask.persons(count).high - 1
+        for shown, count in zip(by_arm(row, "subjects"), by_arm(exposed, "subjects"), strict=True)
+    ]
+    row = replace(ReleasedRow.without_figures(row), status=bundle.MASKED)
+    return replace(row, **arm_columns("subjects", sizes))
 
 
 def _rounded_up(value: float) -> float:
@@ -75,14 +88,21 @@ class _Release:
         """`sparse` is its row of the table `few_events`, if it has one."""
         self.source, self.mask, self.limits = source, mask, study.diagnostics
         self.is_of_protocol = study.protocol_of(source.analysis) is not None
-        self.is_value = source.estimand == Estimand.MEAN_DIFFERENCE
         has_enough = by_arm(source, "outcomes").min() >= mask.limit
         self.has_estimate = has_enough and source.status == Status.OK
         self.sparse = None if self.has_estimate else sparse
-        self.subjects = by_arm(self.sparse or source, "subjects")
-        self.outcomes = by_arm(self.sparse or source, "outcomes")
-        self.persons = list(map(mask.persons, self.subjects))
-        self.sizes = np.array([bounds.nominal for bounds in self.persons])
+        self.entries, self.outcomes, persons, cases = (
+            by_arm(source, name) for name in ("entries", "outcomes", "subjects", "cases")
+        )
+        self.events = mask.events_of(source)
+        if self.sparse:  # whose weights can leave others out, and which counts entries alone
+            entries, outcomes = by_arm(sparse, "subjects"), by_arm(sparse, "outcomes")
+            persons = np.where(persons == self.entries, entries, persons)
+            cases = np.where(cases == self.outcomes, outcomes, cases)
+            self.entries, self.outcomes = entries, outcomes
+            self.events = list(map(mask.events, outcomes, entries, cases))
+        self.persons = list(map(mask.persons, persons))
+        self.sizes = np.array([mask.persons(count).nominal for count in self.entries])
 
     def row_and_curve(self, exact_curves: bool) -> tuple[ReleasedRow, Curve | None]:
         verdicts, fewest = self._verdicts(), min(bounds.low for bounds in self.persons)
@@ -91,7 +111,7 @@ class _Release:
             ReleasedRow.without_figures(self.source), **verdicts, **shown, **self._most_days()
         )
         if fewest >= self.mask.limit:
-            row = replace(row, equipoise=self._equipoise())
+            row = replace(row, equipoise=self._equipoise(), **arm_columns("entries", self.sizes))
         if row.status not in OF_EVENTS:
             return row, None
         if fewest < max(self.limits.min_effective_sample_size, self.mask.limit):
@@ -101,11 +121,8 @@ class _Release:
         if FAIL in verdicts.values():
             return replace(row, status=bundle.FAILED), None
 
-        events = list(map(self.mask.events, self.outcomes, self.persons))
-        if self.is_value:
-            events = list(map(self.mask.persons, self.outcomes))
-        row = replace(row, **arm_columns("outcomes", (bounds.shown for bounds in events)))
-        is_masked = any(bounds.shown < 0 for bounds in events)
+        row = replace(row, **arm_columns("outcomes", (bounds.shown for bounds in self.events)))
+        is_masked = any(bounds.shown < 0 for bounds in self.events)
         if self.has_estimate and not is_masked:
             row = self._with_estimate(row)
             counts = by_arm(row, "outcomes"), self.sizes
@@ -116,7 +133,7 @@ class _Release:
             return row, None
         if exact_curves and self.outcomes.any():
             return replace(row, curve=bundle.OF_COUNTS), self._curve_of_counts()
-        curve = self._curve_of_bounds(events)
+        curve = self._curve_of_bounds()
         return replace(row, curve=bundle.OF_BOUNDS if curve else ""), curve
 
     def _verdicts(self) -> dict[str, Any]:
@@ -136,24 +153,22 @@ class _Release:
         possible = by_arm(self.source, "possible_days")
         if pd.isna(possible).any() or min(bounds.low for bounds in self.persons) < self.mask.limit:
             return {}
-        usual = [_rounded_up(days) for days in possible / self.subjects]
-        return arm_columns(
-            "days", (-int(x * one.high) - 1 for x, one in zip(usual, self.persons, strict=True))
-        )
+        usual = np.array([_rounded_up(days) for days in possible / self.entries])
+        return arm_columns("days", -(usual * (self.sizes + self.mask.reach)).astype(int) - 1)
 
     def _equipoise(self) -> float:
         """It counts both arms' persons. Few are shown as none."""
-        [share] = self.mask.shares(np.array([self.source.equipoise]), self.subjects.sum())
+        [share] = self.mask.shares(np.array([self.source.equipoise]), self.entries.sum())
         return float(round(np.maximum(share, 0), 2))
 
     def _with_estimate(self, row: ReleasedRow) -> ReleasedRow:
         source = self.source
         row = with_estimate(row, source, self.mask)
-        row = with_power(row, self.sizes, by_arm(row, "outcomes"), self.limits)
+        row = with_power(row, self.limits)
 
-        share_kept = round(source.effective_sample_size / self.subjects.min(), 1)
+        share_kept = round(source.effective_sample_size / self.entries.min(), 1)
         effective_size = round(max(share_kept, LEAST_SHARE_KEPT) * self.sizes.min(), 0)
-        usual_days = [float(f"{days:.2g}") for days in by_arm(source, "days") / self.subjects]
+        usual_days = [float(f"{days:.2g}") for days in by_arm(source, "days") / self.entries]
         days = arm_columns("days", np.round(usual_days * self.sizes))
         smds = {
             name: round(getattr(source, name), SMD_DECIMALS) + 0.0 for name in bundle.SCORE_SMDS
@@ -164,15 +179,15 @@ class _Release:
         return replace(row, effective_sample_size=effective_size, **smds, **days)
 
     def _effective_sizes(self) -> np.ndarray:
-        return by_arm(self.sparse, "effective_subjects") * (self.sizes / self.subjects)
+        return by_arm(self.sparse, "effective_subjects") * (self.sizes / self.entries)
 
     def _curve_of_counts(self) -> Curve:
         events = by_arm(self.sparse, "effective_outcomes")
         return curve_of_counts(self.source.estimand, events, self._effective_sizes())
 
-    def _curve_of_bounds(self, events: list[Bounds]) -> Curve | None:
-        large = int(self.outcomes.argmax())
-        small, scale = 1 - large, self.sizes / self.subjects
+    def _curve_of_bounds(self) -> Curve | None:
+        events, large = self.events, int(self.outcomes.argmax())
+        small, scale = 1 - large, self.sizes / self.entries
         if not events[large].low >= self.mask.limit > events[small].high:
             return None
         shown = events[large].shown
@@ -187,7 +202,7 @@ class _Release:
             risk=shown / self.sizes[large],
             expected=math.exp(round(math.log(expected) / EXPECTED_STEP) * EXPECTED_STEP),
             limit=self.mask.limit,
-            none=events[small].high == 0,
+            others=range(events[small].low, events[small].high + 1),
         )
         # Weighting loses precision, and the other sites' curves show that loss.
         kept = round((1 / self.sizes).sum() / (1 / self._effective_sizes()).sum(), 2)

@@ -24,7 +24,7 @@ def with_estimate(row: ReleasedRow, source: Any, mask: Mask) -> ReleasedRow:
     """`row` has the counts that are shown."""
     estimate, se = source.estimate, source.se
     if not (mask.is_exact or row.estimand == Estimand.MEAN_DIFFERENCE):
-        estimate, se = _blurred(source, by_arm(row, "outcomes"), by_arm(row, "subjects"), mask)
+        estimate, se = _blurred(source, by_arm(row, "outcomes"), by_arm(row, "entries"), mask)
     digits = (FINE if mask.is_exact else COARSE) - 1 - math.floor(math.log10(se))
     effect = Effect(row.estimand).at(round(estimate, digits) + 0.0, round(se, digits))
     if mask.is_exact and not math.isclose(
@@ -43,11 +43,10 @@ def with_estimate(row: ReleasedRow, source: Any, mask: Mask) -> ReleasedRow:
     )
 
 
-def with_power(
-    row: ReleasedRow, persons: np.ndarray, events: np.ndarray, limits: Diagnostics
-) -> ReleasedRow:
-    """From the counts that are shown, `[arm]`."""
-    mdrr = detectable_ratio(row.estimand, *persons[::-1], events.sum())
+def with_power(row: ReleasedRow, limits: Diagnostics) -> ReleasedRow:
+    """From the counts that are shown."""
+    entries, events = by_arm(row, "entries"), by_arm(row, "outcomes")
+    mdrr = detectable_ratio(row.estimand, *entries[::-1], events.sum())
     verdict = power_verdict(limits, mdrr, row.estimand, row.se)
     return replace(row, mdrr=round(mdrr, 4), mdrr_diagnostic=verdict, unblind=verdict != FAIL)
 
@@ -64,7 +63,7 @@ def _blurred(
     per_event = [abs(contrast(estimand, (events + one) / persons) - shown) for one in nudges]
     per_person = [contrast(estimand, events / (persons + one)) - shown for one in nudges]
     rounding = math.hypot(*per_event, *per_person) * mask.error
-    share_lost = 1 - source.effective_sample_size / by_arm(source, "subjects").min()
+    share_lost = 1 - source.effective_sample_size / by_arm(source, "entries").min()
     if source.learner and share_lost * source.se**2 >= rounding**2:
         grid = GRID_EVENTS * max(per_event)
         return round(source.estimate / grid) * grid, math.hypot(source.se, grid / math.sqrt(12))
@@ -78,7 +77,7 @@ def _moved(source: Any, events: np.ndarray, persons: np.ndarray) -> tuple[float,
     An unadjusted one then follows from these counts alone, and says nothing of the true ones.
     """
     estimand, risks = source.estimand, by_arm(source, "risk")
-    own_events, own_persons = by_arm(source, "outcomes"), by_arm(source, "subjects")
+    own_events, own_persons = by_arm(source, "outcomes"), by_arm(source, "entries")
     risks = np.where(np.isnan(risks), own_events / own_persons, risks)
     moved = np.minimum(risks * own_persons / persons * (events / own_events), HIGHEST_RISK)
     estimate = source.estimate + contrast(estimand, moved) - contrast(estimand, risks)

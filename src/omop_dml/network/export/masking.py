@@ -2,12 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from omop_dml.network.bundle import Bundle, by_arm
+from omop_dml.spec.study import Study
+from omop_dml.stats.estimands import Estimand
+
 STORED_PRECISION = 5e-5  # of the shares in a results folder
 CUTS = 4093  # so many are drawn, and then repeat
+WHOLE_AND_THREE_PARTS = 4
 
 
 class Bounds(NamedTuple):
@@ -28,6 +33,19 @@ def rounding_reach(min_count: int) -> int:
     return min_count // 2 + _leeway(min_count)
 
 
+def masks_zeros(study: Study) -> bool:
+    """Whether it may count a group and three parts of that. The roundings of the others can then
+    leave room for only a few in the last part, so that it must not be known to have any.
+    """
+    designs = {
+        (group.number, analysis.population_of(group.listed), window)
+        for analysis in study.every_analysis.values()
+        for group in study.groups
+        for window in study.windows(analysis)
+    }
+    return len(designs) >= WHOLE_AND_THREE_PARTS
+
+
 def _leeway(min_count: int) -> int:
     return max(min_count // 5, 1)
 
@@ -40,8 +58,9 @@ class Mask:
     is moved a little, by the `secret`. Without one, the counts that are shown are exact.
     """
 
-    def __init__(self, min_count: int, secret: Iterable[int] | None) -> None:
+    def __init__(self, min_count: int, secret: Iterable[int] | None, zeros: bool = False) -> None:
         self.min_count, self.is_exact = min_count, secret is None
+        self.lowest = 0 if zeros and not self.is_exact else 1  # of the masked counts
         self.limit, self.reach = min_count, 0  # the smallest count shown, and the largest error
         if secret is None:
             return
@@ -50,6 +69,11 @@ class Mask:
         leeway = _leeway(min_count)
         moves = np.frombuffer(draws, np.uint8).astype(int) % (2 * leeway + 1) - leeway
         self._cuts = min_count - min_count // 2 + moves
+
+    @classmethod
+    def of_bundle(cls, bundle: Bundle) -> Self:
+        """Its limits, without its secret."""
+        return cls(bundle.min_count, None if bundle.exact_counts else (), masks_zeros(bundle.study))
 
     @property
     def error(self) -> float:
@@ -65,17 +89,26 @@ class Mask:
         return np.maximum(steps + (rest >= self._cuts[steps % CUTS]), 2) * self.min_count
 
     def persons(self, count: int) -> Bounds:
+        if count < self.lowest:
+            return Bounds(0, 0, 0)
         if count < self.limit:
-            return Bounds(1, self.limit - 1, -self.limit) if count else Bounds(0, 0, 0)
+            return Bounds(self.lowest, self.limit - 1, -self.limit)
         shown = int(self._rounded(np.array(int(count))))
         return Bounds(max(shown - self.reach, self.limit), shown + self.reach, shown)
 
-    def events(self, count: int, among: Bounds) -> Bounds:
-        """The persons without the event are a count too."""
-        own = self.persons(count)
-        if among.shown - own.shown < self.limit and (own.shown > 0 or (self.is_exact and count)):
+    def events(self, count: int, entries: int, cases: int) -> Bounds:
+        """The entries without the event are a count too, and so are the persons with it."""
+        own, among = self.persons(count), self.persons(entries)
+        is_bounded = own.shown > 0 or (self.is_exact and count)
+        if (is_bounded and among.shown - own.shown < self.limit) or cases < self.limit <= count:
             return Bounds(0, among.high, -among.high - 1)
         return own
+
+    def events_of(self, row: Any) -> list[Bounds]:
+        """Of an estimate's arms. A measured outcome counts those who have a value."""
+        counts = [by_arm(row, name) for name in ("outcomes", "entries", "cases")]
+        is_value = row.estimand == Estimand.MEAN_DIFFERENCE
+        return list(map(self.persons, counts[0]) if is_value else map(self.events, *counts))
 
     def step(self, persons: int) -> float:
         """The share that stands for as many of them as the threshold."""

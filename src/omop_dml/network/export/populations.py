@@ -116,8 +116,7 @@ def _with_enough_events(task: ComparisonResults, mask: Mask) -> Iterator[Any]:
     """A method's weights go by the events, so they stay behind where those are few."""
     for row in task.estimates.itertuples():
         persons = by_arm(row, "subjects")
-        events = map(mask.events, by_arm(row, "outcomes"), map(mask.persons, persons))
-        has_enough = task.value or min(bounds.shown for bounds in events) > 0
+        has_enough = task.value or min(bounds.shown for bounds in mask.events_of(row)) > 0
         if row.status == Status.OK and has_enough and _can_be_described(persons, mask):
             yield row
 
@@ -130,7 +129,7 @@ def _balance(
     first = task.described(rows.reset_index(drop=True).drop_duplicates("covariate_id"))
     first = first.set_index("covariate_id", drop=False)
     is_share = first.is_share.astype(bool)
-    before = [described.means(arm, first[f"{arm.name}_mean_before"], is_share) for arm in arms]
+    before = [described.means(arm, _of_enough_persons(first, arm), is_share) for arm in arms]
     shown = first.index[(before[0] > 0) | (before[1] > 0)]
     before, is_share = [means[shown] for means in before], is_share[shown]
     frame = first.loc[shown, [*TASK, "covariate_id"]].assign(method="", learner="")
@@ -150,6 +149,14 @@ def _balance(
         )
     if not weighted:
         yield frame
+
+
+def _of_enough_persons(rows: pd.DataFrame, arm: _Arm) -> pd.Series:
+    """A mean is over entries, and one person's many entries must not pass for many persons."""
+    means, of_persons = rows[f"{arm.name}_mean_before"], rows[f"{arm.name}_mean_of_persons"]
+    least = (arm.mask.limit - 0.5) / arm.persons
+    is_usual = rows.is_share.astype(bool) & (1 - of_persons < least)
+    return means.mask(of_persons < least, 0).mask(is_usual, 1)
 
 
 def _columns(
@@ -213,6 +220,8 @@ def _incidence(task: ComparisonResults, arms: list[_Arm]) -> Iterator[pd.DataFra
     rows = rows[is_round | (rows.day == task.follow_up.horizon_days)]
     for name, _, mask, n in arms:
         curve = rows[rows.arm == name]
-        at_risk = mask.shares(curve.at_risk.to_numpy() / n, n) * mask.persons(n).nominal
+        entries = max(n, curve.at_risk.max())
+        at_risk = mask.shares(curve.at_risk.to_numpy() / entries, entries)
+        at_risk *= mask.persons(entries).nominal
         risk = mask.shares(curve.risk.to_numpy(), n).round(DECIMALS)
         yield curve.assign(at_risk=at_risk.round(), risk=risk)

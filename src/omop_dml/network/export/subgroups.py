@@ -14,7 +14,6 @@ from omop_dml.results.tables import OF_EVENTS, Results, table
 from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, VALIDITY
 from omop_dml.spec.diagnostics import Diagnostics
 from omop_dml.stats.effect import Status
-from omop_dml.stats.estimands import Estimand
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +43,16 @@ def _release(source: Any, overall: Any, mask: Mask, limits: Diagnostics) -> Rele
         verdicts = {name: getattr(overall, name) for name in (*VALIDITY, "ease_diagnostic")}
         return replace(masked, status=overall.status, **verdicts)
 
-    bounds = list(map(mask.persons, by_arm(source, "subjects")))
-    persons = [one.shown or -mask.limit for one in bounds]
-    counts, own_events = arm_columns("subjects", persons), by_arm(source, "outcomes")
-    if min(persons) < 0:
-        return replace(masked, **counts)
-    is_value = row.estimand == Estimand.MEAN_DIFFERENCE
-    found = map(mask.persons, own_events) if is_value else map(mask.events, own_events, bounds)
-    events = arm_columns("outcomes", (one.shown or -mask.limit for one in found))
+    if min(by_arm(overall, "subjects")) < 0:
+        return masked
+
+    counts: dict[str, Any] = {}
+    for name in "subjects", "entries":
+        shown = (mask.persons(count).shown or -mask.limit for count in by_arm(source, name))
+        counts |= arm_columns(name, shown)
+        if min(counts.values()) < 0:
+            return replace(masked, **counts)
+    events = arm_columns("outcomes", (one.shown or -mask.limit for one in mask.events_of(source)))
     if min(events.values()) < 0:
         return replace(masked, **counts, **events)
 
@@ -62,5 +63,5 @@ def _release(source: Any, overall: Any, mask: Mask, limits: Diagnostics) -> Rele
     if row.status != Status.OK:
         return row
     row = with_estimate(replace(row, **events), source, mask)
-    row = with_power(row, by_arm(row, "subjects"), by_arm(row, "outcomes"), limits)
+    row = with_power(row, limits)
     return replace(row, unblind=row.unblind and overall.unblind)

@@ -52,8 +52,8 @@ def pooled_scores(used: list[Any]) -> dict[str, Any]:
 
 def _precision(row: Any) -> float:
     """Of an SMD under a site's weights."""
-    persons = abs(by_arm(row, "subjects"))
-    return float(row.effective_sample_size / ((1 / persons).sum() * persons.min()))
+    entries = by_arm(row, "entries")
+    return float(row.effective_sample_size / ((1 / entries).sum() * entries.min()))
 
 
 def _usable_smds(bundle: Bundle, estimates: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from omop_dml.network.pooling.results import BAYESIAN
 from omop_dml.results.diagnostics import ALPHA, judged
 from omop_dml.results.verdicts import FAIL, INCONCLUSIVE, NOT_EVALUATED, OPTIONAL, PASS
 from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.spec.synthesis import Synthesis
 from omop_dml.stats.diagnostics.power import STANDARD_ERRORS_TO_DETECT
 from omop_dml.stats.effect import Z_95, Status
 from omop_dml.stats.estimands import DIFFERENCES
@@ -29,7 +30,7 @@ def for_calibration(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     return judged(rows.assign(se=_width(rows), **counts, **_OF_A_SITE_ALONE), limits)
 
 
-def with_verdicts(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
+def with_verdicts(rows: pd.DataFrame, limits: Diagnostics, synthesis: Synthesis) -> pd.DataFrame:
     is_ratio = ~rows.estimand.isin(DIFFERENCES)
     reach = np.exp(
         np.minimum(STANDARD_ERRORS_TO_DETECT * _width(rows).where(is_ratio), LARGEST_EXPONENT)
@@ -40,8 +41,9 @@ def with_verdicts(rows: pd.DataFrame, limits: Diagnostics) -> pd.DataFrame:
     rows["balance_diagnostic"] = rows.balance_diagnostic.mask(
         rows.max_smd.isna() & (rows.balance_diagnostic != FAIL), of_sites
     )
-    # With a few sites, chance alone often puts I-squared over its threshold.
-    unclear = (rows.i_squared >= limits.max_i_squared) & (rows.q_p > ALPHA)
+    # With a few sites, chance alone often puts I-squared over its threshold. A specification's
+    # threshold applies as it is written.
+    unclear = (rows.q_p > ALPHA) & ("max_i_squared" not in synthesis.limits)
     judged_by = {
         "i_squared": (rows.i_squared.mask(rows.model == BAYESIAN), limits.max_i_squared, unclear),
         "tau": (rows.tau.where(is_ratio), limits.max_tau, False),

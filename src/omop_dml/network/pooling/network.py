@@ -13,7 +13,7 @@ import pandas as pd
 from omop_dml.network.bundle import COUNTS, MASKED
 from omop_dml.network.pooling.balance import pooled_scores
 from omop_dml.network.pooling.results import BAYESIAN, FIXED, RANDOM, PooledRow
-from omop_dml.network.pooling.sites import has_no_curve_of_few, is_too_small
+from omop_dml.network.pooling.sites import has_no_curve_of_few, is_left_out_by_design
 from omop_dml.results.rows import EstimateKey
 from omop_dml.results.verdicts import INCONCLUSIVE, NOT_EVALUATED
 from omop_dml.spec.synthesis import Synthesis
@@ -114,5 +114,5 @@ def _total(rows: list[Any], name: str) -> int:
 
 def _would_bias_the_rest(row: Any) -> bool:
     """Whether a site is missing because of how its events fell between the arms."""
-    is_missing = row.status in (MASKED, Status.NO_EVENTS) and not is_too_small(row)
+    is_missing = row.status in (MASKED, Status.NO_EVENTS) and not is_left_out_by_design(row)
     return is_missing and has_no_curve_of_few(row)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
+from omop_dml.errors import BundleError
 from omop_dml.network.bundle import Bundle
 from omop_dml.network.pooling.balance import pooled_balance
 from omop_dml.network.pooling.diagnostics import for_calibration, with_verdicts
@@ -15,6 +16,7 @@ from omop_dml.network.pooling.subgroups import pool_subgroups
 from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import ESTIMATE, METHOD, TASK, EstimateKey
 from omop_dml.results.tables import CALIBRATED, EASE, joined, table
+from omop_dml.spec.base import first_few
 from omop_dml.spec.study import Study
 from omop_dml.spec.synthesis import Synthesis
 from omop_dml.stats.estimands import DIFFERENCES, Estimand
@@ -23,6 +25,7 @@ from omop_dml.stats.synthesis.likelihood_profile import Curve
 from omop_dml.stats.threads import one_blas_thread
 
 log = logging.getLogger(__name__)
+MAX_NAMED = 10
 
 
 def pool(
@@ -33,7 +36,7 @@ def pool(
     """
     found, synthesis = gather(bundles, study), synthesis or Synthesis()
     study = study if study and study == found[0].study else found[0].study
-    limits = synthesis.diagnostics(study.diagnostics)
+    limits, absent = synthesis.diagnostics(study.diagnostics), list(_absent(found, synthesis))
     sites, subgroups = (
         site_rows(found, name, synthesis) for name in ("estimates", "heterogeneity")
     )
@@ -44,9 +47,9 @@ def pool(
         balance = pooled_balance(found, sites, limits)
         rows.update(rows[METHOD].merge(balance, "left")[["max_smd", "balance_p"]])
         nulls = joined("calibration", _calibrate(rows, network, study), COLUMNS)
-        estimates = table("estimates", with_verdicts(rows, limits), COLUMNS)
+        estimates = table("estimates", with_verdicts(rows, limits, synthesis), COLUMNS)
         heterogeneity = pool_subgroups(subgroups, estimates, nulls, study, synthesis)
-    notes = tuple(_notes(found))
+    notes = (*absent, *_notes(found))
     for note in notes:
         log.warning(note)
     return PooledResults(
@@ -115,6 +118,20 @@ def _about(bundle: Bundle) -> BundleRow:
         min_count=bundle.min_count,
         exact_curves=bundle.exact_curves,
     )
+
+
+def _absent(bundles: list[Bundle], synthesis: Synthesis) -> Iterator[str]:
+    """Notes on what the specification lists and no bundle has."""
+    for key, listed, known in (
+        ("databaseIds", synthesis.sites, [bundle.site for bundle in bundles]),
+        ("analysisIds", synthesis.analyses, bundles[0].study.analysis_names),
+    ):
+        if missing := [name for name in listed if name not in known]:
+            names = first_few(missing, MAX_NAMED)
+            text = f"The specification's {key} list {names}, which no bundle has."
+            if len(missing) == len(listed):
+                raise BundleError(f"{text} List some of {first_few(known, MAX_NAMED)}.")
+            yield text
 
 
 def _notes(bundles: list[Bundle]) -> Iterator[str]:

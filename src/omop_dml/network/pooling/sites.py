@@ -24,6 +24,7 @@ from omop_dml.stats.estimands import Estimand
 Source = Bundle | str | os.PathLike[str]
 MAX_SITES = 500
 MIN_TASKS_NEAR, NEAR = 2, 0.5  # in standard errors
+NOT_LISTED = "the specification does not list it"
 TOO_SMALL = "too few events for a difference"
 SUBGROUP_TOO_SMALL = "too few events in the subgroup"
 # The events that a site's smaller arm must expect, in multiples of its threshold.
@@ -120,14 +121,15 @@ def has_no_curve_of_few(row: Any) -> bool:
     return row.estimand == Estimand.RISK_DIFFERENCE or (is_of_events and hasattr(row, "subgroup"))
 
 
-def is_too_small(row: Any) -> bool:
-    return row.left_out in (TOO_SMALL, SUBGROUP_TOO_SMALL)
+def is_left_out_by_design(row: Any) -> bool:
+    """And so whatever its events were."""
+    return row.left_out in (TOO_SMALL, SUBGROUP_TOO_SMALL, NOT_LISTED)
 
 
 def _not_wanted(row: Any, site: str, synthesis: Synthesis) -> str:
     analysis = synthesis.analyses and row.analysis not in synthesis.analyses
     if analysis or (synthesis.sites and site not in synthesis.sites):
-        return "the specification does not list it"
+        return NOT_LISTED
     return (
         "too few events, and masked" if synthesis.normal and row.curve and pd.isna(row.se) else ""
     )
@@ -141,8 +143,8 @@ def _reason(row: Any, min_count: int) -> str:
         steps = EXPECTED_STEPS_IN_SUBGROUP if is_subgroup else EXPECTED_STEPS
         if is_counted and _expects_fewer(row, steps * min_count, min_count):
             return SUBGROUP_TOO_SMALL if is_subgroup else TOO_SMALL
-        if is_subgroup and row.status == MASKED and not is_counted:  # its persons are too few
-            return SUBGROUP_TOO_SMALL
+        if row.status == MASKED and not is_counted:  # its persons are too few
+            return SUBGROUP_TOO_SMALL if is_subgroup else TOO_SMALL
     return "" if row.curve else _REASONS.get(row.status, row.status.replace("_", " "))
 
 

@@ -35,7 +35,7 @@ def pool_subgroups(
         rows.loc[own.index, CALIBRATED] = calibrated[CALIBRATED]
     own_overall = rows[[*ESTIMATE, "model"]].merge(overall, "left")
     rows = rows.assign(**own_overall[EASE])
-    rows = with_verdicts(rows, limits)
+    rows = with_verdicts(rows, limits, synthesis)
     overall_failed = (own_overall.status == Status.OK) & ~own_overall.unblind
     return table("heterogeneity", rows.assign(unblind=rows.unblind & ~overall_failed), COLUMNS)
 
@@ -64,7 +64,7 @@ def _network(sites: pd.DataFrame, synthesis: Synthesis) -> Network:
     """A subgroup's curve follows from its estimate and its counts, so it is not sent."""
     curves = {
         (row.site, EstimateKey.of(row)): curve_of_estimate(
-            row.estimand, row.estimate, row.se, by_arm(row, "outcomes"), by_arm(row, "subjects")
+            row.estimand, row.estimate, row.se, by_arm(row, "outcomes"), by_arm(row, "entries")
         )
         for row in sites[sites.left_out == ""].itertuples()
     }

@@ -208,11 +208,16 @@ class _Design:
             )
         )
         arms, exposures = self._arms()
-        analyses, protocol = self._named_analyses(with_dml, unchecked)
         defined = {
             name: cohorts.phenotype(one.id, module, one.is_control) | self._own_settings(one)
             for one, name in outcomes.items()
         }
+        horizons = {
+            name: one["follow_up"]["horizon_days"]
+            for name, one in defined.items()
+            if "horizon_days" in one["follow_up"]
+        }
+        analyses, protocol = self._named_analyses(with_dml, unchecked, {*horizons.values()})
         interactions = {
             k
             for one in self._analyses.values()
@@ -233,7 +238,7 @@ class _Design:
             # The others then read as changes to the first.
             **{key: next(iter(analyses.values()))[key] for key in _INHERITED},
             "analyses": analyses,
-            "skip": list(self._skipped(arms, outcomes, protocol)),
+            "skip": [*self._skipped(arms, outcomes, protocol), *_without_odds(analyses, horizons)],
             "subgroups": {
                 SEX_COVARIATES[k]: {"sex": SEX_COVARIATES[k]} for k in sorted(interactions)
             },
@@ -288,7 +293,9 @@ class _Design:
             )
         return found
 
-    def _named_analyses(self, with_dml: bool, unchecked: set[str]) -> tuple[Content, Content]:
+    def _named_analyses(
+        self, with_dml: bool, unchecked: set[str], own_horizons: set[int | None]
+    ) -> tuple[Content, Content]:
         analyses: Content = {}
         protocol, [included] = {}, self._included
         for name, analysis in self._analyses.items():
@@ -302,7 +309,7 @@ class _Design:
                 settings["covariates"] = {
                     "feature_extraction": covariates | {key: [*own.ids(key), *included]}
                 }
-            ours = dict(_with_dml(name, analysis, self._module)) if with_dml else {}
+            ours = dict(_with_dml(name, analysis, own_horizons, self._module)) if with_dml else {}
             analyses |= {name: settings} | ours
             checks = [check for check in analysis.protocol["checks"] if check not in unchecked]
             protocol[name] = analysis.protocol | {"checks": checks, "ours": list(ours)}
@@ -339,8 +346,12 @@ class _Design:
                     }
 
 
-def _with_dml(name: str, analysis: CmAnalysis, module: Fields) -> Iterator[tuple[str, Content]]:
-    """The same persons and days, with our covariates and methods."""
+def _with_dml(
+    name: str, analysis: CmAnalysis, own_horizons: set[int | None], module: Fields
+) -> Iterator[tuple[str, Content]]:
+    """The same persons and days, with our covariates and methods. `own_horizons` are those of the
+    outcomes that have their own.
+    """
     chosen = analysis.settings["covariates"]["feature_extraction"]
     key = "excludedCovariateConceptIds"
     excluded = Fields({key: chosen.get(key)}, f"analysis {name}", module.document).ids(key)
@@ -350,14 +361,24 @@ def _with_dml(name: str, analysis: CmAnalysis, module: Fields) -> Iterator[tuple
         "learners": [EXPANDED_LASSO],
     }
     window = settings["follow_up"]
-    if window["horizon_days"] is not None:
+    if None not in {window["horizon_days"], *own_horizons}:
         yield f"{name} with DML", settings | {"methods": ["hazard_dml", "offset_dml"]}
         return
     yield f"{name} with DML", settings | {"methods": ["hazard_dml"]}
     # An odds ratio is of the risks by one day.
-    horizon = max(window["start_day"] - 1, 0) + (FollowUp().horizon_days or 0)
+    if (horizon := window["horizon_days"]) is None:
+        horizon = max(window["start_day"] - 1, 0) + (FollowUp().horizon_days or 0)
     changes = {"methods": ["offset_dml"], "follow_up": window | {"horizon_days": horizon}}
-    yield f"{name} with DML, to day {horizon}", settings | changes
+    end = f"day {horizon}" if own_horizons <= {horizon, None} else "a fixed day"
+    yield f"{name} with DML, to {end}", settings | changes
+
+
+def _without_odds(analyses: Content, own_horizons: dict[str, int | None]) -> Iterator[Content]:
+    """An outcome whose own time at risk has no fixed end gets no odds ratio of ours."""
+    endless = [name for name, horizon in own_horizons.items() if horizon is None]
+    of_odds = [name for name, one in analyses.items() if one["methods"] == ["offset_dml"]]
+    if endless and of_odds:
+        yield {"analysis": of_odds, "outcome": endless}
 
 
 def _distinct(named: list[tuple[str, int]]) -> list[str]:

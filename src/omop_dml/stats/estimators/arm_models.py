@@ -25,8 +25,9 @@ def cox_on_arm(sample: Sample, models: Models, use: ScoreUse) -> list[Estimate]:
     adjustment, kept, stratum = _adjusted(sample, models, use)
     assert kept.day is not None
     sets, t = RiskSets(kept.day, kept.outcome, kept.weight, stratum), kept.treatment
-    # Within a subgroup, its own covariate would be constant.
-    traits = [sample.traits[k] for k in use.interactions if sample is models.sample]
+    # A covariate that all share, as within its own subgroup, has no term.
+    varied = [k for k in use.interactions if np.ptp(1.0 * sample.traits[k][kept.weight > 0])]
+    traits = [sample.traits[k] for k in varied]
     others = [*traits, *(t * trait for trait in traits)]
     fit = cox(sets, (*others, t), FLAT)
     variance = fit.inverse
@@ -43,7 +44,7 @@ def cox_on_arm(sample: Sample, models: Models, use: ScoreUse) -> list[Estimate]:
     effect = _effect(Estimand.LOG_HAZARD_RATIO, fit.coefficients[-1], variance, log_likelihood, use)
     estimate = _estimate(effect, fit.influence, adjustment, t, use)
     if traits:
-        ids = ", ".join(map(str, use.interactions))
+        ids = ", ".join(map(str, varied))
         detail = (
             f"the model has an interaction, so this is the effect in those without covariate {ids}"
         )

@@ -61,15 +61,15 @@ def curve_of_counts(estimand: str, events: np.ndarray, sizes: np.ndarray) -> Cur
 
 
 def curve_of_bounds(
-    estimand: str, large: int, events: int, risk: float, expected: float, limit: int, none: bool
+    estimand: str, large: int, events: int, risk: float, expected: float, limit: int, others: range
 ) -> Curve:
     """From the `large` arm's events alone. With no effect the other would have `expected`, and all
-    that is known of it is that it has `none`, or else fewer than `limit`.
+    that is known of it is that its count is among `others`, all under `limit`.
 
     Each count within those bounds is weighed by its chance. A site where both arms are under the
     limit sends no curve, so the split is judged among those that would have been sent.
     """
-    counts = np.array([0]) if none else np.arange(1, limit)
+    counts = np.array(others)
     totals = events + counts
 
     def surplus(share: np.ndarray) -> np.ndarray:
