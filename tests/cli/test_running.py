@@ -120,7 +120,7 @@ def test_a_checkpoint_holds_nothing_but_rows_of_the_results(interrupted, expecte
         for task in array_archive.read(path, list[run.TaskResult]):
             for name, rows in task.tables.items():
                 assert len(rows.merge(getattr(expected, name)).drop_duplicates()) == len(rows)
-            assert all(np.isscalar(x) for row in task.rows for x in vars(row).values())
+            assert all(x is None or np.isscalar(x) for row in task.rows for x in vars(row).values())
 
 
 def test_saved_data_need_no_database(cli, files, expected):

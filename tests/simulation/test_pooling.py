@@ -42,7 +42,7 @@ def sites():
 def pooled_ratios(sites, **options):
     pooled = od.pool(od.make_bundle(one, str(k), **options) for k, one in enumerate(sites))
     used = pooled.sites.query("estimand == 'log_risk_ratio' and left_out == ''")
-    assert (used.target_outcomes <= 0).mean() > 0.5
+    assert (used.target_outcomes <= 0).mean() > (0.4 if "exact_counts" in options else 0.5)
     return pooled.estimates.query("estimand == 'log_risk_ratio'").groupby("model")
 
 

@@ -13,6 +13,7 @@ import support as s
 from scipy.optimize import LinearConstraint, milp
 
 import omop_dml as od
+from omop_dml.network.export import masking
 
 TRAITS = ["in_second_pair", "old", "woman", "bled_before", "bleed", "rash", "matched"]
 KINDS = pd.DataFrame(product([False, True], repeat=len(TRAITS)), columns=TRAITS)
@@ -35,6 +36,12 @@ STUDY = s.study(
     covariates={"preset": "ever"},
     diagnostics={"max_smd": 5},
 )
+
+
+@pytest.fixture(autouse=True)
+def zeros_are_shown(monkeypatch):
+    """As in a study with fewer populations. That tells the coordinator more."""
+    monkeypatch.setattr(masking, "WHOLE_AND_THREE_PARTS", np.inf)
 
 
 def members(**traits):
@@ -61,6 +68,7 @@ def results_of(users, alphas):
 
 def facts(bundle):
     """Each group of beta's users, with the count that is shown of it."""
+    attrition = bundle.attrition.query("method == ''")  # a method's own steps end at its counts
 
     def eligible(row):
         traits = {"in_second_pair": True} if row.target == "gamma" else {}
@@ -69,7 +77,7 @@ def facts(bundle):
     def at_risk(row):
         return eligible(row) & (members() if row.outcome == "rash" else members(bled_before=False))
 
-    for _, steps in bundle.attrition.groupby(["analysis", "target", "outcome"]):
+    for _, steps in attrition.groupby(["analysis", "target", "outcome"]):
         first, *_, before_outcome, _, last = steps.itertuples()
         yield members(), first.comparator_subjects
         yield eligible(last), before_outcome.comparator_subjects
@@ -95,7 +103,7 @@ def facts(bundle):
                 yield np.asarray(own, bool), count, bool(row.subgroup or count < -8)
     # Nearly equal arms are described as the first was, so the others add nothing.
     for row in bundle.balance.query("covariate_id == 8532001")[:1].itertuples():
-        steps = bundle.attrition.merge(pd.DataFrame([row])[["analysis", "target", "outcome"]])
+        steps = attrition.merge(pd.DataFrame([row])[["analysis", "target", "outcome"]])
         share, persons = row.comparator_mean_before, steps.comparator_subjects.iloc[-1]
         is_rest = share > 0.5
         if 0 < share < 1:

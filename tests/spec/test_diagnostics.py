@@ -24,7 +24,7 @@ def hospital_study(**changes):
 def test_every_method_balances_the_confounder_but_the_crude_ones(tmp_path):
     results = run(tmp_path, s.trial(1500).tables, s.study(methods=METHOD_NAMES))
     rows = results.estimates.drop_duplicates("method").set_index("method")
-    crude = rows.index.str.endswith("crude")
+    crude = rows.index.str.endswith(("crude", "trimmed"))  # nobody is trimmed by default
     assert set(rows.status) == {"ok"}
     assert rows.unblind.tolist() == (~crude).tolist()
     smoking = results.balance[results.balance.covariate_id == s.SMOKER * 1000 + 801]

@@ -8,7 +8,7 @@ import omop_dml as od
 from omop_dml.stats.methods import METHOD_NAMES
 
 THREE = {"alpha": {"concepts": ALPHA}, "beta": {"concepts": BETA}, "gamma": {"concepts": GAMMA}}
-ROWS = 4 + 10 * 3 + 2 + 5  # conditional odds ratios, marginal methods, linear ones, and hazards
+ROWS = 4 + 10 * 3 + 2 + 6 + 5  # conditional odds ratios, marginal, linear, hazards and logistic
 NUMBERS = ["estimate", "se", "ci_lower", "ci_upper", "p"]
 
 
@@ -17,7 +17,7 @@ def test_adjustment_removes_the_confounding(database):
     assert len(estimates) == ROWS
     assert (estimates.status == "ok").all()
     covers = (estimates.ci_lower < 0) & (estimates.ci_upper > 0)
-    assert covers.tolist() == (~estimates.method.str.endswith("crude")).tolist()
+    assert covers.tolist() == (~estimates.method.str.endswith(("crude", "trimmed"))).tolist()
 
 
 def test_a_give_away_fails_only_its_own_comparison(database):
@@ -82,7 +82,10 @@ def test_dropouts_are_not_taken_for_event_free(database):
     estimates = od.run_study(database(people), s.study(methods=METHOD_NAMES)).estimates
     counts = estimates[["target_outcomes", "target_censored", "comparator_outcomes"]]
     assert counts.iloc[0].tolist() == [40, 100, 80]
-    np.testing.assert_allclose(estimates.estimate, 0, atol=5e-3)
+    is_logistic = estimates.method.str.startswith("logistic")
+    assert estimates.detail[is_logistic].str.contains("followed for 188 and 365 days").all()
+    assert estimates.estimate[is_logistic].isna().all()
+    np.testing.assert_allclose(estimates.estimate[~is_logistic], 0, atol=5e-3)
     np.testing.assert_allclose(estimates.target_risk.dropna(), 0.4, atol=1e-3)
 
 

@@ -1,5 +1,6 @@
 """One outcome in one comparison, as each kind of method takes it."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,9 @@ def _require_exact(arms: Arms, is_bound: np.ndarray, has_value: np.ndarray) -> N
             "the mean is not known. Count an event instead: a cohort that enters on a value "
             "beyond a limit",
         )
+
+
+MAX_FOLLOW_UP_GAP, Z_CLEAR = 0.1, 3  # as a share of the shorter, and in standard errors
 
 
 class Samples:
@@ -69,6 +73,22 @@ class Samples:
         """Whether it is an adjusted Cox model, and ignores what the dropout here goes with."""
         is_cox = method.view is View.HAZARD and bool(method.needs)
         return is_cox and self.times is not None and any(self.times.dropout)
+
+    def unequal_follow_up(self, method: Method, members: np.ndarray) -> str:
+        """Words on it, if this is a logistic model and one arm has clearly longer for an event."""
+        if not method.use or method.needs_times:
+            return ""
+        followed, treatment = self.followed, self.of(method.view).treatment
+        days = followed.last_possible_day - followed.window.start_day + 1
+        arms = [days[members & followed.at_risk & (treatment == k)] for k in (1, 0)]
+        first, second = (own.mean() for own in arms)
+        error = math.sqrt(sum(own.var() / len(own) for own in arms))
+        if abs(first - second) <= max(MAX_FOLLOW_UP_GAP * min(first, second), Z_CLEAR * error):
+            return ""
+        return (
+            f"the arms are followed for {first:,.0f} and {second:,.0f} days on average, and a "
+            "logistic model takes that for an effect. Use a Cox model, or iptw"
+        )
 
     def for_curves(self) -> tuple[np.ndarray, Sample]:
         """The last days and the sample, to the horizon or else to one that works."""

@@ -14,8 +14,8 @@ from omop_dml.extract.study_population import Arms, Followed, StudyPopulation, a
 from omop_dml.results.rows import EstimateRow, TaskKey, task_key
 from omop_dml.results.tables import has_full_balance, joined
 from omop_dml.spec.analysis import Comparison
-from omop_dml.stats.effect import Estimate, NotEstimable
-from omop_dml.stats.estimands import POPULATIONS
+from omop_dml.stats.effect import Estimate, NotEstimable, Status
+from omop_dml.stats.estimands import POPULATIONS, Estimand
 from omop_dml.stats.estimators.simultaneous import simultaneous_intervals
 from omop_dml.stats.methods import METHODS
 from omop_dml.stats.nuisance.memo import Memo
@@ -242,6 +242,8 @@ def _fit(
             left_out = members & samples.left_out(METHODS[method].view)
             ignores_dropout = not is_control and samples.misleads(METHODS[method])
             estimate = _with_caveats(estimate, left_out, ignores_dropout)
+            if problem := samples.unequal_follow_up(METHODS[method], members):
+                estimate = _despite(problem, estimate) if protocol else _refused(problem, estimate)
         analysed = members if estimate.rows is None else estimate.rows
         if estimate.is_overall:
             centiles[method, learner] = analysed & followed.at_risk
@@ -296,6 +298,16 @@ def _with_caveats(estimate: Estimate, left_out: np.ndarray, ignores_dropout: boo
         if estimate.rows is not None:  # like the censored, they stay in the counts
             estimate = replace(estimate, rows=estimate.rows | left_out)
     return estimate.changed(detail="; ".join(filter(None, details)), population=population.label)
+
+
+def _despite(problem: str, estimate: Estimate) -> Estimate:
+    """A specification's model is run as it is written."""
+    return estimate.changed(detail="; ".join(filter(None, [estimate.effect.detail, problem])))
+
+
+def _refused(problem: str, estimate: Estimate) -> Estimate:
+    effect = NotEstimable(Status.NOT_APPLICABLE, problem).effect(Estimand(estimate.effect.estimand))
+    return Estimate(effect, subgroup=estimate.subgroup, term=estimate.term)
 
 
 def _over_all_users(estimate: Estimate, arms: Arms, n_users: int) -> Estimate:
