@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -11,6 +12,12 @@ from support import ENGINES, ROOT
 
 import omop_dml as od
 from omop_dml.cli import main
+
+
+def pytest_collection_finish():
+    """What is imported by now lives on, and need not be searched for garbage again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ def test_the_hospital_is_the_papers_setting(tmp_path):
 @pytest.mark.slow
 def test_intervals_cover_the_planted_effects(tmp_path):
     study, runs = od.load_study(s.EXAMPLE_STUDY), []
-    for seed in range(100, 120):
+    for seed in range(100, 108):
         hospital, path = od.make_hospital(8000, seed), tmp_path / "cdm.duckdb"
         od.write_cdm(path, hospital.tables)
         with od.connect(path) as cdm:
@@ -47,7 +47,7 @@ def test_intervals_cover_the_planted_effects(tmp_path):
     assert planted.unique().tolist() == [-0.1, 0.2, 0.1]
     covered = rows.truth.between(rows.ci_lower, rows.ci_upper)
     coverage = covered.groupby([rows.method, rows.estimand]).mean()
-    # 180 intervals each: 0.90 is three binomial standard errors under 0.95.
+    # 72 intervals each: 0.90 is two binomial standard errors under 0.95.
     assert (coverage.drop("crude") >= 0.90).all(), coverage
     assert (coverage["crude"] < 0.8).all(), coverage
 

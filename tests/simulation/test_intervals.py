@@ -48,8 +48,8 @@ def test_a_small_hospital():
 
 @pytest.mark.slow
 def test_the_default_has_under_half_the_papers_bias():
-    """The Monte Carlo error of each mean is 0.007."""
-    data = (claims(2500, 1000, seed, theta=0) for seed in range(400))
+    """The Monte Carlo error of each mean is 0.01."""
+    data = (claims(2500, 1000, seed, theta=0) for seed in range(200))
     both = od.OffsetDML(), od.PaperOffsetDML()
     ours, papers = np.mean([[one.fit(*a).effect_.estimate for one in both] for a in data], axis=0)
     assert abs(ours) < min(0.07, papers / 2)

@@ -46,13 +46,14 @@ def pooled_ratios(sites, **options):
     return pooled.estimates.query("estimand == 'log_risk_ratio'").groupby("model")
 
 
-@pytest.mark.parametrize("option", [None, "exact_counts", "exact_curves"])
 @pytest.mark.slow
-def test_pooled_intervals_cover(sites, option):
-    for model, rows in pooled_ratios(sites, **{option: True} if option else {}):
-        assert ((rows.ci_lower < np.log(RATIO)) & (np.log(RATIO) < rows.ci_upper)).mean() >= 0.93
-        # A count of 1 to 7 says little against a low ratio, so the default's estimates are skewed.
-        if option:
-            assert abs(rows.estimate.mean() - np.log(RATIO)) < 0.08
-        elif model != "bayesian":
-            assert abs(rows.estimate.median() - np.log(RATIO)) < 0.08
+def test_pooled_intervals_cover(sites):
+    for option in None, "exact_counts", "exact_curves":
+        for model, rows in pooled_ratios(sites, **{option: True} if option else {}):
+            truth = np.log(RATIO)
+            assert ((rows.ci_lower < truth) & (truth < rows.ci_upper)).mean() >= 0.93
+            # A count of 1 to 7 says little against a low ratio, so the default's are skewed.
+            if option:
+                assert abs(rows.estimate.mean() - truth) < 0.08
+            elif model != "bayesian":
+                assert abs(rows.estimate.median() - truth) < 0.08

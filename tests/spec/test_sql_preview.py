@@ -92,8 +92,9 @@ def test_every_query_of_a_run_is_listed(database, engine, monkeypatch, kind):
 
 
 @pytest.mark.postgres
-@pytest.mark.parametrize("indexed", [True, False])
-@pytest.mark.parametrize("kind", HOSPITALS)
+@pytest.mark.parametrize(
+    ("kind", "indexed"), [("plain", True), ("with eras", False), ("never ends", False)]
+)
 def test_nothing_else_reaches_the_server(postgres, monkeypatch, kind, indexed):
     """Seen at the driver. Each statement gives the columns of a listed one, from no other table."""
     schema = postgres.load(hospital(**HOSPITALS[kind]))

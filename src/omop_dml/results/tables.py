@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from html import escape
 from typing import Any
 
@@ -54,7 +54,17 @@ _BY_TASK = [name for name, columns in COLUMNS.items() if "outcome" in columns]
 def frame_of(found: Iterable[Any] | pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """From typed rows or a DataFrame. It has these columns and types, even with no rows."""
     given = found if isinstance(found, pd.DataFrame) else list(map(vars, found))
-    return pd.DataFrame(given, columns=list(columns)).astype(columns)
+    frame = pd.DataFrame(given, columns=list(columns))
+    # To cast all of a wide table takes longer than most studies' fits.
+    kinds = zip(columns.items(), frame.dtypes, strict=True)
+    return frame.assign(
+        **{name: frame[name].astype(kind) for (name, kind), has in kinds if has != _dtype(kind)}
+    )
+
+
+@cache
+def _dtype(kind: Any) -> Any:
+    return pd.Series([], dtype=kind).dtype
 
 
 def table(
