@@ -27,8 +27,9 @@ from .network.archive import load_bundle as load_bundle
 from .network.bundle import Bundle as Bundle
 from .network.export.bundle import make_bundle as make_bundle
 from .network.export.writing import save_bundle as save_bundle
+from .network.manuscript import save_manuscript as save_manuscript
+from .network.pooling.plots import plot_sites as plot_sites
 from .network.pooling.pool import pool as pool
-from .network.pooling.report import plot_sites as plot_sites
 from .network.pooling.results import PooledResults as PooledResults
 from .network.pooling.storage import load_pooled as load_pooled
 from .network.pooling.storage import save_pooled as save_pooled

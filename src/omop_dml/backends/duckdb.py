@@ -153,4 +153,13 @@ def write_parquet(frame: pd.DataFrame, path: Path) -> None:
         for name, values in frame.items()
     ]
     with closing(Workspace()) as workspace, _explained("write", "Check the disk."):
-        workspace.connection.from_df(frame).project(", ".join(columns)).write_parquet(str(path))
+        workspace.connection.from_df(frame).project(", ".join(columns)).write_parquet(
+            str(path), compression="zstd"
+        )
+
+
+def read_parquet(content: bytes) -> pd.DataFrame:
+    """From a file's bytes, as DuckDB would take brackets in its path for a pattern."""
+    with closing(Workspace()) as workspace, _explained("read", "Run the study again."):
+        (path := workspace.scratch / "table.parquet").write_bytes(content)
+        return workspace.connection.read_parquet(str(path)).df()

@@ -20,11 +20,15 @@ from omop_dml.extract.study_population import populations
 from omop_dml.extract.vocabulary import describe, is_usable
 from omop_dml.notes import log_notes
 from omop_dml.queries.records import record_counts
+from omop_dml.results.rows import TASK
+from omop_dml.results.tables import in_notebook
 from omop_dml.spec.study import CONTROL_SECTIONS, Study
 from omop_dml.study.assembly import attrition_table
 
+MAX_CONCEPTS_SHOWN, MAX_ROWS_SHOWN = 10, 100  # of a set, and of a table
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Check:
     # concept_set, concept_id, concept_name, role (listed, excluded or descendant), records,
     # persons, and kept_out (of the covariates)
@@ -35,6 +39,42 @@ class Check:
     inclusion: pd.DataFrame  # cohort, and the columns of `count_inclusion`
     nearby: pd.DataFrame  # concepts outside a set that have records, and their relation to it
     shared_steps: frozenset[str] = frozenset()  # of the attrition: those that no outcome changes
+
+    def _overview(self) -> dict[str, pd.DataFrame]:
+        """What is read first. The fields have every row."""
+        keys = ["concept_set", "concept_id", "concept_name", "role", "records", "persons"]
+        concepts = self.concepts.groupby("concept_set", sort=False).head(MAX_CONCEPTS_SHOWN)[keys]
+        steps = self.attrition[[*TASK, "description", "target_subjects", "comparator_subjects"]]
+        is_shared = steps.description.isin(self.shared_steps)
+        steps = steps.assign(outcome=steps.outcome.mask(is_shared, "")).drop_duplicates()
+        found = {
+            "Notes": pd.DataFrame({"note": self.notes}),
+            "Cohorts": pd.DataFrame(self.cohorts.items(), columns=["cohort", "definition"]),
+            "Inclusion rules": self.inclusion,
+            "Concepts": concepts,
+            "Near a concept set, and not counted": self.nearby,
+            "Attrition": steps,
+        }
+        return {
+            title: rows.rename(columns=lambda x: x.replace("_", " "))
+            for title, rows in found.items()
+            if len(rows)
+        }
+
+    def __repr__(self) -> str:
+        parts = self._overview().items()
+        return "\n\n".join(
+            f"{title}\n{rows.to_string(index=False, max_rows=MAX_ROWS_SHOWN)}"
+            for title, rows in parts
+        )
+
+    def _repr_html_(self) -> str:
+        with pd.option_context("display.max_colwidth", None):
+            tables = "".join(
+                f"<h4>{title}</h4>{rows.to_html(index=False, border=0, max_rows=MAX_ROWS_SHOWN)}"
+                for title, rows in self._overview().items()
+            )
+        return in_notebook(tables.replace("\\n", "<br>"))
 
 
 def check_study(cdm: Cdm, study: Study) -> Check:

@@ -102,6 +102,27 @@ def report(arguments: Arguments) -> None:
     _show_results(results, arguments.results, arguments.unblind)
 
 
+def manuscript(arguments: Arguments) -> None:
+    from omop_dml.network.pooling.storage import POOLED
+    from omop_dml.report.word import DOCUMENT
+    from omop_dml.results.folder import read_manifest
+
+    load = od.load_pooled if read_manifest(arguments.results, POOLED) else od.load_results
+    keys = (
+        "target",
+        "outcome",
+        "comparator",
+        "analysis",
+        "method",
+        "rows",
+        "unblind",
+        "exact_counts",
+    )
+    options = {key: getattr(arguments, key) for key in keys}
+    od.save_manuscript(load(arguments.results), arguments.out, **options)
+    _say(f"Open {arguments.out / DOCUMENT}. Its tables and figures are beside it.")
+
+
 def _show_results(results: "od.Results", folder: Path, unblind: bool) -> None:
     from omop_dml.report.terminal import estimate_tables
 
@@ -154,8 +175,8 @@ def export(arguments: Arguments) -> None:
 
 def pool(arguments: Arguments) -> None:
     from omop_dml.definitions import load_for_pooling
-    from omop_dml.network.pooling.report import pooled_tables
     from omop_dml.network.pooling.storage import POOLED, POOLED_FILES
+    from omop_dml.network.pooling.terminal import pooled_tables
     from omop_dml.results.folder import require_ours
 
     require_ours(arguments.out, POOLED_FILES, POOLED)

@@ -77,6 +77,21 @@ def _add_network_options(*parsers: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_manuscript_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "results", type=Path, metavar="DIR", help="a site's results, or pooled ones"
+    )
+    command.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="the folder to write"
+    )
+    for name in "outcome", "target", "comparator", "analysis":
+        command.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}'s results")
+    command.add_argument("--method", metavar="NAME", help="default: the first adjusted one")
+    command.add_argument(
+        "--rows", metavar="CSV", help="the covariates of Table 1; default: OHDSI's standard ones"
+    )
+
+
 def _add_specification_options(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("for a Strategus specification")
     group.add_argument(
@@ -107,6 +122,8 @@ def make_parser() -> argparse.ArgumentParser:
         commands.extract, "save a study's data, so that it can be fitted without the database"
     )
     report = command(commands.report, "show stored results again, and rewrite their report.html")
+    manuscript = command(commands.manuscript, "write a paper's tables and figures, and a Word file")
+    _add_manuscript_options(manuscript)
     check = command(
         commands.check, "show a study's concepts, records and attrition, without estimates"
     )
@@ -197,11 +214,12 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="a results folder; or a zip from export, for a page to share",
     )
-    report.add_argument(
-        "--exact-counts", action="store_true", help="do not mask a folder's counts from 1 to 4"
-    )
+    for made in report, manuscript:
+        made.add_argument(
+            "--exact-counts", action="store_true", help="do not mask a folder's counts from 1 to 4"
+        )
     _add_network_options(pack, export, pool)
-    for made in run, report, pool:
+    for made in run, report, pool, manuscript:
         made.add_argument(
             "--unblind", action="store_true", help="also show estimates that failed a diagnostic"
         )

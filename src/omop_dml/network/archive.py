@@ -26,7 +26,10 @@ from omop_dml.stats.estimands import POPULATIONS
 
 BUNDLE, FORMAT_VERSION = Kind("manifest.json", "omop-dml bundle"), 3
 FIRST_WITH_ANALYSES, FIRST_ROUNDED = 2, 3
-_FIRST_FORMAT = {"heterogeneity": 2, "follow_up": 3, "propensity_model": 3}  # of the later tables
+# The format that each of the later tables came with.
+_FIRST_FORMAT = {"heterogeneity": 2} | dict.fromkeys(
+    ["follow_up", "propensity_model", "time_course"], 3
+)
 MAX_BYTES, MAX_MANIFEST_BYTES, MAX_FILES = 2_000_000_000, 100_000_000, 200  # unpacked
 SETTINGS: dict[str, Any] = {
     "site": str,
@@ -100,6 +103,8 @@ def _read(archive: zipfile.ZipFile) -> Bundle:
         with archive.open(folder + f"{name}.csv") as file:
             rows = migration.with_later_columns(read_csv(file, COLUMNS[name]), COLUMNS[name])
         rows = rows if is_current else rows.assign(analysis=MAIN).astype({"analysis": "str"})
+        if name == "covariates" and version < FIRST_ROUNDED:
+            rows = migration.covariate_ref(rows)
         tables[name] = rows[list(COLUMNS[name])]
     check_settings(manifest["site"], manifest["min_count"])
     try:

@@ -97,13 +97,14 @@ COLUMNS = {
     "balance": columns_of(
         rows.BalanceRow, without=("name", "target_mean_of_persons", "comparator_mean_of_persons")
     ),
-    "covariates": {"covariate_id": int, "name": str, "analysis": str},
+    "covariates": columns_of(rows.CovariateRow),
     "preference": columns_of(rows.PreferenceRow),
     "incidence": columns_of(
         rows.IncidenceRow, without=("ci_lower", "ci_upper", "balance_diagnostic")
     ),
     "follow_up": columns_of(rows.FollowUpRow),
     "propensity_model": columns_of(rows.PredictorRow, without=("model", "name", "importance")),
+    "time_course": columns_of(rows.TimeCourseRow, without=("proportional_hazards_p", *COUNTS)),
     "concepts": columns_of(rows.ConceptRow),
     "heterogeneity": {"subgroup": str}
     | columns_of(ReleasedRow, without=(*_NOT_OF_SUBGROUPS, *CALIBRATED)),
@@ -150,6 +151,7 @@ class Bundle:
     heterogeneity: pd.DataFrame
     follow_up: pd.DataFrame
     propensity_model: pd.DataFrame
+    time_course: pd.DataFrame
     exact_counts: bool = False
 
     def __repr__(self) -> str:

@@ -60,7 +60,7 @@ def add_drawings(
     manifest: Manifest,
     remedy: str = "run the command again",
 ) -> None:
-    """To tables that are saved. Whatever goes wrong in matplotlib, they stay."""
+    """To tables that are saved. Whatever goes wrong in drawing, they stay."""
     try:
         with staged_folder(folder, names, kind, beside=manifest) as stage:
             draw(stage)
@@ -82,6 +82,6 @@ def rewrite_report(folder: Path, unblind: bool, exact_counts: bool) -> Results:
 
 
 def _write_report(results: Results, stage: Path, **options: bool) -> None:
-    from omop_dml.report.page import render_report  # brings in matplotlib
+    from omop_dml.report.page import render_report
 
     (stage / REPORT).write_text(render_report(results, **options), encoding="utf-8")

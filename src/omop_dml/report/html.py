@@ -1,20 +1,18 @@
-"""Pages from templates. Each is one file, with no script and nothing to fetch."""
+"""Pages from templates. Each is one file, with nothing to fetch."""
 
 import base64
-import math
+import gzip
+import hashlib
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from omop_dml.notes import condensed
-from omop_dml.results import blinding, summary
-
-# Each estimate has its table. Figures take a second and half a megabyte for each task, so a page
-# has them for this many.
-MAX_ILLUSTRATED = 30
+from markupsafe import Markup
 
 
-def render(template: str, **values: Any) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("omop_dml.report"),
         autoescape=True,
@@ -22,17 +20,17 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"image": _image, "figure": _figure}
-    environment.globals |= {"summary": summary, "blinding": blinding, "condensed": condensed}
-    return environment.get_template(template).render(**values)
+    script = files("omop_dml.report").joinpath("templates/report.js").read_text("utf-8")
+    # A browser runs only the script that has this checksum.
+    checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": Markup(script), "script_checksum": checksum}
+    return environment
 
 
-def _image(figure: Any) -> str:
-    """As an image, in which a browser runs nothing."""
-    return "data:image/svg+xml;base64," + base64.b64encode(figure._repr_svg_().encode()).decode()
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
 
 
-def _figure(value: float, form: str) -> str:
-    if math.isnan(value):
-        return "\N{EN DASH}"
-    return "over 1,000" if form == "{:.2f}" and value > 1000 else form.format(value)
+def packed(text: str) -> str:
+    """For the page's script to unpack when it is asked for."""
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()

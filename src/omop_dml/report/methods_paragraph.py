@@ -4,16 +4,25 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from omop_dml.report.prose import listing
+from omop_dml.report import wording
+from omop_dml.report.wording import listing
+from omop_dml.results import summary
 from omop_dml.results.comparison import chosen
 from omop_dml.results.diagnostics import thresholds
+from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
+from omop_dml.results.verdicts import DIAGNOSTICS, NOT_EVALUATED
 from omop_dml.spec.analysis import Analysis, Comparison
 from omop_dml.spec.follow_up import FollowUp
 from omop_dml.spec.population import Population, PriorOutcome
 from omop_dml.spec.study import Study
 from omop_dml.stats.diagnostics.calibration import MIN_CONTROLS
+from omop_dml.stats.effect import Status
 from omop_dml.stats.estimands import POPULATIONS, Estimand
+from omop_dml.stats.methods import View
+from omop_dml.stats.score_use import Kind
+
+MAX_OUTCOMES_NAMED = 20
 
 
 def methods_paragraph(results: Results, *, analysis: str | None = None) -> str:
@@ -23,16 +32,16 @@ def methods_paragraph(results: Results, *, analysis: str | None = None) -> str:
     for name in names if analysis is None else [chosen("analysis", analysis, names)]:
         heading = [f"Analysis “{name}”."] if study.names_analyses else []
         own = study.analysis(name)
-        sentences = [*heading, *_design(study, own), *_estimation(results, name, own)]
+        sentences = [*heading, *design(study, own), *_estimation(results, name, own)]
         paragraphs.append(" ".join(sentences))
     return "\n\n".join(paragraphs)
 
 
-def _design(study: Study, analysis: Analysis) -> Iterator[str]:
+def design(study: Study, analysis: Analysis, where: str = "in an OMOP database") -> Iterator[str]:
     compared = f"new users of {listing(study.targets)} with new users of {study.reference}"
     if study.comparisons:
         compared = f"the new users of each pair of drugs ({'; '.join(map(str, study.comparisons))})"
-    yield f"We compared {compared}, in an OMOP database, for {listing(list(study.outcomes))}."
+    yield f"We compared {compared}, {where}, for {_outcomes(study)}."
     yield _index(study, analysis.population)
     if needs := _requirements(study, analysis.population):
         yield f"We required {listing(needs)}."
@@ -47,6 +56,11 @@ def _design(study: Study, analysis: Analysis) -> Iterator[str]:
             until = "" if last is None else f" to day {last:,}"
             yield f"For {name} we took the last value from day {first:,}{until}."
         yield from _of_prior_outcome(study, analysis, name)
+
+
+def _outcomes(study: Study) -> str:
+    names = list(study.outcomes)
+    return listing(names) if len(names) <= MAX_OUTCOMES_NAMED else f"{len(names):,} outcomes"
 
 
 def _of_prior_outcome(study: Study, analysis: Analysis, name: str) -> Iterator[str]:
@@ -66,6 +80,19 @@ def _index(study: Study, rules: Population) -> str:
         named = "; ".join(step.name for step in rules.steps if step.name and not step.nesting)
         return f"The index was an entry into either cohort that was left by these steps: {named}."
     drugs = "either drug of the pair" if study.comparisons else "any study drug"
+    if cohorts := [name for name in study.compared_exposures if study.exposures[name].is_cohort]:
+        others = ", and for the other drugs a first record" * (
+            len(cohorts) < len(study.compared_exposures)
+        )
+        rule = {
+            "keep_first": "A person was counted on the drug that they started first.",
+            "remove_all": "Persons who were ever in more than one arm were removed.",
+            "keep_all": "One person could be in both arms.",
+        }[rules.in_both_arms]
+        return (
+            f"For {listing(cohorts)} the index was a person's first entry into its "
+            f"cohort{others}. {rule}"
+        )
     return {
         "keep_first": f"The index was a person's first record of {drugs}.",
         "remove_all": f"The index was a person's first record of {drugs}, and those who ever had "
@@ -77,9 +104,13 @@ def _index(study: Study, rules: Population) -> str:
 
 def _requirements(study: Study, rules: Population) -> list[str]:
     has_events = any(not outcome.value for outcome in study.outcomes.values())
+    is_cohort = study.indication and study.indication.is_cohort
+    indication = (
+        "an entry into the indication's cohort" if is_cohort else "a record of the indication"
+    )
     applies = {
         f"{rules.prior_observation_days:,} days of prior observation": not rules.steps,
-        "a record of the indication by that day": study.indication is not None,
+        f"{indication} by that day": study.indication is not None,
         f"an age of {rules.min_age} or more": rules.min_age is not None,
         f"an age of {rules.max_age} or less": rules.max_age is not None,
         f"{rules.sex} sex": rules.sex is not None,
@@ -142,48 +173,92 @@ def _follow_up(study: Study, window: FollowUp) -> str:
 
 
 def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str]:
+    """From the results, as a setting may have had nothing to act on."""
     study, estimates = results.study, results.estimates
-    rows = estimates[(estimates.analysis == name) & ~estimates.negative_control]
-    methods = analysis.configured_methods() | analysis.configured_methods(for_values=True)
-    used = [methods[method] for method in rows.method.unique()]
-    described = [method.words for method in used]
-    yield f"We estimated effects by {listing(described, ';')}."
-    if (rows.learner != "").any():
+    tried = estimates[(estimates.analysis == name) & ~estimates.negative_control]
+    rows = tried[tried.status == Status.OK]
+    yield from methods_used(tried, analysis)
+    if len(fitted := rows[rows.learner != ""]):
         splits = analysis.cross_fitting
-        learners = listing([learner.replace("_", " ") for learner in analysis.learners])
+        learners = listing([learner.replace("_", " ") for learner in fitted.learner.unique()])
         repeats = f", repeated {splits.repeats} times" if splits.repeats > 1 else ""
-        yield (
-            f"Up to {rows.covariates.max():,} covariates, from records up to the index day and "
-            f"without the study drugs, entered {learners} models in {splits.folds} folds{repeats}."
+        without = (
+            "that the specification excludes" if study.protocol_of(name) else "of the study drugs"
         )
-    if trim := analysis.weighting.trim:
-        yield f"Weighting left out propensity scores within {trim:g} of 0 or 1."
-    if cap := analysis.weighting.max_weight:
-        yield f"Weights were capped at {cap}."
-    yield from _estimands(rows, analysis.follow_up)
-    if study.subgroups:
+        yield (
+            f"Up to {fitted.covariates.max():,} covariates, from records up to the index day and "
+            f"without those {without}, entered {learners} models in {splits.folds} folds{repeats}."
+        )
+    yield from _weights(rows, analysis)
+    yield from _estimands(rows, analysis)
+    parts = results.heterogeneity
+    if ((parts.analysis == name) & (parts.subgroup != "") & (parts.status == Status.OK)).any():
         yield (
             f"Effects were also estimated inside and outside each subgroup "
             f"({'; '.join(study.subgroups)}), with a Wald test of their difference."
         )
-    if (results.calibration.analysis == name).any():
-        yield (
-            f"Ratios were calibrated on {len(study.control_outcomes)} negative control outcomes, "
-            f"where at least {MIN_CONTROLS} were usable."
-        )
-    if len(results.diagnostics):
-        yield _diagnostics(study, name)
+    yield from calibration(results.calibration[results.calibration.analysis == name])
+    if len(rows) and len(results.diagnostics):
+        yield _diagnostics(study, name, rows)
     yield f"The software was omop-dml {results.package_version}, with seed {analysis.seed}."
 
 
-def _estimands(rows: pd.DataFrame, window: FollowUp) -> Iterator[str]:
-    estimands = set(rows.estimand)
-    of_risks = estimands & {Estimand.RISK_DIFFERENCE, Estimand.CONDITIONAL_LOG_OR}
-    if of_risks and window.horizon_days is not None:
+def methods_used(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
+    methods = analysis.configured_methods() | analysis.configured_methods(for_values=True)
+    has_estimate = (rows.status == Status.OK).groupby(rows.method, sort=False).any()
+    if used := [methods[name].words for name in has_estimate.index[has_estimate]]:
+        yield f"We estimated effects by {listing(used, ';')}."
+    if failed := [wording.METHODS[name] for name in has_estimate.index[~has_estimate]]:
+        yield f"No estimate could be made by {listing(failed)}."
+
+
+def _weights(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
+    methods, limits = analysis.configured_methods(), analysis.weighting
+    weighted = {
+        name
+        for name, method in methods.items()
+        if method.takes_limits or (method.use and method.use.kind is Kind.IPTW)
+    }
+    for change, limit, words in (
+        ("trimmed", limits.trim, "left out propensity scores within {:g} of 0 or 1"),
+        ("truncated", limits.max_weight, "capped the weights at {:g}"),
+    ):
+        changed = rows[rows[f"target_{change}"] + rows[f"comparator_{change}"] > 0]
+        if limit and (
+            names := [wording.METHODS[x] for x in changed.method.unique() if x in weighted]
+        ):
+            yield f"For {listing(names)} we {words.format(limit)}."
+
+
+def calibration(nulls: pd.DataFrame) -> Iterator[str]:
+    """From an analysis's rows of that table."""
+    if (nulls := summary.main_estimands(nulls, COMPARISON)).empty:
+        return
+    fitted, listed = nulls.used[nulls["mean"].notna()], nulls.controls.max()
+    if fitted.empty:
         yield (
-            "Risks treat death as a competing event, and persons who left before the horizon were "
-            "weighted for."
+            f"No ratio was calibrated, as under {MIN_CONTROLS} of the {listed} negative control "
+            "outcomes were usable."
         )
+        return
+    used = " to ".join(dict.fromkeys(map(str, (fitted.min(), fitted.max()))))
+    but = f", but not where under {MIN_CONTROLS} were" * (len(fitted) < len(nulls))
+    yield (
+        f"Ratios were calibrated on the {used} of {listed} negative control outcomes that were "
+        f"usable{but}."
+    )
+
+
+def _estimands(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
+    estimands, methods = set(rows.estimand), analysis.configured_methods()
+    is_of_risks = rows.method.isin(
+        [name for name, x in methods.items() if x.view in (View.RISK, View.CRUDE_RISK)]
+    )
+    of_risks = rows[is_of_risks & (rows.estimand != Estimand.MEAN_DIFFERENCE)]
+    if len(of_risks) and analysis.follow_up.horizon_days is not None:
+        any_left = (of_risks.target_censored + of_risks.comparator_censored).any()
+        weighted = ", and persons who left before the horizon were weighted for" * bool(any_left)
+        yield f"Risks treat death as a competing event{weighted}."
     if any(POPULATIONS[label].adequate_follow_up for label in rows.population.unique()):
         yield "Adjusted risks leave out the persons who could hardly reach the horizon."
     if Estimand.LOG_HAZARD_RATIO in estimands:
@@ -192,20 +267,33 @@ def _estimands(rows: pd.DataFrame, window: FollowUp) -> Iterator[str]:
         yield "Persons without a measured value were weighted for."
 
 
-def _diagnostics(study: Study, analysis: str) -> str:
+def _diagnostics(study: Study, analysis: str, rows: pd.DataFrame) -> str:
     limits = study.diagnostics
-    if protocol := study.protocol_of(analysis):
-        checks = (
-            f"{name.replace('_', ' ')} ({thresholds(limits)[name][0]:g})"
-            for name in protocol.checks
-        )
-        return f"The diagnostics were the specification's: {listing(list(checks))}."
+    made = [name for name in DIAGNOSTICS if (rows[f"{name}_diagnostic"] != NOT_EVALUATED).any()]
+    if study.protocol_of(analysis):
+        checks = [f"{wording.CHECKS[name].name} ({thresholds(limits)[name][0]:g})" for name in made]
+        return f"The diagnostics were the specification's: {listing(checks) or 'none'}."
+    scores = ", the predicted risk and the propensity score" * bool(
+        rows.risk_score_smd.notna().any()
+    )
+    asked = {
+        "balance": f"standardised differences under {limits.max_smd:g} in each covariate{scores}",
+        "equipoise": f"{limits.min_equipoise:.0%} of persons in equipoise",
+        "mdrr": f"a minimum detectable ratio under {limits.max_mdrr:g}",
+        "ease": f"an expected absolute systematic error under {limits.max_ease:g}",
+        "effective_sample_size": (
+            f"an effective sample size of {limits.min_effective_sample_size:g} in each arm"
+        ),
+        "model_fit": (
+            f"models that explain at least {limits.min_model_fit:.0%} of the deviance out of fold"
+        ),
+        "generalizability": (
+            f"standardised differences under {limits.max_generalizability_smd} from the persons "
+            "whom an estimate stands for"
+        ),
+    }
     return (
-        f"The diagnostics asked for standardised differences under {limits.max_smd:g} in each "
-        f"covariate, the predicted risk and the propensity score, "
-        f"{limits.min_equipoise:.0%} of persons in equipoise, a minimum detectable ratio under "
-        f"{limits.max_mdrr:g}, an expected absolute systematic error under {limits.max_ease:g}, an "
-        f"effective sample size of {limits.min_effective_sample_size:g} in each arm, and models "
-        f"that explain at least {limits.min_model_fit:.0%} of the deviance out of fold. Where "
-        "the data could not decide one, the estimate is given and marked as inconclusive."
+        "The diagnostics asked for "
+        f"{listing([asked[name] for name in made if name in asked], ';')}. "
+        "Where the data could not decide one, the estimate is given and marked as inconclusive."
     )

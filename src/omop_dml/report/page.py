@@ -1,73 +1,88 @@
-"""report.html."""
+"""A site's report.html."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
-from omop_dml.report import prose, side_by_side
-from omop_dml.report.html import MAX_ILLUSTRATED, render
+from omop_dml.notes import NOTES_FILE, condensed
+from omop_dml.report import charts, forests, side_by_side, table_one, tables, time_tables
+from omop_dml.report.blocks import Block, Row, Table, Text, Tone
+from omop_dml.report.evidence import Evidence, Source
+from omop_dml.report.layout import Searches, render_page
 from omop_dml.report.methods_paragraph import methods_paragraph
-from omop_dml.report.plots import effects, outcomes, population
-from omop_dml.report.plots.canvas import own_style
-from omop_dml.report.table_one import arms_with_few, table_one
 from omop_dml.results import summary
 from omop_dml.results.blinding import MIN_COUNT
-from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.diagnostics import checks_made
-from omop_dml.results.rows import COMPARISON
 from omop_dml.results.tables import Results
-from omop_dml.results.verdicts import DIAGNOSTICS
-
-DIAGNOSTIC_TITLES = {  # each one's title and format
-    "balance": ("Largest SMD", "{:.2f}"),
-    "equipoise": ("Equipoise", "{:.0%}"),
-    "mdrr": ("Detectable ratio", "{:.2f}"),
-    "ease": ("Systematic error", "{:.2f}"),
-    "effective_sample_size": ("Effective size", "{:,.0f}"),
-    "model_fit": ("Model fit", "{:.1%}"),
-    "shared_balance": ("Shared SMD", "{:.2f}"),
-    "generalizability": ("Generalizability", "{:.2f}"),
-    "i_squared": ("I\N{SUPERSCRIPT TWO}", "{:.0%}"),
-    "tau": ("SD between sites", "{:.2f}"),
-}
 
 
-@own_style()
 def render_report(results: Results, *, unblind: bool = False, exact_counts: bool = False) -> str:
     """The page. It withholds the estimates that failed a diagnostic, unless `unblind` is true, and
     masks counts from 1 to 4, unless `exact_counts` is.
     """
-    results = results.on_show(unblind)
-    study, tasks = results.study, ComparisonResults.every(results)
-    by_outcome: dict[tuple[str, str], list[tuple[int, ComparisonResults]]] = {}
-    for number, task in enumerate(tasks, 1):
-        by_outcome.setdefault((task.outcome, task.key.analysis), []).append((number, task))
-
-    def of_task(function: Callable[..., Any], task: ComparisonResults, **options: Any) -> Any:
-        names = {"comparator": task.comparator, "analysis": task.key.analysis}
-        return function(task.results, task.target, task.outcome, **names, **options)
-
-    limits = checks_made(study)
-    return render(
-        "report.html",
-        results=results,
-        study=study,
-        unblind=unblind,
-        tasks=tasks,
-        min_count=0 if exact_counts else MIN_COUNT,
-        by_outcome=by_outcome,
-        illustrated=MAX_ILLUSTRATED,
-        diagnostics={name: (*DIAGNOSTIC_TITLES[name], *limit) for name, limit in limits.items()},
-        value_columns=DIAGNOSTICS,
-        nulls=summary.main_estimands(results.calibration, COMPARISON),
-        comparisons=results.calibration[COMPARISON].drop_duplicates()[:MAX_ILLUSTRATED],
-        of_task=of_task,
-        effects=effects,
-        outcomes=outcomes,
-        population=population,
-        side_by_side=(side_by_side.TITLE, side_by_side.side_by_side(results, unblind)),
-        answer=prose.answer,
-        methods=[methods_paragraph(results, analysis=name) for name in study.analysis_names],
-        concepts=results.concepts.drop(columns="analysis").drop_duplicates(),
-        table_one=table_one,
-        arms_with_few=arms_with_few,
+    results, study = results.on_show(unblind), results.study
+    source, limits = (
+        Source.of(results, unblind, 0 if exact_counts else MIN_COUNT),
+        checks_made(study),
     )
+    vocabulary = f", vocabulary {results.vocabulary_version}" * bool(results.vocabulary_version)
+    notes = condensed(results.notes, NOTES_FILE)
+    return render_page(
+        source,
+        partial(_evidence, limits),
+        about=f"omop-dml {results.package_version}{vocabulary}, study {study.short_fingerprint}.",
+        preface=[Text(stays_inside(source), Tone.WARNING)],
+        findings=list(_side_by_side(results, unblind)),
+        sections={
+            "Notes": [Text(summary.without_small_counts(note, source.min_count)) for note in notes],
+            "Methods": [
+                *map(Text, methods_paragraph(results).split("\n\n")),
+                tables.checks_explained(limits),
+            ],
+            "Concepts": [tables.concepts(results.concepts)],
+        },
+    )
+
+
+def stays_inside(source: Source) -> str:
+    counts = "It has exact counts, also small ones"
+    if source.min_count:
+        counts = (
+            f"Counts from 1 to {source.min_count - 1} are masked, but others are exact, and small "
+            "ones can be worked out from them"
+        )
+    return (
+        f"This stays in the hospital. {counts}. For what may be shared, run omop-dml export, and "
+        "then omop-dml report on its zip."
+    )
+
+
+def _side_by_side(results: Results, unblind: bool) -> Iterator[Table]:
+    if len(both := side_by_side.side_by_side(results, unblind, for_readers=True)):
+        rows = [Row(cells) for cells in both.itertuples(index=False)]
+        yield Table(
+            side_by_side.TITLE, [name[0].upper() + name[1:] for name in both], rows, text_columns=3
+        )
+
+
+def _evidence(limits: tables.Limits, task: Evidence, searches: Searches) -> Iterator[Block]:
+    row = task.estimate()
+    covariates = task.covariates(row)
+    yield from tables.estimates(task, limits)
+    if parts := list(tables.subgroups(task, limits)):
+        yield from [forests.across_subgroups([task])] * bool(task.source.study.subgroups)
+        yield from parts
+
+    yield Text("The outcome", Tone.HEADING)
+    yield time_tables.rates(task, row)
+    yield from [] if task.is_of_values else [charts.incidence(task, row)]
+    yield from [charts.residuals(task, None)] if task["residuals"] else []
+    yield from time_tables.time_course(task, row)
+    yield from time_tables.follow_up(task, row)
+
+    yield Text("Who was compared", Tone.HEADING)
+    yield tables.attrition(task, row)
+    yield table_one.characteristics(task, row, covariates)
+    yield from (charts.preference(task, row), charts.balance(task, row, covariates))
+    yield table_one.least_balanced(task, row, covariates)
+    yield from searches.of(task, covariates)
+    yield from tables.predictors(task)

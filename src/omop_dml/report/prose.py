@@ -1,58 +1,58 @@
 """A study's answers, in sentences."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+from omop_dml.report import wording
+from omop_dml.report.evidence import ARMS, Evidence
+from omop_dml.report.wording import CHECKS, listing
 from omop_dml.results import summary
-from omop_dml.results.blinding import is_shown
-from omop_dml.results.comparison import ComparisonResults
-from omop_dml.results.verdicts import INCONCLUSIVE, failed, undecided
+from omop_dml.results.blinding import WITHHELD, is_shown
+from omop_dml.results.verdicts import INCONCLUSIVE, PASS, failed, undecided, with_verdict
 from omop_dml.spec.follow_up import FollowUp
-from omop_dml.stats.estimands import Estimand
-
-_FAILURES = {
-    "balance": "the arms still differ in their covariates after adjustment",
-    "equipoise": "too few persons could have been given either drug",
-    "mdrr": "there are too few events to find even a large effect",
-    "ease": "the negative controls show too much systematic error",
-    "effective_sample_size": "the weights rest on too few persons",
-    "model_fit": "a model predicts worse than no model at all",
-    "shared_balance": "the arms still differ in their covariates, whatever the outcome",
-    "generalizability": "the persons analysed are unlike those whom the estimate should stand for",
-    "i_squared": "the sites disagree by more than chance",
-    "tau": "the effect differs too much between the sites",
-}
-_DOUBTS = {
-    "balance": "the arms are alike in every covariate",
-    "equipoise": "enough persons could have been given either drug",
-    "mdrr": "even a large effect would have been found",
-    "ease": "the systematic error is small",
-    "i_squared": "the sites agree",
-}
+from omop_dml.stats.effect import Status
+from omop_dml.stats.estimands import POPULATIONS, Estimand
 
 
-def answer(task: ComparisonResults, unblind: bool) -> str:
-    """By the analysis's first adjusted method."""
-    return answer_of(task.estimate(), task.follow_up, unblind, _risks(task, unblind))
+def answer(task: Evidence, method: str | None = None) -> str:
+    """By default, by the analysis's first adjusted method."""
+    text = " ".join(filter(None, _sentences(task, task.estimate(method))))
+    return summary.without_small_counts(text, task.source.min_count)
 
 
-def answer_of(row: Any, window: FollowUp, unblind: bool, risks: str = "") -> str:
-    if row.status != "ok":
-        return f"There is no estimate: {row.detail}."
-    reasons = listing([_FAILURES[name] for name in failed(row)])
-    if not is_shown(row, unblind):
-        return f"The estimate is withheld, because {reasons}."
-    sentences = [f"This estimate failed its diagnostics: {reasons}."] if reasons else []
-    sentences += [_effect(window, row), _conclusion(row), risks]
-    if doubts := listing([_DOUBTS[name] for name in undecided(row)]):
-        sentences.append(
-            f"The diagnostics are {INCONCLUSIVE}: these data cannot show that {doubts}."
-        )
-    if own := getattr(row, "own_checks_failed", ""):
-        sentences.append(f"It fails our own check of {own}, so do not rely on it.")
-    if row.detail:
-        sentences.append(f"Note that {row.detail}.")
-    return " ".join(filter(None, sentences))
+def _sentences(task: Evidence, row: Any) -> Iterator[str]:
+    if row.status not in (Status.OK, WITHHELD):
+        yield f"There is no estimate: {row.detail}."
+        return
+    failures = [CHECKS[name] for name in failed(row)]
+    reasons = listing([check.failure for check in failures])
+    if not is_shown(row, task.source.unblind):
+        yield f"The estimate is withheld: by {wording.method(row)}, {reasons}."
+        yield from dict.fromkeys(text for check in failures for text in (check.harm, check.remedy))
+        return
+    yield f"This estimate failed its diagnostics: {reasons}." if reasons else ""
+    yield from (_effect(task.window, row), _conclusion(row), _counts(task, row), _risks(task, row))
+    if doubts := listing([CHECKS[name].doubt for name in undecided(row)]):
+        yield f"The diagnostics are {INCONCLUSIVE}: these data cannot show that {doubts}."
+    elif not failures and (passed := with_verdict(row, PASS)):
+        yield f"It passed the diagnostics of {wording.checks(passed)}."
+    if own := wording.own_checks_failed(row):
+        yield f"It fails our own check of {own}, so do not rely on it."
+    yield f"Note that {row.detail}." if row.detail else ""
+    if task.source.is_pooled:
+        pooled = f"It pools {row.sites} sites, with {wording.MODELS[row.model]}."
+        yield "It rests on one site alone." if row.sites == 1 else pooled
+
+
+def _counts(task: Evidence, row: Any) -> str:
+    count, parts = task.source.count, []
+    for arm, drug in zip(ARMS, task.drugs, strict=True):
+        persons, events = (getattr(row, f"{arm}_{name}") for name in ("subjects", "outcomes"))
+        kind = "values" if task.is_of_values else "events"
+        among = f"{count(events)} {kind} in " if task.shows_events and count(events) else ""
+        parts.append(f"{among}{count(persons)} persons on {drug}")
+    return f"There were {', and '.join(parts)}."
 
 
 def _effect(window: FollowUp, row: Any) -> str:
@@ -79,7 +79,8 @@ def _effect(window: FollowUp, row: Any) -> str:
     else:
         claim = f"the odds of {row.outcome} {within} were {size} times those"
     how = "after adjustment for recorded history" if row.learner else "with no adjustment"
-    return f"On {row.target}, {claim} on {row.comparator} {interval}, {how} ({row.method})."
+    method = ", ".join([wording.method(row), *wording.population(row)])
+    return f"On {row.target}, {claim} on {row.comparator} {interval}, {how}, by {method}."
 
 
 def _conclusion(row: Any) -> str:
@@ -95,21 +96,15 @@ def _conclusion(row: Any) -> str:
     return f"That {finding}. It is not calibrated on negative controls, so may carry unseen bias."
 
 
-def _risks(task: ComparisonResults, unblind: bool) -> str:
-    for row in task.estimates.itertuples():
-        if is_shown(row, unblind) and row.learner and not math.isnan(row.target_risk):
-            among = "" if row.population == "everyone" else f", population: {row.population}"
-            return (
-                f"The adjusted risks are {row.target_risk:.{_digits(row)}%} and "
-                f"{row.comparator_risk:.{_digits(row)}%} ({summary.method_label(row)}{among})."
+def _risks(task: Evidence, answer: Any) -> str:
+    """By the first method that has risks, and is of the same persons."""
+    among = POPULATIONS[answer.population].among
+    for row in task.answers:
+        is_alike = row.learner and POPULATIONS[row.population].among is among
+        if is_alike and is_shown(row, task.source.unblind) and getattr(row, "target_risk", 0) > 0:
+            digits = max(1, -1 - math.floor(math.log10(min(row.target_risk, row.comparator_risk))))
+            risks = (
+                f"{getattr(row, f'{arm}_risk'):.{digits}%} on {getattr(row, arm)}" for arm in ARMS
             )
+            return f"By {wording.method(row)}, the adjusted risks are {' and '.join(risks)}."
     return ""
-
-
-def _digits(row: Any) -> int:
-    return max(1, -1 - math.floor(math.log10(min(row.target_risk, row.comparator_risk))))
-
-
-def listing(items: list[str], mark: str = ",") -> str:
-    last = " and " if mark == "," else f"{mark} and "
-    return last.join(filter(None, [f"{mark} ".join(items[:-1]), *items[-1:]]))

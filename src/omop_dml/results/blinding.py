@@ -3,7 +3,7 @@
 That is decided here, once. The terminal, the pages and the plots are given only what is left.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,11 @@ def is_shown(row: Any, unblind: bool) -> bool:
 
 def headline(rows: pd.DataFrame) -> Any:
     """Of one task: the first adjusted method that has an estimate, whether or not that passed."""
-    return min(rows.itertuples(), key=lambda row: (not row.learner, row.status != Status.OK))
+    return first_adjusted(rows.itertuples())
+
+
+def first_adjusted(rows: Iterable[Any]) -> Any:
+    return min(rows, key=lambda row: (not row.learner, row.status not in (Status.OK, WITHHELD)))
 
 
 def is_withheld(rows: pd.DataFrame) -> pd.Series:
@@ -77,16 +81,34 @@ def blinded_tables(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame
         failed[failed.method.isin(LIKE_THE_CURVES)],
         incidence[incidence.balance_diagnostic == FAIL],
     ]
-    has_none = among(incidence, pd.concat(part[TASK] for part in no_curves))
-    curves = {name: incidence[name].mask(has_none) for name in ("risk", "ci_lower", "ci_upper")}
+    without_curves = pd.concat(part[TASK] for part in no_curves).assign(method="", learner="")
+    # A method's own curves go with its estimate, and an unadjusted one's tell each arm's events.
+    is_told = (
+        is_withheld(shown) | among(rows, unanswered[TASK]) | (is_hidden & (rows.learner == ""))
+    )
+    without_curves = pd.concat([without_curves, rows.loc[is_told, METHOD]])
+    curves = {
+        name: without_figures(own, among(own, without_curves))
+        for name in ("method_incidence", "time_course")
+        for own in [tables[name]]
+    }
     is_gone = among(residuals, failed[METHOD])
     return {
         "estimates": without_effects(shown).assign(**counts),
         "heterogeneity": without_effects(tables["heterogeneity"]),
-        "incidence": incidence.assign(**curves),
+        "incidence": without_figures(
+            incidence, among(incidence.assign(method="", learner=""), without_curves)
+        ),
+        **curves,
         "residuals": residuals.assign(outcome_residual=residuals.outcome_residual.mask(is_gone)),
         "few_events": tables["few_events"][:0],
     }
+
+
+def without_figures(rows: pd.DataFrame, is_withheld: np.ndarray) -> pd.DataFrame:
+    """Of curves, or of what is read from them."""
+    figures = rows.select_dtypes(float)
+    return rows.assign(**{name: values.mask(is_withheld) for name, values in figures.items()})
 
 
 def among(rows: pd.DataFrame, keys: pd.DataFrame) -> np.ndarray:

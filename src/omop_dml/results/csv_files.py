@@ -10,14 +10,22 @@ import numpy as np
 import pandas as pd
 
 _FORMULA = re.compile(r"^(?=\s*[=+\-@]|['\t\r])")
+_FIGURE = re.compile(r"[+-]\d+(\.\d+)?%?")
 
 
-def write_csv(frame: pd.DataFrame, path: Path, missing: str = "") -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
-    columns = [_by_value(values, _cell, missing) for _, values in frame.items()]
-    with path.open("w", encoding="utf-8", newline="") as file:
+def write_csv(
+    frame: pd.DataFrame, path: Path, missing: str = "", for_spreadsheets: bool = False
+) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text.
+
+    A file `for_spreadsheets` has the mark by which Excel knows UTF-8, and its signed figures as
+    they are.
+    """
+    cell = _figure_or_cell if for_spreadsheets else _cell
+    columns = [_by_value(values, cell, missing) for _, values in frame.items()]
+    with path.open("w", encoding="utf-8-sig" if for_spreadsheets else "utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(frame.columns)
+        writer.writerow(map(_cell, frame.columns))
         writer.writerows(zip(*columns, strict=True))
 
 
@@ -34,6 +42,10 @@ def _by_value(values: pd.Series, change: Callable[[Any], str], missing: str) -> 
     """Most values repeat, and each is changed once."""
     codes, distinct = pd.factorize(values)
     return np.array([*map(change, distinct.tolist()), missing], object)[codes]
+
+
+def _figure_or_cell(text: str) -> str:
+    return text if _FIGURE.fullmatch(text) else _cell(text)
 
 
 def _cell(value: Any) -> str:

@@ -112,3 +112,23 @@ def staged_folder(
             _require_unchanged(folder, names, kind)
             if beside is None or beside == read_manifest(folder, kind):
                 move_together(stage, folder)
+
+
+@contextmanager
+def replacing_folder(
+    folder: Path, names: Collection[str], kind: Kind, about: Manifest
+) -> Iterator[Path]:
+    """For files of which only `names` are known beforehand. The earlier output's others go."""
+    earlier = [
+        name
+        for name in (read_manifest(folder, kind) or {}).get("files", ())
+        if Path(name).name == name
+    ]
+    ours = [*names, *earlier]
+    with staged_folder(folder, ours, kind) as stage:
+        yield stage
+        written = {path.name for path in stage.iterdir()}
+        ours += written  # which are checked with the others, before any is moved
+        write_manifest(stage, about, kind)
+    for name in set(earlier) - written:
+        (folder / name).unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from omop_dml.documents import NO_FILES
 from omop_dml.results.interaction import with_interactions
-from omop_dml.results.rows import ESTIMATE, IDS, Columns, EstimateRow
+from omop_dml.results.rows import ESTIMATE, IDS, SDS, Columns, EstimateRow
 from omop_dml.results.tables import COLUMNS, table
 from omop_dml.results.verdicts import NOT_EVALUATED, OPTIONAL
 from omop_dml.spec import fingerprint
@@ -52,7 +52,7 @@ _SINCE_0_6: Content = {
     **dict.fromkeys([*IDS, "target_possible_days", "comparator_possible_days"]),
     **dict.fromkeys(OPTIONAL.values()),
     **{f"{name}_diagnostic": NOT_EVALUATED for name in OPTIONAL},
-    **dict.fromkeys(["target_mean_of_persons", "comparator_mean_of_persons"]),
+    **dict.fromkeys(["target_mean_of_persons", "comparator_mean_of_persons", *SDS]),
     "own_checks_failed": "",
 }
 # Before 0.6.0 a person had one entry in an arm.
@@ -115,7 +115,7 @@ def tables_of_format(version: int, stored: dict[str, pd.DataFrame], study: Study
         tables["estimates"] = _estimates_of_format_1(tables["estimates"])
         return tables
     tables["heterogeneity"] = _heterogeneity(tables["heterogeneity"], tables["estimates"], study)
-    tables["covariate_ref"] = _covariate_ref(pd.concat([tables["balance"], tables["predictors"]]))
+    tables["covariate_ref"] = covariate_ref(pd.concat([tables["balance"], tables["predictors"]]))
     return tables
 
 
@@ -164,7 +164,7 @@ def _heterogeneity(stored: pd.DataFrame, estimates: pd.DataFrame, study: Study) 
     return table("heterogeneity", with_interactions(rows, study.other_sides))
 
 
-def _covariate_ref(named: pd.DataFrame) -> pd.DataFrame:
+def covariate_ref(named: pd.DataFrame) -> pd.DataFrame:
     """Only its long name said what a covariate was."""
     rows = named[["analysis", "covariate_id", "name"]].drop_duplicates(ignore_index=True)
     parts = rows.name.str.extract(_LONG_NAME)

@@ -68,6 +68,8 @@ COMPARISON = ["analysis", "target", "comparator"]
 TASK = list(TaskKey._fields)
 METHOD = [*TASK, "method", "learner"]
 ESTIMATE = list(EstimateKey._fields)
+RISK, DAYS_LOST, HAZARD_RATIO = "risk", "days_lost", "log_hazard_ratio"  # of a time course
+SDS = [f"{arm}_sd_{when}" for when in ("before", "after") for arm in ("target", "comparator")]
 IDS = ("target_id", "comparator_id", "outcome_id")
 
 
@@ -277,6 +279,10 @@ class BalanceRow(TaskRow):
     smd_after: float
     target_mean_of_persons: float = NONE
     comparator_mean_of_persons: float = NONE
+    target_sd_before: float = NONE
+    comparator_sd_before: float = NONE
+    target_sd_after: float = NONE
+    comparator_sd_after: float = NONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -315,6 +321,24 @@ class IncidenceRow(TaskRow):
     ci_lower: float
     ci_upper: float
     balance_diagnostic: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeCourseRow(TaskRow):
+    method: str  # empty with the learner, if the weights are those of the table `incidence`
+    learner: str
+    measure: str
+    first_day: int
+    last_day: int
+    estimate: float
+    se: float
+    target_value: float = NONE
+    target_se: float = NONE
+    comparator_value: float = NONE
+    comparator_se: float = NONE
+    proportional_hazards_p: float = NONE
+    target_outcomes: int
+    comparator_outcomes: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,11 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from omop_dml.results.blinding import ALL_EVENTS, WITHHELD, is_shown, shows_interaction
+from omop_dml.results.blinding import ALL_EVENTS, WITHHELD, is_shown
 from omop_dml.results.rows import TASK
 from omop_dml.results.verdicts import (
     FAIL,
@@ -100,20 +99,6 @@ def remarks(rows: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str]:
         if row.detail:
             methods[row.detail].append(method_label(row))
     return [f"{', '.join(dict.fromkeys(names))}: {detail}" for detail, names in methods.items()]
-
-
-def heterogeneity(
-    rows: pd.DataFrame, other_sides: Mapping[str, str], unblind: bool
-) -> Iterator[tuple[Any, str]]:
-    """Of one task: each row to show, with the p of its interaction if that may be shown."""
-    within = [name for name in ("subgroup", "term", "model") if name in rows]
-    shown = main_estimands(rows, within)
-    keys = shown[[*within, "method", "learner"]].itertuples(index=False, name=None)
-    by_key = dict(zip(keys, shown.itertuples(), strict=True))
-    for (subgroup, *rest), row in by_key.items():
-        other = by_key.get((other_sides.get(subgroup), *rest))
-        is_tested = other is not None and shows_interaction(row, other, unblind)
-        yield row, p_value(row.interaction_p) if is_tested else ""
 
 
 def title(key: Any, study: Study) -> str:

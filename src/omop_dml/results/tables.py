@@ -17,6 +17,7 @@ from omop_dml.stats.effect import Status
 
 MAX_MIN_COUNT = 100  # no export masks more than this
 OUTCOMES_WITH_FULL_BALANCE = 5  # a study's first. That table of the others is abridged
+ABRIDGED_PREVALENCE, ABRIDGED_WORST = 0.05, 50  # to those so common, and each method's worst
 # These statuses say only how many events there were. The others are faults of the comparison.
 OF_EVENTS = (
     *(Status.OK, Status.NO_EVENTS, Status.ONLY_EVENTS),
@@ -27,6 +28,7 @@ EASE = ["ease", "ease_p", "ease_upper"]
 INTERACTION = [f"interaction_{name}" for name in ("estimate", "se", "p")]
 _DAYS = ("target_days", "comparator_days", "target_possible_days", "comparator_possible_days")
 _PASSING = ("protocol_max_smd", "protocol_balance_p", "shared_balance_p")
+_METHOD = {"method": str, "learner": str}
 
 COLUMNS = {
     "estimates": columns_of(
@@ -47,6 +49,9 @@ COLUMNS = {
     "few_events": columns_of(rows.SparseCountRow),
     "covariate_ref": columns_of(rows.CovariateRow),
     "follow_up": columns_of(rows.FollowUpRow),
+    "time_course": columns_of(rows.TimeCourseRow),
+    "method_incidence": _METHOD | columns_of(rows.IncidenceRow, without=("balance_diagnostic",)),
+    "method_preference": _METHOD | columns_of(rows.PreferenceRow),
 }
 _BY_TASK = [name for name, columns in COLUMNS.items() if "outcome" in columns]
 
@@ -106,6 +111,9 @@ class Results:
     few_events: pd.DataFrame = field(default_factory=partial(table, "few_events", []))
     covariate_ref: pd.DataFrame = field(default_factory=partial(table, "covariate_ref", []))
     follow_up: pd.DataFrame = field(default_factory=partial(table, "follow_up", []))
+    time_course: pd.DataFrame = field(default_factory=partial(table, "time_course", []))
+    method_incidence: pd.DataFrame = field(default_factory=partial(table, "method_incidence", []))
+    method_preference: pd.DataFrame = field(default_factory=partial(table, "method_preference", []))
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
@@ -128,7 +136,10 @@ class Results:
         return f"Results of {self.study.name!r}\n{self.summary().to_string(index=False)}"
 
     def _repr_html_(self) -> str:
-        # Or a notebook would read a name between dollar signs as a formula.
-        plain = "tex2jax_ignore mathjax_ignore"
         table = self.summary().to_html(index=False, border=0)
-        return f'<div class="{plain}"><h4>{escape(self.study.name)}</h4>{table}</div>'
+        return in_notebook(f"<h4>{escape(self.study.name)}</h4>{table}")
+
+
+def in_notebook(html: str) -> str:
+    """Or it would read a name between dollar signs as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'

@@ -1,7 +1,8 @@
 """What a reviewer asks to see behind the estimates of one outcome in one comparison."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -11,20 +12,20 @@ import pandas as pd
 
 from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
+from omop_dml.results.tables import ABRIDGED_PREVALENCE, ABRIDGED_WORST
 from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.diagnostics import Diagnostics
+from omop_dml.spec.table_one import is_standard
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
 from omop_dml.stats.diagnostics.balance import Balance, chance_of_leftover, score_smd
 from omop_dml.stats.diagnostics.overlap import equipoise, least_equipoise, preference_score
 from omop_dml.stats.effect import Estimate, NotEstimable
 from omop_dml.stats.estimands import POPULATIONS, Among
-from omop_dml.stats.estimators.weighting import weigh
-from omop_dml.stats.follow_up.incidence import curve_days, incidence
 from omop_dml.stats.methods import METHODS, Method
 from omop_dml.stats.nuisance.cross_fitting import Fitter
-from omop_dml.stats.nuisance.models import Models
-from omop_dml.stats.sample import ARM_NAMES, require_both_arms
+from omop_dml.stats.sample import ARM_NAMES, ARMS
 from omop_dml.study.adjusted_populations import largest_move
+from omop_dml.study.curves import Curves
 from omop_dml.study.estimation import MethodEstimate
 from omop_dml.study.preparation import GroupCovariates
 from omop_dml.study.risk_scores import RiskScores
@@ -32,9 +33,7 @@ from omop_dml.study.samples import Samples
 
 PREFERENCE_BINS, PREDICTORS = 20, 15
 RESIDUAL_BINS, MIN_IN_BIN = 20, 25
-MEAN_DECIMALS = 4
-# An abridged balance table has the covariates that are this common, and each method's worst.
-ABRIDGED_PREVALENCE, ABRIDGED_WORST = 0.05, 50
+MEAN_DECIMALS, SMD_DECIMALS = 7, 6  # so many that a table which rounds them again is not misled
 
 
 class DiagnosticValues(NamedTuple):
@@ -86,12 +85,16 @@ class DiagnosticTables:
         if (key := (method, learner, estimate.subgroup)) not in self._values:
             values = DiagnosticValues()
             if estimate.implied is not None:
-                balance = self._balance(estimate.implied)
-                values = self._of_weights(
-                    estimate.implied, balance, METHODS[method], members & self.at_risk
-                )
+                rows, implied = members & self.at_risk, estimate.implied
+                # An unadjusted method's differences are those before adjustment, dropout or not.
+                weights = implied if METHODS[method].needs else 1.0 * rows
+                balance = self._balance(weights)
+                values = self._of_weights(weights, balance, METHODS[method], rows)
+                arms = implied * (self.arms.treatment == ARMS)
+                sizes = arms.sum(axis=1) ** 2 / (arms**2).sum(axis=1)
+                values = values._replace(effective_sample_size=float(sizes.min()))
                 if self.limits.max_generalizability_smd:
-                    moved = self._largest_move(estimate, balance, members & self.at_risk)
+                    moved = self._largest_move(estimate, balance, rows)
                     values = values._replace(generalizability_smd=moved)
                 if estimate.is_overall:
                     self._after[method, learner] = balance
@@ -111,6 +114,7 @@ class DiagnosticTables:
         samples: Samples | None,
         full_balance: bool,
         curve_weights: np.ndarray | None,
+        curves_by_method: Mapping[tuple[str, str], Curves],
     ) -> dict[str, list[pd.DataFrame]]:
         """The task's parts of the results tables, by their names. `curve_weights` take the place
         of IPTW's in the incidence curves.
@@ -122,12 +126,13 @@ class DiagnosticTables:
         parts = {"balance": list(self._balance_parts(before, listed))}
         if self._lasso and samples is not None:
             overall = [one for one in found if one.estimate.is_overall]
-            everyone = np.ones(len(self.at_risk), bool)
-            parts["preference"] = [self._preference_part(self._preference(everyone))]
+            score = self._preference(np.ones(len(self.at_risk), bool))
+            treatment = self.arms.treatment[self.at_risk]
+            parts["preference"] = [_preference_part(score, treatment, np.ones(len(score)))]
             parts["predictors"] = list(self._predictors(overall, before))
             parts["residuals"] = list(self._residuals(overall, samples))
-            with suppress(NotEstimable):
-                parts["incidence"] = list(self._incidence(samples, curve_weights))
+            if samples.times:
+                parts |= self._curves(samples, curve_weights, curves_by_method)
         for part in parts.get("predictors", ()):
             listed[part.index] = True
         return parts | {"covariate_ref": [self._covariates[listed]]}
@@ -204,7 +209,10 @@ class DiagnosticTables:
             before.effective_sizes,
             MIN_PREVALENCE if in_full else ABRIDGED_PREVALENCE,
         )
-        listed = sizes @ abs(before.means) >= prevalence * sizes.sum()
+        shares = sizes @ abs(before.means) / sizes.sum()
+        listed = (shares >= prevalence) | (
+            (shares > 0) & is_standard(self._covariates.covariate_id)
+        )
         for balance in before, *self._after.values():
             unbalanced = np.flatnonzero(abs(balance.smd) >= self.limits.max_smd)
             worst_first = unbalanced[np.argsort(-abs(balance.smd[unbalanced]), kind="stable")]
@@ -213,11 +221,14 @@ class DiagnosticTables:
 
     def _balance_parts(self, before: Balance, listed: np.ndarray) -> Iterator[pd.DataFrame]:
         def columns(balance: Balance, when: str) -> dict[str, np.ndarray]:
-            figures = dict(zip((f"{arm}_mean" for arm in ARM_NAMES), balance.means, strict=True))
-            figures["smd"] = balance.smd
+            figures = {"smd": balance.smd[listed].round(SMD_DECIMALS)}
+            for arm, means, sds in zip(ARM_NAMES, balance.means, balance.sds, strict=True):
+                figures[f"{arm}_mean"] = means[listed].round(MEAN_DECIMALS)
+                figures[f"{arm}_sd"] = np.where(is_share, np.nan, sds[listed].round(SMD_DECIMALS))
             # Adding zero turns -0.0 into 0.0.
-            return {f"{k}_{when}": x[listed].round(MEAN_DECIMALS) + 0.0 for k, x in figures.items()}
+            return {f"{name}_{when}": values + 0.0 for name, values in figures.items()}
 
+        is_share = self._covariates.is_share.to_numpy(bool)[listed]
         frame = self._covariates.loc[listed, ["covariate_id", "name"]]
         frame = frame.assign(**columns(before, "before"))
         if (shares := self.arms.shares_of_person(self.at_risk)) is not None:
@@ -227,14 +238,6 @@ class DiagnosticTables:
             yield frame.assign(method=method, learner=learner, **columns(after, "after"))
         if not self._after:
             yield frame.assign(method="", learner="")
-
-    def _preference_part(self, score: np.ndarray) -> pd.DataFrame:
-        edges, treatment = np.linspace(0, 1, PREFERENCE_BINS + 1), self.arms.treatment[self.at_risk]
-        shares = {
-            f"{name}_share": np.histogram(score[treatment == k], edges)[0] / np.sum(treatment == k)
-            for k, name in enumerate(ARM_NAMES)
-        }
-        return pd.DataFrame({"score": ((edges[:-1] + edges[1:]) / 2).round(3)} | shares)
 
     def _predictors(self, found: list[MethodEstimate], before: Balance) -> Iterator[pd.DataFrame]:
         assert self._lasso
@@ -270,22 +273,37 @@ class DiagnosticTables:
             se = np.sqrt(np.bincount(group, (share * (y - means[group])) ** 2))
             yield pd.DataFrame(columns | {"outcome_residual": means, "se": se})
 
-    def _incidence(self, samples: Samples, given: np.ndarray | None) -> Iterator[pd.DataFrame]:
-        if samples.times is None or not self._lasso:
-            return
-        day, sample = samples.for_curves()
-        if given is None:
-            weights = sample.weight * weigh(sample, Models(self._lasso, sample)).weights
-            verdict = self.balance_verdict(weights, METHODS["iptw"])
-        else:
-            sample, verdict = sample.among(given > 0), NOT_EVALUATED
-            weights = sample.weight * given
-            require_both_arms(sample.treatment[weights > 0])
-        days = curve_days(day[sample.outcome * weights > 0], int(day[sample.at_risk].max()))
-        for k, arm in enumerate(ARM_NAMES):
-            rows = sample.at_risk & (sample.treatment == k)
-            curve = incidence(day[rows], sample.outcome[rows], weights[rows], days)
-            at_risk = rows.sum() - np.searchsorted(np.sort(day[rows]), days)
-            yield pd.DataFrame(curve).assign(
-                arm=arm, day=days, at_risk=at_risk, balance_diagnostic=verdict
-            )
+    def _curves(
+        self,
+        samples: Samples,
+        given: np.ndarray | None,
+        by_method: Mapping[tuple[str, str], Curves],
+    ) -> dict[str, list[pd.DataFrame]]:
+        assert self._lasso
+        parts = defaultdict(list)
+        with suppress(NotEstimable):
+            if given is None:
+                curves = Curves.weighted(samples, self._lasso)
+                verdict = self.balance_verdict(curves.weights, METHODS["iptw"])
+            else:
+                curves, verdict = Curves.given(samples, given), NOT_EVALUATED
+            parts["incidence"].append(curves.incidence().assign(balance_diagnostic=verdict))
+            parts["time_course"].append(curves.time_course().assign(method="", learner=""))
+        log_odds, t = self._lasso.fit_propensity().closest, self.arms.treatment
+        for (method, learner), curves in by_method.items():
+            own = {"method": method, "learner": learner}
+            parts["method_incidence"].append(curves.incidence().assign(**own))
+            parts["time_course"].append(curves.time_course().assign(**own))
+            if learner:
+                score = preference_score(log_odds, t, np.ones(len(t)))
+                part = _preference_part(score, t, curves.balancing)
+                parts["method_preference"].append(part.assign(**own))
+        return parts
+
+
+def _preference_part(score: np.ndarray, treatment: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
+    edges, shares = np.linspace(0, 1, PREFERENCE_BINS + 1), {}
+    for name, arm in zip(ARM_NAMES, treatment == ARMS, strict=True):
+        found, _ = np.histogram(score[arm], edges, weights=weights[arm])
+        shares[f"{name}_share"] = found / weights[arm].sum()
+    return pd.DataFrame({"score": ((edges[:-1] + edges[1:]) / 2).round(3)} | shares)

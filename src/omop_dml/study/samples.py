@@ -90,15 +90,15 @@ class Samples:
             "logistic model takes that for an effect. Use a Cox model, or iptw"
         )
 
-    def for_curves(self) -> tuple[np.ndarray, Sample]:
+    def for_curves(self, view: View = View.RISK) -> tuple[np.ndarray, Sample]:
         """The last days and the sample, to the horizon or else to one that works."""
         times = self.times
         assert times is not None
         if self._window.horizon_days is not None:
             with suppress(NotEstimable):
-                return times.day, self.of(View.RISK)
+                return times.day, self.of(view)
         times = times.until(times.workable_horizon())
-        return times.day, times.without_late_starters(self._start).sample(View.RISK)
+        return times.day, times.without_late_starters(self._start).sample(view)
 
     def _times(self, view: View) -> Times:
         times = self.times

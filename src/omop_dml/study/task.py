@@ -27,6 +27,7 @@ from omop_dml.study.adjusted_populations import (
     follow_up_centiles,
     own_steps,
 )
+from omop_dml.study.curves import curves_by_method
 from omop_dml.study.diagnostic_tables import DiagnosticTables
 from omop_dml.study.estimation import Estimator, Fitters
 from omop_dml.study.plan import Batch
@@ -269,7 +270,10 @@ def _fit(
         # A specification's curves are those of its own adjustment.
         weights = (one.balancing(arms.treatment) for one in adjusted.values() if protocol)
         in_full = has_full_balance(study, key.outcome)
-        parts |= diagnostics.tables(found, samples, in_full, next(weights, None))
+        curves = {}
+        if samples and samples.times and lasso and not protocol:
+            curves = curves_by_method(settings, adjusted, samples, lasso)
+        parts |= diagnostics.tables(found, samples, in_full, next(weights, None), curves)
         index_date = population.index_date[arms.rows]
         parts["follow_up"] = [
             part.assign(method=method, learner=learner)

@@ -14,6 +14,7 @@ from omop_dml.network.bundle import COUNTS, FAILED, MASKED, OF_BOUNDS, OF_COUNTS
 from omop_dml.network.export.masking import Mask
 from omop_dml.report.html import render
 from omop_dml.results.rows import TASK
+from omop_dml.results.summary import count_words
 from omop_dml.spec.covariates import covariate_analysis_id
 from omop_dml.spec.study import Study
 from omop_dml.stats.methods import METHOD_NAMES
@@ -27,6 +28,7 @@ TABLES = {
     "preference": "The share of persons on each drug, by how likely they were to be given it.",
     "incidence": "The share of persons who had had the outcome, on a few round days.",
     "follow_up": "Centiles of the days of follow-up, and of the year of starting, on each drug.",
+    "time_course": "Risks by a few round days, and how the drugs differ between those days.",
     "propensity_model": "How strongly some common characteristics go with the choice of drug.",
     "concepts": "The study's codes, with their names in the site's vocabulary.",
     "heterogeneity": "The same as estimates, within each of the study's subgroups.",
@@ -37,7 +39,7 @@ _MEANINGS = {
     "analysis|subgroup|target|comparator|outcome|arm|role|concept_set|given|excluded": (
         "From the study's file"
     ),
-    "method|learner|estimand|population|unit|negative_control": "What was estimated, and how",
+    "method|learner|estimand|measure|population|unit|negative_control": "What was estimated",
     "(calibrated_)?(estimate|se|ci_lower|ci_upper|p)": "The effect and its uncertainty",
     ".*_subjects": "Counts of persons",
     ".*_entries": "Counts of starts of treatment, of which some studies allow a person several",
@@ -50,9 +52,12 @@ _MEANINGS = {
     "risk_score_smd.*|propensity_smd": "The drugs' difference in a score, to two decimals",
     "effect|log_likelihood|gradient": "A point of a curve",
     "step|description": "The rule",
+    "label|source|start_day|is_share": "What a characteristic is, in short",
     ".*_mean_.*|.*_share|risk|at_risk": "Shares, averages and counts, masked and rounded",
+    ".*_sd_.*": "The spread of an age or a score, to two figures",
+    ".*_value|.*_se": "A drug's risk or days lost, and its error, from the rounded counts",
     "smd_.*": "The difference between the drugs, from those rounded figures",
-    "score|day": "A fixed band of scores, or a round number of days from the start of treatment",
+    "score|(first_|last_)?day": "A fixed band of scores, or a round day after the start",
     "name|concept_name|.*_id": "The name or number of a code or cohort, and never of a person",
 }
 _STATUSES = {
@@ -93,6 +98,7 @@ def render_contents(
     return render(
         "contents.html",
         bundle=bundle,
+        count_words=count_words,
         study=bundle.study,
         mask=Mask.of_bundle(bundle),
         tables=tables,

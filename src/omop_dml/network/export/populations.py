@@ -9,6 +9,7 @@ import pandas as pd
 
 from omop_dml.network.bundle import by_arm
 from omop_dml.network.export.masking import STORED_PRECISION, Mask
+from omop_dml.network.export.time_course import release_time_course
 from omop_dml.results.blinding import has_failed_curves
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.rows import METHOD, TASK
@@ -23,7 +24,7 @@ MAX_CURVE_DAYS = 12
 LEAST_STEPS_DESCRIBED = 3  # an arm needs this many times the threshold in persons
 DECIMALS = 6
 MIN_SHARE_ALIKE = 0.95  # of the covariates, for two arms to be nearly the same persons
-_TABLES = ("balance", "preference", "incidence", "follow_up", "propensity_model")
+_TABLES = ("balance", "preference", "incidence", "follow_up", "propensity_model", "time_course")
 LEAST_STEPS_IN_MODEL = (
     20  # a coefficient leaves if this many times the threshold have its covariate
 )
@@ -99,6 +100,7 @@ def describe_populations(
             first = task.estimate()
             if statuses[*task.key, first.method, first.learner] == {Status.OK}:
                 parts["incidence"] += _incidence(task, arms)
+                parts["time_course"].append(release_time_course(task, mask))
         if usable:
             task, arms, weighted = max(usable, key=lambda one: len(one[2]))
             balance = list(_balance(task, arms, weighted, described))
@@ -169,7 +171,11 @@ def _columns(
         smd, (first, second) = true.loc[covariate, f"smd_{when}"], true.loc[covariate, names]
         spread[covariate] = float(f"{(second - first) / smd:.2g}") if smd else np.inf
     smd = ((high - low) / spread.replace(0, np.inf)).round(3).where((low >= 0) & (high >= 0)) + 0.0
-    return dict(zip(names, means, strict=True)) | {f"smd_{when}": smd}
+    sds = {
+        name: true[name].map(lambda sd: float(f"{sd:.2g}")).where(shown > 0)
+        for name, shown in zip((f"{arm}_sd_{when}" for arm in ARM_NAMES), means, strict=True)
+    }
+    return dict(zip(names, means, strict=True)) | sds | {f"smd_{when}": smd}
 
 
 def _preference(task: ComparisonResults, arms: list[_Arm]) -> pd.DataFrame:

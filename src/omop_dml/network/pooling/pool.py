@@ -8,11 +8,13 @@ import pandas as pd
 from omop_dml.errors import BundleError
 from omop_dml.network.bundle import Bundle
 from omop_dml.network.pooling.balance import pooled_balance
+from omop_dml.network.pooling.characteristics import pooled_characteristics
 from omop_dml.network.pooling.diagnostics import for_calibration, with_verdicts
 from omop_dml.network.pooling.network import Curves, Network
 from omop_dml.network.pooling.results import COLUMNS, BundleRow, PooledResults
 from omop_dml.network.pooling.sites import Source, gather, site_rows
 from omop_dml.network.pooling.subgroups import pool_subgroups
+from omop_dml.network.pooling.time_course import pooled_time_course
 from omop_dml.results.calibration import calibrate
 from omop_dml.results.rows import ESTIMATE, METHOD, TASK, EstimateKey
 from omop_dml.results.tables import CALIBRATED, EASE, joined, table
@@ -49,6 +51,7 @@ def pool(
         nulls = joined("calibration", _calibrate(rows, network, study), COLUMNS)
         estimates = table("estimates", with_verdicts(rows, limits, synthesis), COLUMNS)
         heterogeneity = pool_subgroups(subgroups, estimates, nulls, study, synthesis)
+    wanted = [one for one in found if one.site in (synthesis.sites or [one.site])]
     notes = (*absent, *_notes(found))
     for note in notes:
         log.warning(note)
@@ -63,6 +66,12 @@ def pool(
         heterogeneity=heterogeneity,
         heterogeneity_sites=table("heterogeneity_sites", subgroups, COLUMNS),
         synthesis=synthesis,
+        characteristics=pooled_characteristics(wanted),
+        time_course=pooled_time_course(found, sites),
+        follow_up=joined("follow_up", (b.follow_up.assign(site=b.site) for b in wanted), COLUMNS),
+        concepts=joined("concepts", (b.concepts for b in found), COLUMNS).drop_duplicates(
+            ["analysis", "concept_set", "concept_id"], ignore_index=True
+        ),
     )
 
 

@@ -1,160 +1,163 @@
-"""Pooled results as a page, as forest plots and in the terminal."""
+"""Pooled results as a page."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
-import pandas as pd
-from rich.console import RenderableType
-from rich.text import Text
-
 from omop_dml import __version__
-from omop_dml.network.pooling.results import (
-    BAYESIAN,
-    FIXED,
-    MODEL_NAMES,
-    PooledResults,
-    headline,
-    summarise,
-)
-from omop_dml.report import prose, terminal
-from omop_dml.report.html import MAX_ILLUSTRATED, render
-from omop_dml.report.page import DIAGNOSTIC_TITLES
-from omop_dml.report.plots.canvas import Plot, own_style, plain
-from omop_dml.report.plots.effects import Line, forest
-from omop_dml.results import summary
-from omop_dml.results.comparison import chosen_task, rows_of
-from omop_dml.results.rows import TASK, TaskKey, tasks_of_interest
-from omop_dml.results.verdicts import POOLED_DIAGNOSTICS
-from omop_dml.spec.study import Study
+from omop_dml.network.pooling.results import PooledResults
+from omop_dml.report import forests, methods_paragraph, table_one, tables, time_tables, wording
+from omop_dml.report.blocks import Absent, Block, Forest, Row, Table, Text, Tone
+from omop_dml.report.evidence import ARMS, Evidence, Source
+from omop_dml.report.forests import Entry
+from omop_dml.report.layout import Searches, render_page
 from omop_dml.stats.effect import Status
-from omop_dml.stats.estimands import DIFFERENCES
 
 
-@dataclass
-class _Task:
-    """One task's rows of each table, with each method's main estimand."""
-
-    key: TaskKey
-    estimates: pd.DataFrame
-    sites: pd.DataFrame
-    balance: pd.DataFrame
-    heterogeneity: pd.DataFrame
-
-    @cached_property
-    def headline(self) -> Any:
-        return headline(self.estimates)
-
-    def left_out(self) -> Iterator[str]:
-        rows = self.sites[self.sites.left_out != ""]
-        for (site, reason), own in rows.groupby(["site", "left_out"], sort=False):
-            methods = ", ".join(map(summary.method_label, own.itertuples()))
-            yield f"{site} was left out of {methods}: {reason}."
-
-
-def _tasks(results: PooledResults) -> list[_Task]:
-    tables = [*map(summary.of_interest, (results.estimates, results.sites))]
-    tables += [results.balance, results.heterogeneity]
-    indexed = [(rows, rows.groupby(TASK).indices) for rows in tables]
-    return [
-        _Task(key, *(rows.iloc[positions.get(key, [])] for rows, positions in indexed))
-        for key in tasks_of_interest(results.study)
-    ]
-
-
-def plot_sites(
-    results: PooledResults,
-    target: str | None = None,
-    outcome: str | None = None,
-    *,
-    comparator: str | None = None,
-    analysis: str | None = None,
-    unblind: bool = False,
-) -> Plot:
-    """A forest plot of one outcome in one comparison: for each method, the sites and their pool."""
-    results = results.on_show(unblind)
-    key = chosen_task(results.study, target, outcome, comparator, analysis)
-    pooled, sites = (
-        summary.of_interest(rows_of(x, key)) for x in (results.estimates, results.sites)
-    )
-    sites = sites.assign(status=list(map(_site_status, sites.itertuples())))
-    scales: dict[bool, list[Line]] = {}
-    for (method, learner), rows in pooled.groupby(["method", "learner"], sort=False):
-        first = next(rows.itertuples())
-        own = sites[(sites.method == method) & (sites.learner == learner)]
-        lines = scales.setdefault(first.estimand in DIFFERENCES, [])
-        lines.append((f"{summary.method_label(first)}: {summary.estimand_label(first)}", None))
-        lines += [(plain(row.site, 44), row) for row in own.itertuples()]
-        if first.sites:
-            lines += [(f"Pooled: {MODEL_NAMES[row.model]}", row) for row in rows.itertuples()]
-    return forest(list(scales.values()), unblind)
-
-
-def _site_status(row: Any) -> str:
-    if row.left_out:
-        return plain(f"left out: {row.left_out}", 46)
-    return Status.OK if row.status == Status.OK else "pooled by its curve; few events"
-
-
-def pooled_tables(results: PooledResults, unblind: bool) -> Iterator[RenderableType]:
-    """A table for each task, or one for all if they are many."""
-    results = results.on_show(unblind)
-    study, tasks = results.study, _tasks(results)
-    if len(tasks) > terminal.MAX_TASKS_IN_FULL:
-        rows = results.estimates.loc[[task.headline.Index for task in tasks]]
-        shown = summarise(rows, unblind, study.names_analyses)
-        yield terminal.summary_table(terminal.HEADLINES, shown, list(shown).index("estimand") + 1)
-        return
-    for task in tasks:
-        shown = summarise(task.estimates, unblind, with_analysis=False)
-        shown = shown.drop(columns=["target", "comparator", "outcome"])
-        yield terminal.summary_table(summary.title(task.key, study), shown)
-        yield Text("".join(f" {line}\n" for line in task.left_out()))
-
-
-def _answer(task: _Task, study: Study, unblind: bool) -> str:
-    row = task.headline
-    window = study.analysis(task.key.analysis).follow_up_of(study.outcomes[task.key.outcome])
-    text = prose.answer_of(row, window, unblind)
-    if row.status != Status.OK:
-        return text
-    if row.sites == 1:
-        return f"{text} It rests on one site alone."
-    models = {BAYESIAN: "Bayesian random effects", FIXED: "a fixed effect"}
-    model = models.get(row.model, "REML random effects")
-    return f"{text} It pools {row.sites} sites, with {model}."
-
-
-def _subgroups(task: _Task, study: Study, unblind: bool) -> list[tuple[Any, str]]:
-    """Each method's last model, as for the answer."""
-    if task.heterogeneity.empty:
-        return []
-    rows = summary.main_estimands(task.heterogeneity, ["subgroup"])
-    rows = rows.drop_duplicates(["subgroup", "method", "learner"], keep="last")
-    return list(summary.heterogeneity(rows, study.other_sides, unblind))
-
-
-@own_style()
 def render_pooled(results: PooledResults, unblind: bool) -> str:
-    results = results.on_show(unblind)
-    study, limits = results.study, results.synthesis.diagnostics(results.study.diagnostics)
+    source, limits, count = Source.of(results, unblind), limits_of(results), len(results.bundles)
+    return render_page(
+        source,
+        partial(_evidence, limits),
+        about=f"Pooled from {count} site{'s' * (count > 1)} by omop-dml {__version__}, study "
+        f"{results.study.short_fingerprint}.",
+        preface=[],
+        sections={
+            "Notes": list(map(Text, results.notes)),
+            "Sites": [_sites(results)],
+            "Methods": [*map(Text, paragraphs(results)), tables.checks_explained(limits)],
+            "Concepts": [tables.concepts(results.concepts)] if len(results.concepts) else [],
+        },
+    )
+
+
+def limits_of(results: PooledResults) -> tables.Limits:
+    limits = results.synthesis.diagnostics(results.study.diagnostics)
     ceilings = {"balance": limits.max_smd, "mdrr": limits.max_mdrr, "ease": limits.max_ease}
     ceilings |= {"i_squared": limits.max_i_squared, "tau": limits.max_tau}
-    return render(
-        "pooled.html",
-        results=results,
-        study=study,
-        version=__version__,
-        unblind=unblind,
-        tasks=_tasks(results),
-        illustrated=MAX_ILLUSTRATED,
-        diagnostics={
-            name: (*DIAGNOSTIC_TITLES[name], column, ceilings[name])
-            for name, column in POOLED_DIAGNOSTICS.items()
-        },
-        models=MODEL_NAMES,
-        answer=_answer,
-        subgroups=_subgroups,
-        plot_sites=plot_sites,
+    return {name: (ceiling, True) for name, ceiling in ceilings.items()}
+
+
+def _evidence(limits: tables.Limits, task: Evidence, searches: Searches) -> Iterator[Block]:
+    row = task.estimate()
+    covariates = task.covariates(row)
+    yield by_site(task)
+    yield from tables.estimates(task, limits)
+    alpha = task.source.study.diagnostics.balance_alpha or 0
+    for one in (one for one in task["balance"] if one.balance_p <= alpha):
+        yield Text(
+            f"Under {wording.method(one)}, “{one.name}” has a pooled SMD of {one.smd:+.2f}.",
+            Tone.QUIET,
+        )
+    if parts := list(tables.subgroups(task, limits)):
+        yield from (forests.across_subgroups([task]), *parts)
+    yield Text("The outcome", Tone.HEADING)
+    yield rates_by_site(task, row)
+    yield from time_tables.time_course(task, row)
+    yield from time_tables.follow_up(task, row)
+    yield Text("Who was compared", Tone.HEADING)
+    yield table_one.characteristics(task, row, covariates)
+    yield from [table_one.least_balanced(task, row, covariates)] if len(covariates) else []
+    yield from searches.of(task, covariates)
+
+
+def by_site(task: Evidence, method: str | None = None) -> Forest | Absent:
+    """For each method, the sites and their pool."""
+    entries = []
+    for first in task.answers if method is None else [task.estimate(method)]:
+        heading = f"{wording.method(first)}: {wording.estimand(first)}"
+        entries += [
+            Entry(heading, x.site, x, _in_place_of_estimate(x))
+            for x in task.of_method("sites", first)
+        ]
+        entries += [
+            Entry(
+                heading,
+                f"Pooled, {wording.MODELS[row.model]}",
+                row,
+                is_answer=row is task.estimate(method),
+            )
+            for row in task.of_method("estimates", first)
+            if row.sites
+        ]
+    found = forests.forest("By site", entries, task.source.unblind)
+    note = (
+        " The answer is shaded. A site's estimate that is withheld for lack of power is "
+        "still pooled."
+    )
+    return found._replace(caption=found.caption + note) if isinstance(found, Forest) else found
+
+
+def _in_place_of_estimate(row: Any) -> str:
+    if row.left_out:
+        return f"left out: {wording.left_out(row.left_out)}"
+    return "" if row.status == Status.OK else "few events; pooled by its curve"
+
+
+def rates_by_site(task: Evidence, row: Any) -> Table:
+    sites = task.of_method("sites", row)
+    used = [one for one in sites if not one.left_out]
+    whole = [one for one in used if one.status == Status.OK]
+    groups = [(one.site + " (left out)" * bool(one.left_out), [one]) for one in sites]
+    groups += [("All that are pooled", used)] * bool(used)
+    groups += [("Those with no masked count", whole)] * (1 < len(whole) < len(used))
+    lines = [
+        Row([name, drug, *time_tables.rate_cells(task, own, arm)], is_answer=own is used)
+        for name, own in groups
+        for arm, drug in zip(ARMS, task.drugs, strict=True)
+    ]
+    caption = f"{time_tables.rate_caption(task, row)} They are as the sites rounded them."
+    return Table(
+        "Events and rates", ["Site", "Drug", *time_tables.RATE_HEADINGS], lines, caption, 2
+    )
+
+
+def _sites(results: PooledResults) -> Table:
+    lines = [
+        Row(
+            [
+                row.site,
+                row.package_version,
+                row.vocabulary_version,
+                "exact" if row.exact_curves else "from their bounds",
+                str(row.min_count),
+            ]
+        )
+        for row in results.bundles.itertuples()
+    ]
+    headings = ["Site", "omop-dml", "Vocabulary", "Curves of masked counts", "Threshold for counts"]
+    return Table("Sites", headings, lines, text_columns=4)
+
+
+def paragraphs(results: PooledResults) -> Iterator[str]:
+    """Each analysis's design, and then how the sites were pooled."""
+    study, synthesis, rows, nulls = (
+        results.study,
+        results.synthesis,
+        results.estimates,
+        results.calibration,
+    )
+    for name, analysis in study.every_analysis.items():
+        sentences = [f"Analysis “{name}”."] * study.names_analyses
+        sentences += methods_paragraph.design(study, analysis, "at each site")
+        sentences += methods_paragraph.methods_used(
+            rows[(rows.analysis == name) & ~rows.negative_control], analysis
+        )
+        sentences += methods_paragraph.calibration(
+            nulls[(nulls.analysis == name) & (nulls.model == synthesis.model)]
+        )
+        yield " ".join(sentences)
+    pooled = "estimates with their errors" if synthesis.normal else "log-likelihood curves"
+    mean_sd, spread_sd = synthesis.prior_sds
+    yield (
+        f"Each of {len(results.bundles)} sites ran the same study file. We pooled the "
+        f"{pooled} of those "
+        "that failed no check of validity, for each method and estimand on its own. A fixed effect "
+        "adds them. Random effects were fitted by REML, with Knapp and Hartung's "
+        "interval but never "
+        "a smaller error than the usual one, and for ratios also by numerical integration under a "
+        f"normal prior on the mean (SD {mean_sd:g}) and a half-normal one on the SD between sites "
+        f"(scale {spread_sd:g}). A ratio's answer is that of {wording.MODELS[synthesis.model]}."
+        + " The negative controls were pooled over the same sites as each outcome."
+        * bool(len(nulls))
     )

@@ -1,20 +1,29 @@
 """What pooling gives back."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
 
 import pandas as pd
 
 from omop_dml.network import bundle
 from omop_dml.results import blinding, summary
-from omop_dml.results.rows import ESTIMATE, NONE, CalibrationRow, EffectRow, TaskRow, columns_of
-from omop_dml.results.tables import INTERACTION
+from omop_dml.results.rows import (
+    ESTIMATE,
+    NONE,
+    TASK,
+    BalanceRow,
+    CalibrationRow,
+    EffectRow,
+    TaskRow,
+    TimeCourseRow,
+    columns_of,
+)
+from omop_dml.results.tables import INTERACTION, table
 from omop_dml.results.verdicts import FAIL, NOT_EVALUATED
 from omop_dml.spec.study import Study
 from omop_dml.spec.synthesis import Synthesis
 
 FIXED, RANDOM, BAYESIAN = "fixed", "random", "bayesian"
-MODEL_NAMES = {FIXED: "Fixed effect", RANDOM: "Random, REML", BAYESIAN: "Random, Bayesian"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +96,22 @@ class BundleRow:
     exact_curves: bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class CharacteristicRow(BalanceRow):
+    """The sites describe a comparison for one of its outcomes, so this has none."""
+
+    label: str
+    source: str
+    start_day: float
+    is_share: bool
+    sites: int
+    target_subjects_before: int
+    comparator_subjects_before: int
+    target_subjects_after: int
+    comparator_subjects_after: int
+
+
+_OF_A_SITE = ("outcome", "target_mean_of_persons", "comparator_mean_of_persons")
 _SITE = {"site": str, "left_out": str}
 COLUMNS = {
     "estimates": columns_of(PooledRow, without=("subgroup", *INTERACTION)),
@@ -96,6 +121,10 @@ COLUMNS = {
     "balance": columns_of(PooledBalanceRow),
     "heterogeneity": {"subgroup": str} | columns_of(PooledRow),
     "heterogeneity_sites": _SITE | bundle.COLUMNS["heterogeneity"],
+    "characteristics": columns_of(CharacteristicRow, without=_OF_A_SITE),
+    "time_course": {"sites": int} | columns_of(TimeCourseRow, without=tuple(bundle.COUNTS)),
+    "follow_up": {"site": str} | bundle.COLUMNS["follow_up"],
+    "concepts": bundle.COLUMNS["concepts"],
 }
 
 
@@ -113,6 +142,12 @@ class PooledResults:
     heterogeneity: pd.DataFrame
     heterogeneity_sites: pd.DataFrame
     synthesis: Synthesis = field(default_factory=Synthesis)
+    characteristics: pd.DataFrame = field(
+        default_factory=partial(table, "characteristics", [], COLUMNS)
+    )
+    time_course: pd.DataFrame = field(default_factory=partial(table, "time_course", [], COLUMNS))
+    follow_up: pd.DataFrame = field(default_factory=partial(table, "follow_up", [], COLUMNS))
+    concepts: pd.DataFrame = field(default_factory=partial(table, "concepts", [], COLUMNS))
 
     def summary(self, *, unblind: bool = False) -> pd.DataFrame:
         """The estimates as people read them. One that failed a diagnostic is withheld."""
@@ -139,8 +174,12 @@ class PooledResults:
             is_kept = rows.unblind & ~blinding.among(rows, withheld)
             return blinding.without_effects(rows.assign(unblind=is_kept))
 
+        course = self.time_course
         return replace(
             self,
+            time_course=blinding.without_figures(
+                course, blinding.among(course, withheld[TASK][withheld.learner != ""])
+            ),
             estimates=blinded(pooled),
             sites=blinded(sites),
             heterogeneity=blinded(self.heterogeneity),
@@ -157,10 +196,3 @@ def summarise(rows: pd.DataFrame, unblind: bool, with_analysis: bool) -> pd.Data
     frame.insert(after_method, "model", rows.model.to_numpy())
     frame.insert(after_method + 1, "sites", rows.sites.to_numpy())
     return frame
-
-
-def headline(rows: pd.DataFrame) -> Any:
-    """Of one task: the first adjusted method with an estimate, by its last model. Unless a
-    specification says otherwise, that lets the effect differ by site.
-    """
-    return blinding.headline(rows.drop_duplicates(["method", "learner"], keep="last"))

@@ -17,7 +17,9 @@ from omop_dml.spec.synthesis import Synthesis
 POOLED = Kind("manifest.json", "omop-dml pooled results")
 VERSIONS = Versions(current=3, first_with_fingerprint=1, first_with_analyses=2)
 POOLED_FILES = (*(f"{name}.csv" for name in COLUMNS), REPORT)
-_OF_SUBGROUPS = ("heterogeneity", "heterogeneity_sites")  # which came with format 2
+# The format that each of the later tables came with.
+_FIRST_FORMAT = dict.fromkeys(["heterogeneity", "heterogeneity_sites"], 2)
+_FIRST_FORMAT |= dict.fromkeys(["characteristics", "time_course", "follow_up", "concepts"], 3)
 
 
 def save_pooled(
@@ -26,7 +28,7 @@ def save_pooled(
     """Write the tables and the report. Earlier ones are replaced, and nothing else is."""
 
     def draw(stage: Path) -> None:
-        from omop_dml.network.pooling.report import render_pooled  # brings in matplotlib
+        from omop_dml.network.pooling.report import render_pooled
 
         (stage / REPORT).write_text(render_pooled(results, unblind), encoding="utf-8")
 
@@ -52,10 +54,10 @@ def load_pooled(folder: str | os.PathLike[str]) -> PooledResults:
     manifest, study = checked_manifest(Path(folder), POOLED, VERSIONS)
     is_current, tables = manifest["format_version"] >= VERSIONS.first_with_analyses, {}
     for name, columns in COLUMNS.items():
-        if is_current:
-            tables[name] = read_table(Path(folder), name, columns, manifest)
-        elif name in _OF_SUBGROUPS:
+        if _FIRST_FORMAT.get(name, 1) > manifest["format_version"]:
             tables[name] = table(name, [], COLUMNS)
+        elif is_current:
+            tables[name] = read_table(Path(folder), name, columns, manifest)
         else:
             rows = read_table(Path(folder), name, columns, manifest).assign(analysis=MAIN)
             tables[name] = table(name, migration.with_plain_populations(rows), COLUMNS)

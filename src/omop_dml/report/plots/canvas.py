@@ -11,17 +11,10 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
-TARGET, COMPARATOR, INK, GREY, PALE = "#c8501e", "#1f6fb2", "#1d2733", "#66707c", "#eef1f4"
+from omop_dml.report.blocks import GREY
+
 WIDE, HALF, FONT = 10.0, 5.0, 9  # inches, inches, points
-_RATIO_TICKS = (
-    (0.8, 0.9, 1, 1.1, 1.25),
-    (0.5, 0.67, 0.8, 1, 1.25, 1.5, 2),
-    (0.25, 0.5, 1, 2, 4),
-    (0.1, 0.3, 1, 3, 10),
-    (0.01, 0.1, 1, 10, 100),
-)
 
 
 @contextmanager
@@ -37,10 +30,17 @@ class Plot(Figure):
     def _repr_svg_(self) -> str:
         text = io.StringIO()
         settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "omop-dml"}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw them
+        with matplotlib.rc_context(settings), self.without_font_warnings():
             self.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         return text.getvalue()
+
+    @staticmethod
+    @contextmanager
+    def without_font_warnings() -> Iterator[None]:
+        """In an SVG, the viewer's fonts draw the letters that ours lack."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            yield
 
     def panel(self, left: float, bottom: float, right: float, top: float) -> Axes:
         """Axes inside these margins, in inches."""
@@ -70,14 +70,3 @@ def plain(text: str, width: int, lines: int = 1) -> str:
     if len(wrapped) > lines:
         wrapped[lines - 1 :] = [" ".join(wrapped[lines - 1 :])[: width - 1] + "…"]
     return "\n".join(wrapped).replace("$", r"\$")
-
-
-def ratio_axis(axes: Axes, low: float, high: float) -> None:
-    """A log scale that holds these ratios, up to a hundredfold."""
-    ticks = next((t for t in _RATIO_TICKS if t[0] <= low and high <= t[-1]), _RATIO_TICKS[-1])
-    axes.set_xscale("log")
-    axes.set_xlim(ticks[0], ticks[-1])
-    axes.xaxis.set_major_locator(FixedLocator(ticks))
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
-    axes.axvline(1, color=GREY, linewidth=0.8)
