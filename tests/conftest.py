@@ -1,7 +1,6 @@
 import gc
 import os
 import shutil
-import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,22 +28,33 @@ def shared():
     return folder
 
 
-@pytest.fixture
-def browse(tmp_path):
-    """Opens a page in headless Chromium with no network; gives what it then holds."""
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium, with no network."""
+    from playwright.sync_api import sync_playwright  # which the tests of Spark do without
+
     found = shutil.which("chromium") or shutil.which("chromium-browser")
     if not found:
         unavailable("Chromium is not on PATH")
-    quiet = "gpu quic background-networking component-update sync"
-    line = [found, "--headless", "--no-first-run", *(f"--disable-{x}" for x in quiet.split())]
-    line += [f"--user-data-dir={tmp_path / 'profile'}", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    line += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with sync_playwright() as driver:
+        options = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        yield driver.chromium.launch(executable_path=found, args=options)
 
-    def open_page(path, *options):
-        command = [*line, *options, "--dump-dom", Path(path).resolve().as_uri()]
-        return subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
 
-    return open_page
+@pytest.fixture
+def visit(browser):
+    """Opens a page. Its script must raise nothing."""
+    errors = []
+
+    def open_page(path, **options):
+        page = stack.enter_context(browser.new_page(**options))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(Path(path).resolve().as_uri())
+        return page
+
+    with ExitStack() as stack:
+        yield open_page
+    assert errors == []
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,10 @@
 """Small databases written in days from one index date, and simulated arrays."""
 
+import html
+import re
 import tempfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -214,3 +217,38 @@ def claims(n, p, seed, theta=0.5, level=-1.8):
     treatment = rng.random(n) < expit(-0.5 + 0.8 * shared + (age - 55) / 40)
     outcome = rng.random(n) < expit(level + shared + (age - 55) / 30 + theta * treatment)
     return sp.csr_array(np.column_stack([codes, age])), treatment * 1.0, outcome * 1.0
+
+
+HOSTILE = "<script>document.title='run'</script>$\\x$ & 薬\a"
+
+
+@cache
+def results_with_hostile_names():
+    """Of the study, a drug, an outcome, a subgroup and a concept."""
+    tables = trial(800).tables
+    concept = tables["concept"]
+    names = concept.concept_name.mask(concept.concept_id.isin([SMOKER, BLEED]), HOSTILE)
+    wanted = study(
+        name=HOSTILE,
+        exposures={HOSTILE: {"concepts": [ALPHA]}, "beta": {"concepts": [BETA]}},
+        outcomes={HOSTILE: {"concepts": [BLEED]}},
+        negative_controls=[RASH],
+        methods=["offset_dml", "iptw", "partially_linear", "hazard_dml", "crude"],
+        subgroups={HOSTILE: {"min_age": 50}},
+    )
+    return results_of(tables | {"concept": concept.assign(concept_name=names)}, wanted)
+
+
+def text_of(page):
+    """What a reader sees, near enough."""
+    body = re.sub(r"(?s)<(style|script)>.*?</\1>", "", page)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def table_in(page, title):
+    """The rows of a page's first table with that title."""
+    body = re.search(rf"(?s)<b>{title}\.</b>.*?<tbody>(.*?)</tbody>", page)[1]
+    return [
+        list(map(text_of, re.findall("<t[dh][ >].*?</t[dh]>", row)))
+        for row in body.split("</tr>")[:-1]
+    ]

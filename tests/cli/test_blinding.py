@@ -46,7 +46,14 @@ def views(cli, results, *options):
 
 def test_a_withheld_answer_and_its_neighbour_s_events(cli, results):
     first = failing(results, own := "target == 'alpha'")
-    tables = ("estimates", "heterogeneity", "incidence", "residuals")
+    tables = (
+        "estimates",
+        "heterogeneity",
+        "incidence",
+        "residuals",
+        "time_course",
+        "method_incidence",
+    )
     second = replace(first, **{name: altered(getattr(first, name), own) for name in tables})
     second.estimates["comparator_outcomes"] += 7
     second.estimates["target_outcomes"] -= 7
@@ -58,6 +65,7 @@ def test_a_withheld_iptw_takes_the_curves_with_it(cli, results):
     first = failing(results, own := "method == 'iptw'")
     tables = {name: altered(getattr(first, name), own) for name in ("estimates", "heterogeneity")}
     second = replace(first, **tables, incidence=altered(first.incidence, "day > 0"))
+    second = replace(second, time_course=altered(first.time_course, "method == ''"))
     assert views(cli, first) == views(cli, second)
 
 
@@ -65,15 +73,15 @@ def test_a_crude_estimate_is_shown_with_the_counts_and_is_never_the_answer(resul
     crude = results.summary().query("method == 'crude' and target == 'alpha'").iloc[0]
     assert crude.diagnostics == "FAIL: balance" and crude.estimand.endswith("unadjusted")
     assert re.match(r"\d", crude["estimate (95% CI)"])
-    answers = re.findall(r'<p class="answer.*', od.render_report(results))
-    assert len(answers) == 2 and all("(offset_dml)" in answer for answer in answers)
+    answers = re.findall(r'<p class="answer.*?</p>', od.render_report(results))
+    assert len(answers) == 2 and all("by Offset-DML" in answer for answer in answers)
 
 
 def test_the_only_site_s_line_is_withheld_with_the_pooled_one(cli, results):
     pooled = od.pool([od.make_bundle(results, "A")])
     rows = pooled.estimates.assign(balance_diagnostic="FAIL", unblind=False)
     first = replace(pooled, estimates=rows)
-    tables = ("estimates", "sites", "heterogeneity", "heterogeneity_sites")
+    tables = ("estimates", "sites", "heterogeneity", "heterogeneity_sites", "time_course")
     second = replace(first, **{name: altered(getattr(first, name), "se > 0") for name in tables})
     for name, one in ("first", first), ("second", second):
         od.save_pooled(one, name)
@@ -92,10 +100,11 @@ def test_a_site_s_report_masks_small_counts_and_its_bundle_s_may_be_shared(cli):
     od.save_results(replace(results, study=s.study(indication=stored)), "results")
     page = Path("results/report.html")
     assert (
-        "under 5 and 6 events" in page.read_text() and "stays in the hospital" in page.read_text()
+        "under 5 events in 50 persons on alpha, and 6" in page.read_text()
+        and "stays in the hospital" in page.read_text()
     )
     cli("report", "results", "--exact-counts")
-    assert "3 and 6 events" in page.read_text()
+    assert "3 events in 50 persons on alpha, and 6" in page.read_text()
 
     cli("export", "results", "--site", "A", "--out", "a.zip")
     assert all(
@@ -115,5 +124,5 @@ def test_an_answer_that_stayed_at_the_site_hides_its_arms_events_in_the_shared_p
         assert cli("report", "a.zip")[0] == 0
         pages.append(Path("a-report.html").read_text())
     row = next(bundle.estimates.query("target == 'gamma' and method == 'crude'").itertuples())
-    cells = f'>{row.target_outcomes}</td><td class="n">{row.comparator_outcomes}<'
+    cells = f"<td>{row.target_subjects}</td><td>{row.target_outcomes}</td>"
     assert [cells in page for page in pages] == [False, True]

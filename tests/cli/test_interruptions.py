@@ -96,11 +96,11 @@ def command(tmp_path, *arguments, before="true", **variables):
 
 
 def test_a_notebook_s_plotting_settings_have_no_say(tmp_path):
-    shutil.copytree(s.FIXTURES / "results-format-1", tmp_path / "results")
+    shutil.copytree(s.FIXTURES / "results-format-3", tmp_path / "results")
     (tmp_path / "matplotlibrc").write_text("text.usetex: True\n")
-    done = command(tmp_path, "report", "results", MPLBACKEND="inline")
+    done = command(tmp_path, "manuscript", "results", "--out", "paper", MPLBACKEND="inline")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "<img" in (tmp_path / "results/report.html").read_text()
+    assert list((tmp_path / "paper").glob("*.svg"))
 
 
 def test_too_little_address_space_is_refused(tmp_path):

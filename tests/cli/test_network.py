@@ -96,7 +96,9 @@ def test_pooling(cli, sites, zips):
         mean = np.average(rows.estimate, weights=weight)
         assert found.estimate == pytest.approx(mean, abs=0.05 * found.se)
         assert found.target_outcomes == rows.target_outcomes.sum()
-    assert "<script>" not in Path("pooled/report.html").read_text() + Path("a.html").read_text()
+    assert (Path("pooled/report.html").read_text() + Path("a.html").read_text()).count(
+        "<script>"
+    ) == 1
     with zipfile.ZipFile("a.zip") as bundle:
         texts = [bundle.read(name) for name in bundle.namelist() if name.endswith(".csv")]
     for text in *texts, *(path.read_bytes() for path in Path("pooled").glob("*.csv")):

@@ -39,7 +39,7 @@ def follow(cli, *pages):
 
 
 @pytest.mark.postgres
-def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
+def test_the_network_tutorial(cli, postgres, monkeypatch):
     monkeypatch.setenv("SOUTH_DB", postgres.owner)
     assert follow(cli, "network") >= 5
     sites = pd.read_csv("pooled/sites.csv").query("outcome == 'gi_bleed'").set_index("site")
@@ -49,7 +49,7 @@ def test_the_network_tutorial(cli, postgres, monkeypatch, browse):
     assert set(pooled.sites) == {3}
     for row in pooled.query("method == 'offset_dml'").itertuples():
         assert row.calibrated_ci_lower < -0.1 < row.calibrated_ci_upper
-    assert "It pools 3 sites" in browse("pooled/report.html")
+    assert "It pools 3 sites" in Path("pooled/report.html").read_text("utf-8")
     with zipfile.ZipFile("south.zip") as bundle:
         text = b"".join(map(bundle.read, bundle.namelist())).decode()
     assert not re.search(rf"postgres|{postgres.host[-8:]}", text)

@@ -57,7 +57,12 @@ def test_bundles_and_their_study_files(cli, name, study):
         tables = [table for table in bundle.COLUMNS if f"{table}.csv" in stored.namelist()]
         for table in tables:
             assert_holds(getattr(loaded, table), stored.open(f"{table}.csv"))
-    assert set(bundle.COLUMNS) - set(tables) <= {"heterogeneity", "follow_up", "propensity_model"}
+    assert set(bundle.COLUMNS) - set(tables) <= {
+        "heterogeneity",
+        "follow_up",
+        "propensity_model",
+        "time_course",
+    }
     assert cli("pool", FIXTURES / name, "--study", FIXTURES / study, "--out", "pooled")[0] == 0
 
 

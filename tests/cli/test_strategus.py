@@ -23,7 +23,7 @@ def synthesis(*analyses, **thresholds):
     return {"moduleSpecifications": [{"module": "EvidenceSynthesisModule", "settings": settings}]}
 
 
-def test_from_the_file_to_the_coordinator(cli, browse):
+def test_from_the_file_to_the_coordinator(cli):
     analyses = sp.analysis(7), sp.analysis(12, **sp.MATCHING, **BALANCE)
     Path("study.json").write_text(json.dumps(sp.specification(*analyses)))
     for site in 0, 1:
@@ -45,7 +45,7 @@ def test_from_the_file_to_the_coordinator(cli, browse):
     crude, *adjusted = rows.itertuples()
     assert (crude.ci_lower > 0, crude.unblind, crude.own_checks_failed) == (True, True, "balance")
     assert all(row.ci_lower < 0 < row.ci_upper for row in adjusted)
-    assert "It fails our own check of balance" in browse("r1/report.html")
+    assert "It fails our own check of balance" in Path("r1/report.html").read_text("utf-8")
 
     with zipfile.ZipFile("1.zip") as bundle:
         names = (name for name in bundle.namelist() if re.match("c[mgd]|database", name))
@@ -71,7 +71,8 @@ def test_from_the_file_to_the_coordinator(cli, browse):
     assert rows.model.tolist() == ["random", "bayesian", "fixed"]
     assert ((rows.mdrr_diagnostic == "FAIL") == (rows.mdrr >= 1.5)).all()
     assert re.search(
-        "fails our own check of balance.*with a fixed effect", browse("pooled/report.html")
+        "fails our own check of balance.*with a fixed effect",
+        Path("pooled/report.html").read_text("utf-8"),
     )
 
 

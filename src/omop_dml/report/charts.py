@@ -67,20 +67,18 @@ def balance(task: Evidence, row: Any, found: Covariates) -> Chart | Absent:
         _series(Shape.DASHES, [0, x.high], [min(limit, x.high)] * 2, GREY),
         _series(Shape.POINTS, points[0], points[1], COMPARATOR, names=found.names[known].tolist()),
     ]
-    kind = "" if has_full_balance(study, task.key.outcome) else " common or unbalanced"
+    kind = "" if has_full_balance(study, task.key) else " commonest and least balanced"
     caption = (
-        f"Each of {known.sum():,}{kind} covariates. {label} should bring it under the dashed line."
+        f"The {known.sum():,}{kind} covariates. {label} should bring each under the dashed line."
     )
     return Chart("Balance", caption, x, x._replace(label="After"), series)
 
 
 def weighting(task: Evidence, row: Any, is_own: bool) -> str:
     """Whom the curves are of, and all that is read from them."""
-    if task.source.study.protocol_of(task.key.analysis) or (is_own and row.learner):
-        return f"Of the persons whom {wording.method(row)} compares, weighted for dropout."
-    if is_own:
-        return "Unadjusted, but weighted for dropout."
-    return "Had everyone taken each drug, by IPTW with weights for dropout."
+    if not (is_own or task.source.study.protocol_of(task.key.analysis)):
+        return "Had everyone taken each drug, by IPTW."
+    return f"Of the persons whom {wording.method(row)} compares." if row.learner else "Unadjusted."
 
 
 def incidence(task: Evidence, row: Any) -> Chart | Absent:
@@ -102,7 +100,10 @@ def incidence(task: Evidence, row: Any) -> Chart | Absent:
         at_risk.append((colour, counts))
     x = Axis("Days from the start of treatment", 0, last, {day: f"{day:,}" for day in counts})
     y = linear_axis(title, [one.y.max() for one in series], is_share=True)
-    caption = f"{weighting(task, row, bool(own))} Death competes, and the bands are pointwise."
+    caption = (
+        f"{weighting(task, row, bool(own))} Dropout is weighted for, death competes, and the "
+        "bands are pointwise."
+    )
     return Chart(title, caption, x, y, series, at_risk)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from omop_dml.report.blocks import NO_VALUE, Row, figure
-from omop_dml.spec.covariates import ANALYSIS_IDS, covariate_analysis_id
+from omop_dml.spec.covariates import covariate_analysis_id
 
-MASKED, FIRST_OF_CONCEPTS = "masked", 100  # the covariate analyses under that have no concept
+MASKED = "masked"
 _COLUMNS = [
     [f"{arm}_{{}}_{when}" for arm in ("target", "comparator")] for when in ("before", "after")
 ]
@@ -73,21 +73,22 @@ class Covariates:
     def kinds(self) -> np.ndarray:
         return covariate_analysis_id(self.ids)
 
-    def least_balanced(self, when: int, count: int, limit: float = 0.0) -> list[int]:
-        """Their positions. One concept has many covariates, and its worst stands for them."""
-        sizes = np.nan_to_num(abs(self.smds[when]))
-        worst = np.argsort(-sizes, kind="stable")[: np.sum(sizes > limit)]
-        concepts = np.where(self.kinds < FIRST_OF_CONCEPTS, -self.kinds, self.ids // ANALYSIS_IDS)
-        _, first = np.unique(concepts[worst], return_index=True)
-        return list(worst[np.sort(first)[:count]])
+    def least_balanced(self, when: int, count: int) -> list[int]:
+        """Their positions. A concept has many covariates, and its worst stands for them."""
+        sizes, worst = np.nan_to_num(abs(self.smds[when])), dict[str, int]()
+        for k in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]:
+            if len(worst) == count:
+                break
+            worst.setdefault(self.labels[k].partition(":")[0], k)
+        return list(worst.values())
 
     def row(self, k: int, name: str) -> Row:
         cells = [name]
         for when in 0, 1:
             cells += [self._mean(when, arm, k) for arm in (0, 1)]
-            cells.append(
-                NO_VALUE if self.is_masked[:, k].any() else figure(self.smds[when, k], "{:z.2f}")
-            )
+            # An unadjusted SMD would give a masked count.
+            is_told = self.is_masked[:, k].any() and self.smds[when, k] == self.smds[0, k]
+            cells.append(NO_VALUE if is_told else figure(self.smds[when, k], "{:z.2f}"))
         return Row(cells)
 
     def _mean(self, when: int, arm: int, k: int) -> str:

@@ -1,5 +1,6 @@
 """Results as a report reads them: blinded, and grouped once, so that time grows with their size."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from omop_dml.stats.estimands import Estimand
 from omop_dml.stats.sample import ARM_NAMES
 
 ARMS = ARM_NAMES[::-1]  # as people list them, with the target first
+_QUOTED = re.compile(r"(?<=').+?(?=' )")
 _SHOWN_WITH = {"estimates": [], "sites": [], "heterogeneity": ["subgroup", "term"]}
 
 
@@ -76,9 +78,13 @@ class Source:
     def covariate_name(self, row: Any) -> str:
         return str(self._covariate_names.get(row.name, row.name))
 
+    def with_short_names(self, text: str) -> str:
+        """Of the covariates that it quotes."""
+        return _QUOTED.sub(lambda found: self._covariate_names.get(found[0], found[0]), text)
+
     @cached_property
     def _covariate_names(self) -> dict[str, str]:
-        known = self.tables["covariate_ref"]
+        known = self.tables["characteristics" if self.is_pooled else "covariate_ref"]
         return dict(zip(known.name, short_names(known), strict=True))
 
     def outcome_name(self, outcome: str) -> str:

@@ -111,6 +111,7 @@ def forest(title: str, entries: Iterable[Entry], unblind: bool) -> Forest | Abse
         "Blue is calibrated on the negative controls.": any(
             x.colour == COMPARATOR for _, x in drawn
         ),
+        "The answer is shaded.": any(line.is_answer for _, lines in panels for line in lines),
         "Orange failed a diagnostic.": any(x.colour == TARGET for _, x in drawn),
         "A hollow mark has an inconclusive diagnostic.": any(x.is_hollow for _, x in drawn),
         "An arrow runs off the scale.": any(

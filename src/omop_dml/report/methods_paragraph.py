@@ -209,7 +209,7 @@ def methods_used(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
     if used := [methods[name].words for name in has_estimate.index[has_estimate]]:
         yield f"We estimated effects by {listing(used, ';')}."
     if failed := [wording.METHODS[name] for name in has_estimate.index[~has_estimate]]:
-        yield f"No estimate could be made by {listing(failed)}."
+        yield f"These methods gave no estimate: {listing(failed)}."
 
 
 def _weights(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:

@@ -41,7 +41,10 @@ def _sentences(task: Evidence, row: Any) -> Iterator[str]:
         yield f"It fails our own check of {own}, so do not rely on it."
     yield f"Note that {row.detail}." if row.detail else ""
     if task.source.is_pooled:
-        pooled = f"It pools {row.sites} sites, with {wording.MODELS[row.model]}."
+        pooled = (
+            f"It pools {row.sites} sites, with "
+            f"{'a ' * (row.model == 'fixed')}{wording.MODELS[row.model]}."
+        )
         yield "It rests on one site alone." if row.sites == 1 else pooled
 
 

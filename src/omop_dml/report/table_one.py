@@ -10,9 +10,9 @@ from omop_dml.report import wording
 from omop_dml.report.blocks import NO_VALUE, Absent, Cell, Row, Table
 from omop_dml.report.covariates import Covariates, since
 from omop_dml.report.evidence import ARMS, Evidence, Reportable, Source
-from omop_dml.spec.table_one import STANDARD, Rows, Section, sections_of
+from omop_dml.spec.table_one import COMMONEST, STANDARD, Rows, Section, sections_of
 
-TITLE, COMMONEST, MOST_IMBALANCED, LEAST_BALANCED = "Table 1", 6, 8, 10
+TITLE, MOST_IMBALANCED, LEAST_BALANCED = "Table 1", 8, 10
 IMBALANCED, MAX_MISSING_NAMED = "Most imbalanced before adjustment", 10
 _RECORDS = {"conditions": (101, 299), "drugs": (301, 499), "procedures": (501, 599)}
 _WHEN = ("before", "after")
@@ -91,7 +91,7 @@ def characteristics(
     if absent:
         more = f" and {len(absent) - MAX_MISSING_NAMED} more" * (len(absent) > MAX_MISSING_NAMED)
         named = ", ".join(map(str, absent[:MAX_MISSING_NAMED]))
-        caption += f" These are too rare, or not among the covariates: {named}{more}."
+        caption += f" The balance table has no row for {named}{more}."
     return Table(
         TITLE, _headings(task, row), lines, f"{caption} {_on_weights(task, found)}".strip()
     )

@@ -10,6 +10,7 @@ from omop_dml.report.evidence import ARMS, Evidence
 from omop_dml.results import summary
 from omop_dml.results.blinding import is_shown, shows_interaction
 from omop_dml.results.verdicts import DIAGNOSTICS, FAIL, NOT_EVALUATED, PASS, POOLED_DIAGNOSTICS
+from omop_dml.stats.effect import Status
 
 Limits = Mapping[str, tuple[float, bool]]  # each diagnostic's, and whether it is a ceiling
 _VALUES = DIAGNOSTICS | POOLED_DIAGNOSTICS
@@ -48,16 +49,19 @@ def verdict_cell(row: Any) -> Cell:
 
 def estimates(task: Evidence, limits: Limits) -> Iterator[Block]:
     answer, unblind, lines = task.estimate(), task.source.unblind, []
-    for row in task["estimates"]:
+    for row in (
+        x for x in task["estimates"] if x.status == Status.OK or any(x is y for y in task.answers)
+    ):
         name, notes = wording.method(row), [wording.estimand(row)]
         if task.source.is_pooled:
-            name += f", {wording.MODELS[row.model]}"
+            name += f", {wording.MODELS[row.model]}" * (row.status == Status.OK)
             notes.append(f"{row.sites} of {row.sites + row.sites_left_out} sites")
         notes += ["the answer"] * (row is answer)
         cells = Cell(name, notes), _estimate(row, unblind), *_diagnostics(row, limits)
         lines.append(Row(cells, row is answer))
     yield Table("Estimates", ["Method", _ESTIMATE, *_headings(limits)], lines)
     for remark in _remarks(task):
+        remark = task.source.with_short_names(remark)
         yield Text(summary.without_small_counts(remark, task.source.min_count), Tone.QUIET)
 
 
@@ -76,7 +80,10 @@ def _estimate(row: Any, unblind: bool) -> Cell:
             f"p {summary.p_value(row.p)}" + f", E-value {figure(e_value, '{:.2f}')}" * (e_value > 0)
         )
         if calibrated := summary.calibrated_interval(row, unblind):
-            notes.append(f"calibrated {calibrated}, p {summary.p_value(row.calibrated_p)}")
+            notes += [
+                f"calibrated {calibrated}",
+                f"calibrated p {summary.p_value(row.calibrated_p)}",
+            ]
         if not math.isnan(getattr(row, "prediction_lower", math.nan)):
             ends = (
                 summary.number(row.estimand, x)
@@ -141,7 +148,7 @@ def subgroups(task: Evidence, limits: Limits) -> Iterator[Block]:
         if task.source.is_pooled:
             notes.append(f"{row.sites} of {row.sites + row.sites_left_out} sites")
         elif row.balance_diagnostic == FAIL and row.least_balanced:
-            notes.append(row.least_balanced)
+            notes.append(task.source.with_short_names(row.least_balanced))
         p = summary.p_value(row.interaction_p) if is_tested else ""
         lines.append(
             Row([Cell(name, notes), _estimate(row, unblind), p, *_diagnostics(row, limits)])
@@ -242,4 +249,6 @@ def concepts(rows: Any) -> Table:
         )
         for row in rows.drop(columns="analysis").drop_duplicates().itertuples()
     ]
-    return Table("Concepts", ["Concept set", "Name", "Domain", "Id"], lines, text_columns=3)
+    return Table(
+        "What the study lists", ["Concept set", "Name", "Domain", "Id"], lines, text_columns=3
+    )

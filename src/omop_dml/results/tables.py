@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from html import escape
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -16,8 +17,8 @@ from omop_dml.spec.study import Study
 from omop_dml.stats.effect import Status
 
 MAX_MIN_COUNT = 100  # no export masks more than this
-OUTCOMES_WITH_FULL_BALANCE = 5  # a study's first. That table of the others is abridged
-ABRIDGED_PREVALENCE, ABRIDGED_WORST = 0.05, 50  # to those so common, and each method's worst
+# A comparison's first outcomes have a full table of balance, and the others an abridged one.
+OUTCOMES_WITH_FULL_BALANCE, FULL_AMONG_MANY, MANY_OUTCOMES = 5, 2, 50
 # These statuses say only how many events there were. The others are faults of the comparison.
 OF_EVENTS = (
     *(Status.OK, Status.NO_EVENTS, Status.ONLY_EVENTS),
@@ -85,8 +86,11 @@ def joined(
     return table(name, pd.concat(parts, ignore_index=True) if parts else [], columns)
 
 
-def has_full_balance(study: Study, outcome: str) -> bool:
-    return outcome in list(study.outcomes)[:OUTCOMES_WITH_FULL_BALANCE]
+def has_full_balance(study: Study, key: TaskKey) -> bool:
+    pair = next(one for one in study.pairs if (one.target, one.comparator) == key[1:3])
+    own = (name for name in study.outcomes if study.runs(key.analysis, pair, name))
+    count = FULL_AMONG_MANY if len(study.outcomes) > MANY_OUTCOMES else OUTCOMES_WITH_FULL_BALANCE
+    return key.outcome in islice(own, count)
 
 
 @dataclass(frozen=True, repr=False)

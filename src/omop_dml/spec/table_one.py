@@ -11,7 +11,7 @@ from omop_dml.errors import DefinitionError
 from omop_dml.spec.covariates import ANALYSIS_IDS, covariate_analysis_id
 
 Rows = str | os.PathLike[str] | Iterable[int] | None
-MAX_ID_DIGITS = 18
+COMMONEST, MAX_ID_DIGITS = 6, 18  # the first is of each kind of record
 
 
 class Section(NamedTuple):

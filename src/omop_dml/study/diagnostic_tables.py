@@ -12,10 +12,9 @@ import pandas as pd
 
 from omop_dml.extract.study_population import Arms
 from omop_dml.results.diagnostics import balance_verdict
-from omop_dml.results.tables import ABRIDGED_PREVALENCE, ABRIDGED_WORST
 from omop_dml.results.verdicts import NOT_EVALUATED
 from omop_dml.spec.diagnostics import Diagnostics
-from omop_dml.spec.table_one import is_standard
+from omop_dml.spec.table_one import COMMONEST, is_standard
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
 from omop_dml.stats.diagnostics.balance import Balance, chance_of_leftover, score_smd
 from omop_dml.stats.diagnostics.overlap import equipoise, least_equipoise, preference_score
@@ -32,6 +31,7 @@ from omop_dml.study.risk_scores import RiskScores
 from omop_dml.study.samples import Samples
 
 PREFERENCE_BINS, PREDICTORS = 20, 15
+ABRIDGED_WORST = 25  # an abridged balance table has the rows of Table 1, and each method's worst
 RESIDUAL_BINS, MIN_IN_BIN = 20, 25
 MEAN_DECIMALS, SMD_DECIMALS = 7, 6  # so many that a table which rounds them again is not misled
 
@@ -205,18 +205,21 @@ class DiagnosticTables:
 
     def _listed(self, before: Balance, in_full: bool) -> np.ndarray:
         """Real data have a hundred thousand rare covariates. Those in balance get no row."""
-        sizes, prevalence = (
-            before.effective_sizes,
-            MIN_PREVALENCE if in_full else ABRIDGED_PREVALENCE,
-        )
-        shares = sizes @ abs(before.means) / sizes.sum()
-        listed = (shares >= prevalence) | (
-            (shares > 0) & is_standard(self._covariates.covariate_id)
-        )
+        ids, sizes = self._covariates.covariate_id, before.effective_sizes
+        shares = pd.Series(sizes @ abs(before.means) / sizes.sum(), ids.index)
+        listed = (shares >= MIN_PREVALENCE).to_numpy()
+        if not in_full:
+            plain = shares[~self._covariates.is_detail].groupby(self._covariates.analysis_id)
+            ranks = plain.rank(method="first", ascending=False).reindex(ids.index)
+            listed = listed & (ranks <= COMMONEST).to_numpy()
+        listed = listed | ((shares > 0).to_numpy() & is_standard(ids))
         for balance in before, *self._after.values():
-            unbalanced = np.flatnonzero(abs(balance.smd) >= self.limits.max_smd)
-            worst_first = unbalanced[np.argsort(-abs(balance.smd[unbalanced]), kind="stable")]
-            listed[worst_first if in_full else worst_first[:ABRIDGED_WORST]] = True
+            sizes = abs(balance.smd)
+            if in_full:
+                listed |= sizes >= self.limits.max_smd
+            else:
+                worst = np.argsort(-sizes, kind="stable")[:ABRIDGED_WORST]
+                listed[worst[sizes[worst] > 0]] = True
         return listed
 
     def _balance_parts(self, before: Balance, listed: np.ndarray) -> Iterator[pd.DataFrame]:

@@ -269,7 +269,7 @@ def _fit(
     if not is_control:
         # A specification's curves are those of its own adjustment.
         weights = (one.balancing(arms.treatment) for one in adjusted.values() if protocol)
-        in_full = has_full_balance(study, key.outcome)
+        in_full = has_full_balance(study, key)
         curves = {}
         if samples and samples.times and lasso and not protocol:
             curves = curves_by_method(settings, adjusted, samples, lasso)

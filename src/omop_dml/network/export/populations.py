@@ -13,7 +13,7 @@ from omop_dml.network.export.time_course import release_time_course
 from omop_dml.results.blinding import has_failed_curves
 from omop_dml.results.comparison import ComparisonResults
 from omop_dml.results.rows import METHOD, TASK
-from omop_dml.results.tables import Results
+from omop_dml.results.tables import Results, has_full_balance
 from omop_dml.spec.covariates import INDEX_DATE, covariate_analysis_id
 from omop_dml.spec.feature_extraction import ANALYSES, Form
 from omop_dml.stats.effect import Status
@@ -95,7 +95,8 @@ def describe_populations(
             if not _can_be_described(persons := by_arm(task.at_risk, "subjects"), mask):
                 continue
             arms = list(map(_Arm, ARM_NAMES, drugs, [mask] * 2, persons))
-            usable.append((task, arms, list(_with_enough_events(task, mask))))
+            if has_full_balance(results.study, task.key):
+                usable.append((task, arms, list(_with_enough_events(task, mask))))
             parts["follow_up"] += _follow_up(task, mask)
             first = task.estimate()
             if statuses[*task.key, first.method, first.learner] == {Status.OK}:

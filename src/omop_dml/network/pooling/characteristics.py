@@ -6,8 +6,8 @@ import pandas as pd
 from omop_dml.network.bundle import Bundle
 from omop_dml.network.export.masking import Mask
 from omop_dml.network.pooling.results import COLUMNS
-from omop_dml.results.rows import COMPARISON, METHOD, TASK
-from omop_dml.results.tables import ABRIDGED_PREVALENCE, has_full_balance, joined
+from omop_dml.results.rows import COMPARISON, METHOD, TASK, TaskKey
+from omop_dml.results.tables import has_full_balance, joined
 from omop_dml.stats.design.tidy import MIN_PREVALENCE
 from omop_dml.stats.sample import ARM_NAMES
 
@@ -41,11 +41,11 @@ def _described(bundle: Bundle) -> pd.DataFrame:
     before = steps[steps.groupby(TASK).cumcount(ascending=False) == is_value][[*TASK, *counts]]
     after = bundle.estimates.drop_duplicates(METHOD)[[*METHOD, *counts]]
     persons = before.merge(after, on=TASK, suffixes=("_before", "_after"))
-    is_full = persons.outcome.map(lambda name: has_full_balance(bundle.study, name))
+    is_full = [has_full_balance(bundle.study, TaskKey.of(row)) for row in persons.itertuples()]
+    persons = persons[np.array(is_full, bool)]
     for arm in ARM_NAMES:
         masked = Mask.of_bundle(bundle).limit / persons[f"{arm}_subjects_before"].clip(1)
-        unlisted = np.where(is_full, MIN_PREVALENCE, ABRIDGED_PREVALENCE)
-        persons[f"{arm}_unseen"] = np.maximum(masked, unlisted)
+        persons[f"{arm}_unseen"] = np.maximum(masked, MIN_PREVALENCE)
     return bundle.balance.merge(persons).assign(site=bundle.site)
 
 

@@ -46,7 +46,10 @@ def _evidence(limits: tables.Limits, task: Evidence, searches: Searches) -> Iter
     alpha = task.source.study.diagnostics.balance_alpha or 0
     for one in (one for one in task["balance"] if one.balance_p <= alpha):
         yield Text(
-            f"Under {wording.method(one)}, “{one.name}” has a pooled SMD of {one.smd:+.2f}.",
+            (
+                f"Under {wording.method(one)}, {task.source.covariate_name(one)} has a pooled "
+                f"SMD of {one.smd:+.2f}."
+            ),
             Tone.QUIET,
         )
     if parts := list(tables.subgroups(task, limits)):
@@ -81,10 +84,7 @@ def by_site(task: Evidence, method: str | None = None) -> Forest | Absent:
             if row.sites
         ]
     found = forests.forest("By site", entries, task.source.unblind)
-    note = (
-        " The answer is shaded. A site's estimate that is withheld for lack of power is "
-        "still pooled."
-    )
+    note = " A site's estimate that is withheld for lack of power is still pooled."
     return found._replace(caption=found.caption + note) if isinstance(found, Forest) else found
 
 
@@ -126,7 +126,7 @@ def _sites(results: PooledResults) -> Table:
         for row in results.bundles.itertuples()
     ]
     headings = ["Site", "omop-dml", "Vocabulary", "Curves of masked counts", "Threshold for counts"]
-    return Table("Sites", headings, lines, text_columns=4)
+    return Table("What each ran and sent", headings, lines, text_columns=4)
 
 
 def paragraphs(results: PooledResults) -> Iterator[str]:
