@@ -79,11 +79,14 @@ def test_a_network_s_risks_rates_and_periods(cli, sites, pooled):
         one.time_course.assign(n=one.estimates[:1].filter(like="_subjects").sum(axis=None))
         for one in sites
     )
-    for row in pooled.time_course.itertuples():
+    exact = od.pool(od.make_bundle(one, str(k), exact_counts=True) for k, one in enumerate(sites))
+    for row in exact.time_course.itertuples():
         rows = own[(own.measure == row.measure) & (own.last_day == row.last_day)]
         weights = rows.se**-2 if row.measure == "log_hazard_ratio" else rows.n
-        assert abs(row.estimate - np.average(rows.estimate, weights=weights)) < 0.5 * row.se
+        assert abs(row.estimate - np.average(rows.estimate, weights=weights)) < 0.25 * row.se
         assert row.se == pytest.approx(np.hypot(*(rows.se * weights / weights.sum())), rel=0.15)
+    both = pooled.time_course.merge(exact.time_course, on=["measure", "last_day"])
+    assert (abs(both.estimate_x - both.estimate_y) < both.se_x).all()
     assert set(pooled.time_course.measure) == {"risk", "days_lost", "log_hazard_ratio"}
 
     od.save_pooled(pooled, "pooled")

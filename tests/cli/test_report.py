@@ -261,6 +261,6 @@ def test_many_outcomes_keep_a_short_csv_and_the_whole_balance(tmp_path, monkeypa
     results = s.results_of(s.trial(300), s.study(outcomes=outcomes, methods=["iptw"]))
     od.save_results(results, folder := tmp_path / "a [b]")
     s.assert_same_tables(od.load_results(folder), results)
-    assert len((folder / "balance.csv").read_text().splitlines()) == 1 + 6 * 10
+    assert len((folder / "balance.csv").read_text().splitlines()) == 1 + 6 * 3
     first, last = (od.table_one(results, outcome=name) for name in ("bleed 0", "bleed 5"))
     assert first.equals(last)

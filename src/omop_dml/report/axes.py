@@ -25,7 +25,7 @@ def linear_axis(label: str, values: Iterable[float], is_share: bool = False) -> 
     step = next(k * unit for k in (1, 2, 5, 10) if k * unit * MAX_STEPS >= (high - low) * 0.999)
     ticks = np.arange(math.floor(low / step), math.ceil(high / step - 1e-9) + 1) * step
     labels = {tick: f"{100 * tick:g}%" if is_share else f"{tick:,g}" for tick in ticks.tolist()}
-    return Axis(label, ticks[0], ticks[-1], labels)
+    return Axis(label, min(labels), max(labels), labels)
 
 
 def ratio_axis(label: str, log_ratios: Iterable[float]) -> Axis:

@@ -15,8 +15,8 @@ from omop_dml.report.html import packed, render
 from omop_dml.results import summary
 from omop_dml.results.blinding import is_shown
 
-# So many results' evidence is plain HTML. That of the others is packed, and needs the script.
-MAX_PLAIN = 20
+# With more results, only the first few have their evidence in plain HTML. The rest is packed.
+MAX_PLAIN, FEW_PLAIN = 20, 5
 MAX_IN_FOREST = 30  # estimates, at the top of the page
 
 
@@ -74,13 +74,17 @@ def render_page(
 ) -> str:
     """`findings` follow the overview, and the `sections` end the page."""
     tasks, searches, study = source.tasks, Searches(source), source.study
-    answers = []
+    answers, plain = [], MAX_PLAIN if len(tasks) <= MAX_PLAIN else min(FEW_PLAIN, MAX_PLAIN)
     for k, task in enumerate(tasks):
         tone = Tone.ANSWER if is_shown(task.estimate(), False) else Tone.WARNING
         lead = [Text(prose.answer(task), tone)]
-        answers.append(_part(f"part-{k + 1}", task.title, lead, evidence(task, searches), k))
+        answers.append(
+            _part(f"part-{k + 1}", task.title, lead, evidence(task, searches), k < plain)
+        )
     calibrations = [
-        _part(f"controls-{k + 1}", summary.pair_label(own.rows[0], study), [], own.blocks(), k)
+        _part(
+            f"controls-{k + 1}", summary.pair_label(own.rows[0], study), [], own.blocks(), k < plain
+        )
         for k, own in enumerate(controls.controls_by_comparison(source).values())
     ]
     if source.unblind:
@@ -102,8 +106,10 @@ def render_page(
     )
 
 
-def _part(anchor: str, title: str, lead: list[Text], blocks: Iterable[Block], place: int) -> Part:
-    if place < MAX_PLAIN:
+def _part(
+    anchor: str, title: str, lead: list[Text], blocks: Iterable[Block], is_plain: bool
+) -> Part:
+    if is_plain:
         return Part(anchor, title, markup.as_html(lead), markup.as_html(blocks), "")
     body = packed(markup.as_html(blocks, markup.COARSE_GRID))
     return Part(anchor, title, markup.as_html(lead), Markup(), body)

@@ -85,7 +85,7 @@ def _lines(given: str | Cell) -> list[str]:
 
 def _write_csv(table: Table, path: Path) -> None:
     rows = [["; ".join(_lines(cell)) for cell in row.cells] for row in table.rows]
-    frame = pd.DataFrame(rows).reindex(columns=range(len(table.headings)))
+    frame = pd.DataFrame(map(dict, map(enumerate, rows)), columns=range(len(table.headings)))
     write_csv(
         frame.set_axis([", ".join(_lines(one)) for one in table.headings], axis=1),
         path,

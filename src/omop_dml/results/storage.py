@@ -39,7 +39,7 @@ _MANIFEST_TYPES = {"files": dict, "notes": list, "package_version": str}
 COMPACT, FIRST_COMPACT = ("balance", "method_incidence"), 5  # tables in Parquet, and the format
 _IN_CSV = [name for name in COLUMNS if name != "method_incidence"]
 TABLE_FILES = (*(f"{name}.csv" for name in _IN_CSV), *(f"{name}.parquet" for name in COMPACT))
-MAX_BALANCE_IN_CSV, LEAST_BALANCED_IN_CSV = 100_000, 10  # rows
+MAX_BALANCE_IN_CSV, LEAST_BALANCED_IN_CSV = 100_000, 3  # rows
 # The format that each table came with, unless that is 2.
 _FIRST_FORMAT = {"estimates": 1, "attrition": 1, "concepts": 1, "few_events": 3, "covariate_ref": 4}
 _FIRST_FORMAT |= dict.fromkeys(

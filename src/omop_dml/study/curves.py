@@ -63,9 +63,9 @@ class Curves:
         for k, arm in enumerate(ARM_NAMES):
             yield arm, self.sample.at_risk & (self.sample.treatment == k)
 
-    def incidence(self) -> pd.DataFrame:
+    def incidence(self, coarse: bool) -> pd.DataFrame:
         day, event, weights = self.day, self.sample.outcome, self.weights
-        days, parts = curve_days(day[event * weights > 0], self._last_day), []
+        days, parts = curve_days(day[event * weights > 0], self._last_day, coarse), []
         for arm, rows in self._arms():
             curve = incidence(day[rows], event[rows], weights[rows], days)
             at_risk = rows.sum() - np.searchsorted(np.sort(day[rows]), days)

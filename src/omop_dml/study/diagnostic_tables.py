@@ -31,7 +31,7 @@ from omop_dml.study.risk_scores import RiskScores
 from omop_dml.study.samples import Samples
 
 PREFERENCE_BINS, PREDICTORS = 20, 15
-ABRIDGED_WORST = 25  # an abridged balance table has the rows of Table 1, and each method's worst
+ABRIDGED_WORST = 15  # an abridged balance table has the rows of Table 1, and each method's worst
 RESIDUAL_BINS, MIN_IN_BIN = 20, 25
 MEAN_DECIMALS, SMD_DECIMALS = 7, 6  # so many that a table which rounds them again is not misled
 
@@ -132,7 +132,7 @@ class DiagnosticTables:
             parts["predictors"] = list(self._predictors(overall, before))
             parts["residuals"] = list(self._residuals(overall, samples))
             if samples.times:
-                parts |= self._curves(samples, curve_weights, curves_by_method)
+                parts |= self._curves(samples, curve_weights, curves_by_method, not full_balance)
         for part in parts.get("predictors", ()):
             listed[part.index] = True
         return parts | {"covariate_ref": [self._covariates[listed]]}
@@ -281,6 +281,7 @@ class DiagnosticTables:
         samples: Samples,
         given: np.ndarray | None,
         by_method: Mapping[tuple[str, str], Curves],
+        coarse: bool,
     ) -> dict[str, list[pd.DataFrame]]:
         assert self._lasso
         parts = defaultdict(list)
@@ -290,12 +291,12 @@ class DiagnosticTables:
                 verdict = self.balance_verdict(curves.weights, METHODS["iptw"])
             else:
                 curves, verdict = Curves.given(samples, given), NOT_EVALUATED
-            parts["incidence"].append(curves.incidence().assign(balance_diagnostic=verdict))
+            parts["incidence"].append(curves.incidence(coarse).assign(balance_diagnostic=verdict))
             parts["time_course"].append(curves.time_course().assign(method="", learner=""))
         log_odds, t = self._lasso.fit_propensity().closest, self.arms.treatment
         for (method, learner), curves in by_method.items():
             own = {"method": method, "learner": learner}
-            parts["method_incidence"].append(curves.incidence().assign(**own))
+            parts["method_incidence"].append(curves.incidence(coarse).assign(**own))
             parts["time_course"].append(curves.time_course().assign(**own))
             if learner:
                 score = preference_score(log_odds, t, np.ones(len(t)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from omop_dml.stats.effect import Z_95
 
-MAX_EVEN_STEPS = 80
+MAX_EVEN_STEPS, MAX_COARSE_STEPS = 80, 20
 MAX_EVENT_STEPS, EVENTS_PER_STEP = 20, 10
 
 
@@ -13,10 +13,10 @@ def round_step(length: int, most_steps: int) -> int:
     return next(s * 10**k for k in range(9) for s in (1, 2, 5) if length <= s * 10**k * most_steps)
 
 
-def curve_days(event_days: np.ndarray, end: int) -> np.ndarray:
+def curve_days(event_days: np.ndarray, end: int, coarse: bool = False) -> np.ndarray:
     """Round days, and more where events crowd. No day stands for a lone event."""
-    step = round_step(end, MAX_EVEN_STEPS)
-    count = min(MAX_EVENT_STEPS, len(event_days) // EVENTS_PER_STEP)
+    step = round_step(end, MAX_COARSE_STEPS if coarse else MAX_EVEN_STEPS)
+    count = min(MAX_EVENT_STEPS // (4 if coarse else 1), len(event_days) // EVENTS_PER_STEP)
     shares = np.arange(1, count + 1) / (count + 1)
     busy = np.quantile(event_days, shares) if count else []
     return np.unique(np.r_[0:end:step, end, busy].astype(int))
