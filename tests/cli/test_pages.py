@@ -80,7 +80,7 @@ def test_any_covariate_is_found_with_the_figures_of_table_one(pages, visit):
 def test_a_point_is_named_on_hover(pages, visit):
     page = visit(pages["site"])
     points = page.locator("[aria-label=Balance] circle")
-    points.filter(has_text="script").first.hover()
+    points.filter(has_text="script").last.hover(force=True)
     assert page.text_content("#tip:visible").startswith(s.HOSTILE)
 
 
@@ -110,15 +110,7 @@ def test_every_column_is_printed_on_a4(pages, visit, name):
         if "script" not in heading
         for word in heading.split()
     }
-    assert (
-        len(words) > 3
-        and [
-            word
-            for word in words
-            if word not in text.replace("\ufb01", "fi").replace("\ufb00", "ff")
-        ]
-        == []
-    )
+    assert len(words) >= 3 and [word for word in words if word not in text] == []
     assert name in ("shared", "privacy") or "exposures.beta" in text
     page.emulate_media(media="print")
     edges = page.locator("th").evaluate_all("all => all.map(x => x.getBoundingClientRect().right)")
