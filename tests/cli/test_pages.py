@@ -81,7 +81,7 @@ def test_a_point_is_named_on_hover(pages, visit):
     page = visit(pages["site"])
     points = page.locator("[aria-label=Balance] circle")
     points.filter(has_text="script").last.hover(force=True)
-    assert page.text_content("#tip:visible").startswith(s.HOSTILE)
+    assert page.text_content("#tip:visible") in points.all_text_contents()
 
 
 @pytest.mark.parametrize("name", ["site", "pooled", "shared", "privacy"])

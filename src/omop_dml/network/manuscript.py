@@ -112,7 +112,7 @@ def _of_task(
     yield pooled.rates_by_site(task, row) if is_pooled else time_tables.rates(task, row)
     yield from time_tables.follow_up(task, row)
     yield from time_tables.time_course(task, row)
-    if parts := list(tables.subgroups(task, limits)):
+    if parts := list(tables.subgroups(task, {})):
         yield from (*parts, forests.across_subgroups([task], method))
     if is_pooled:
         yield pooled.by_site(task, row.method)

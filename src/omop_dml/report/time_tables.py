@@ -80,6 +80,7 @@ def follow_up(task: Evidence, row: Any) -> Iterator[Table]:
     ]
     names = [*["Site"] * task.source.is_pooled, "Drug"]
     caption = "The days for which persons would have been followed, had they had no event."
+    caption += " Sites give two figures." * task.source.is_pooled
     if lines:
         yield Table("Follow-up", [*names, *CENTILES.values()], lines, caption, len(names))
 
@@ -94,6 +95,7 @@ def time_course(task: Evidence, row: Any) -> Iterator[Block]:
     caption = charts.weighting(task, row, bool(own))
     if task.source.is_pooled:
         caption += " Each row pools, as a fixed effect, sites with at least 90% of the persons."
+        caption += " A span with few events has none."
     lines = [_risk(task, one) for one in rows if one.measure == RISK]
     lines += [_mean_time(task, one) for one in rows if one.measure == DAYS_LOST]
     headings: list[str | Cell] = [

@@ -19,7 +19,7 @@ from omop_dml.results.csv_files import write_csv
 DOCUMENT, DPI = "manuscript.docx", 300
 PAGE, MARGIN, TALLEST = (21.0, 29.7), 2.0, 22.0  # cm, for A4
 MAX_PIXELS = 30_000  # high
-TABLE_POINTS, FIRST_COLUMN_SHARE, MAX_SLUG = 8, 2.5, 40
+TABLE_POINTS, WIDEST_COLUMN, MAX_SLUG = 7, 24, 40  # the last two in characters
 
 
 class Drawing(NamedTuple):
@@ -36,6 +36,7 @@ def write_parts(name: str, blocks: Iterable[Block | Drawing], folder: Path) -> N
     page = document.sections[0]
     page.page_width, page.page_height = map(Cm, PAGE)
     page.left_margin = page.right_margin = page.top_margin = page.bottom_margin = Cm(MARGIN)
+    document.styles["Normal"].font.name, document.styles["Normal"].font.size = "Arial", Pt(10)
     about = document.core_properties
     about.title, about.author, about.comments = _printable(name)[:250], "", ""
     document.add_heading(_printable(name), 0)
@@ -93,10 +94,18 @@ def _write_csv(table: Table, path: Path) -> None:
     )
 
 
+def _characters(table: Table, column: int) -> int:
+    """What it needs for its longest line, or for a heading's longest word, with its margins."""
+    cells = (row.cells[column] for row in table.rows if len(row.cells) > 1)
+    words = " ".join(_lines(table.headings[column])).split()
+    longest = max(map(len, [*words, *(line for cell in cells for line in _lines(cell))]), default=0)
+    return min(longest, WIDEST_COLUMN) + 4
+
+
 def _add_table(document: Any, table: Table) -> None:
     count = len(table.headings)
     grid = document.add_table(0, count, "Table Grid")
-    shares = [FIRST_COLUMN_SHARE if k < table.text_columns == 1 else 1 for k in range(count)]
+    shares = [_characters(table, k) for k in range(count)]
     for column, share in zip(grid.columns, shares, strict=True):
         column.width = Cm((PAGE[0] - 2 * MARGIN) * share / sum(shares))
     for place, cells in enumerate([table.headings, *(row.cells for row in table.rows)]):

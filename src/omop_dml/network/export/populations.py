@@ -204,7 +204,8 @@ def _propensity_model(
 
 
 def _follow_up(task: ComparisonResults, mask: Mask) -> Iterator[pd.DataFrame]:
-    """The centiles that have enough persons beyond them, to two figures."""
+    """The centiles that have enough persons beyond them, to two figures or the whole window."""
+    whole = (task.follow_up.horizon_days or 0) - task.follow_up.start_day + 1
     for row in task.estimates.itertuples():
         for arm, persons in zip(ARM_NAMES, by_arm(row, "subjects"), strict=True):
             rows = task["follow_up"]
@@ -215,7 +216,8 @@ def _follow_up(task: ComparisonResults, mask: Mask) -> Iterator[pd.DataFrame]:
                 np.minimum(rows.centile, 100 - rows.centile) / 100 * mask.persons(persons).shown
             )
             rows = rows[beyond >= mask.limit]
-            yield rows.assign(days=[int(float(f"{days:.2g}")) for days in rows.days])
+            coarse = [days if days == whole else int(float(f"{days:.2g}")) for days in rows.days]
+            yield rows.assign(days=coarse)
 
 
 def _incidence(task: ComparisonResults, arms: list[_Arm]) -> Iterator[pd.DataFrame]:
