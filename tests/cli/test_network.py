@@ -123,9 +123,10 @@ def test_sites_that_are_left_out_are_named(cli, sites, zips):
     code, out, _ = cli("pool", "a.zip", *(f"{name}.zip" for name in others), "--out", "pooled")
     assert code == 0
     assert set(pd.read_csv("pooled/estimates.csv").sites) == {2}
-    for text in out, Path("pooled/report.html").read_text():
-        assert "Failing was left out of iptw, cox_stratified: failed equipoise." in text
-        assert "Empty was left out of iptw, cox_stratified: nobody in an arm." in text
+    assert "Failing was left out of iptw, cox_stratified: failed equipoise." in out
+    assert "Empty was left out of iptw, cox_stratified: nobody in an arm." in out
+    page = s.text_of(Path("pooled/report.html").read_text("utf-8"))
+    assert "Failing left out: failed on equipoise" in page and "Empty left out: nobody in" in page
     assert set(od.pool(["Empty.zip", "Failing.zip"]).estimates.status) == {"no_site"}
 
 

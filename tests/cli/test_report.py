@@ -133,7 +133,7 @@ def test_table_one_has_the_most_imbalanced_and_no_negative_share(named, tmp_path
     smoking, sex = s.SMOKER * 1000 + 801, 8532001
     assert od.table_one(named, rows=[sex]).covariate_id.tolist()[:2] == [sex, smoking]
     (path := tmp_path / "rows.csv").write_text(
-        f'label,analysisId,covariateIds\nAge,2,\nOurs,1,"{sex},77001"\n'
+        f'My rows\nlabel,analysisId,covariateIds\nAge,2,\nOurs,1,"{sex},77001"\n'
     )
     found = od.table_one(named, rows=path)
     assert found.section.tolist()[:2] == ["Age", "Ours"] and 5 < found.target_sd_before[0] < 25

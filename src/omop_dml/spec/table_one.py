@@ -12,6 +12,7 @@ from omop_dml.spec.covariates import ANALYSIS_IDS, covariate_analysis_id
 
 Rows = str | os.PathLike[str] | Iterable[int] | None
 COMMONEST, MAX_ID_DIGITS = 6, 18  # the first is of each kind of record
+_IDS = ("covariateid", "analysisid")  # headings, without case, marks or a plural
 
 
 class Section(NamedTuple):
@@ -73,15 +74,16 @@ def sections_of(rows: Rows) -> tuple[Section, ...]:
     if Path(rows).suffix.lower() not in TABLE_SUFFIXES:
         raise DefinitionError(f"{rows} is not a CSV file. Save the rows of Table 1 as one.")
     document = Document(Path(rows))
-    headings, *lines = document.content[ROWS] or [[]]
-    names = [re.sub(r"[\W_]", "", heading).lower().removesuffix("s") for heading in headings]
-    if not (lines and {"covariateid", "analysisid"} & {*names}):
+    cells = document.content[ROWS]
+    headings = ([re.sub(r"[\W_]", "", x).lower().removesuffix("s") for x in row] for row in cells)
+    start, names = next(((k, h) for k, h in enumerate(headings, 1) if {*h} & {*_IDS}), (0, []))
+    if not (names and (lines := cells[start:])):  # a title may stand above the headings
         raise document.error("it lists no rows. Give it the columns label and covariateIds.")
     if any(any(line[len(names) :]) for line in lines):
         raise document.error("a row has more cells than headings. Put a list of ids in quotes.")
     sections: dict[str, Section] = {}
     for row in (dict(zip(names, line, strict=False)) for line in lines):
-        ids, analyses = (_ids(row.get(key, ""), document) for key in ("covariateid", "analysisid"))
+        ids, analyses = (_ids(row.get(key, ""), document) for key in _IDS)
         title = row.get("label") or "Chosen characteristics"
         _, earlier_analyses, earlier_ids = sections.get(title, Section(title))
         analyses = () if ids else analyses
