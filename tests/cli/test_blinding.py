@@ -103,6 +103,7 @@ def test_a_site_s_report_masks_small_counts_and_its_bundle_s_may_be_shared(cli):
         "under 5 events in 50 persons on alpha, and 6" in page.read_text()
         and "stays in the hospital" in page.read_text()
     )
+    assert "adjusted risks" not in page.read_text()
     cli("report", "results", "--exact-counts")
     assert "3 events in 50 persons on alpha, and 6" in page.read_text()
 
@@ -126,3 +127,18 @@ def test_an_answer_that_stayed_at_the_site_hides_its_arms_events_in_the_shared_p
     row = next(bundle.estimates.query("target == 'gamma' and method == 'crude'").itertuples())
     cells = f"<td>{row.target_subjects}</td><td>{row.target_outcomes}</td>"
     assert [cells in page for page in pages] == [False, True]
+
+
+def test_unadjusted_tables_of_time_go_with_a_withheld_unadjusted_estimate():
+    people = s.trial(1500)
+    own = s.results_of(people, s.study(methods=["iptw", "crude", "cox_crude"])).on_show()
+    assert set(own.time_course.dropna(subset="estimate").query("method == 'crude'").measure) == {
+        "risk",
+        "days_lost",
+    }
+
+    study = s.study(methods=["cox_crude"], diagnostics={"max_smd": 5})
+    pooled = od.pool([od.make_bundle(s.results_of(people, study), "A")])
+    failed = replace(pooled, estimates=pooled.estimates.assign(unblind=False))
+    assert pooled.on_show().time_course.estimate.notna().any()
+    assert failed.on_show().time_course.estimate.isna().all()

@@ -1,6 +1,7 @@
 """A paper's parts, from one site and from a network."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import docx
@@ -96,3 +97,16 @@ def test_a_network_s_risks_rates_and_periods(cli, sites, pooled):
     events = sum(one.estimates.target_outcomes[0] for one in sites)
     assert abs(int(rates.Events.iloc[-1]) - events) <= 6
     assert len(table("paper", "risks-over-time")) >= 4 and len(table("paper", "follow-up")) == 4
+
+
+def test_a_site_that_is_left_out_is_not_in_table_one(sites):
+    rows = sites[1].estimates.assign(balance_diagnostic="FAIL", unblind=False)
+    bundles = od.make_bundle(sites[0], "A"), od.make_bundle(replace(sites[1], estimates=rows), "B")
+    persons = od.table_one(od.pool(bundles)).target_subjects_after.iloc[0]
+    assert persons == bundles[0].estimates.target_subjects[0]
+
+
+def test_pooled_hazards_are_not_tested_on_some_of_their_periods(pooled):
+    periods = pooled.time_course.query("measure == 'log_hazard_ratio'")
+    assert periods.first_day.min() > 1 and len(periods) > 1
+    assert periods.proportional_hazards_p.isna().all()

@@ -47,3 +47,19 @@ def test_the_check_of_proportional_hazards_holds_its_level_and_has_power(shape, 
         sets = RiskSets(day.clip(max=365), 1.0 * (day <= 365), rng.lognormal(0, 0.5, len(t)))
         found.append(proportional_hazards_p(sets, t, [30, 90, 180, 365]) < 0.05)
     assert low <= np.mean(found) <= high
+
+
+def test_the_periods_cover_follow_up_that_the_curves_do_not_reach():
+    rng, people = np.random.default_rng(2), s.People()
+    for k in range(1500):
+        happens, leaves = np.ceil(rng.exponential([3000, 600]))
+        if k % 2 and happens > 500:  # from then on, alpha's hazard is six times as high
+            happens = 500 + np.ceil((happens - 500) / 6)
+        bleed = [(s.BLEED, int(happens))] * int(happens <= leaves)
+        people.add(k, ((s.BETA, s.ALPHA)[k % 2], 0), *bleed, observed=[(-999, int(leaves))])
+    window = {"horizon_days": None, "observation_end": "recorded"}
+    results = s.results_of(people, s.study(methods=["cox_iptw"], follow_up=window))
+    periods = results.time_course.query("measure == 'log_hazard_ratio'")
+    assert results.incidence.day.max() < 500
+    assert periods.target_outcomes.sum() == results.estimates.target_outcomes[0]
+    assert periods.proportional_hazards_p.max() < 0.001

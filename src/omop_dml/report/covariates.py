@@ -49,6 +49,7 @@ class Covariates:
         is_share = columns["is_share"].astype(bool)
         fewest = np.minimum(means[0], 1 - means[0]) * np.array(before, float)[:, None]
         is_masked = (means[0] < 0) | (is_share & (fewest >= 0.5) & (fewest < min_count - 0.5))
+        is_masked |= np.array([[0 < count < min_count] for count in before])
         # Some of DML's weights are negative, and then a rare covariate's mean is no share.
         is_no_share = is_share & ((means[1] < 0) | (means[1] > 1))
         means[1][is_no_share] = np.nan

@@ -1,5 +1,6 @@
 """A study's methods, in sentences."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -192,10 +193,11 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
     yield from _weights(rows, analysis)
     yield from _estimands(rows, analysis)
     parts = results.heterogeneity
-    if ((parts.analysis == name) & (parts.subgroup != "") & (parts.status == Status.OK)).any():
+    fitted_in = {*parts.subgroup[(parts.analysis == name) & (parts.status == Status.OK)]}
+    if subgroups := [x for x in study.subgroups if {x, study.other_sides[x]} <= fitted_in]:
         yield (
             f"Effects were also estimated inside and outside each subgroup "
-            f"({'; '.join(study.subgroups)}), with a Wald test of their difference."
+            f"({'; '.join(subgroups)}), with a Wald test of their difference."
         )
     yield from calibration(results.calibration[results.calibration.analysis == name])
     if len(rows) and len(results.diagnostics):
@@ -203,13 +205,13 @@ def _estimation(results: Results, name: str, analysis: Analysis) -> Iterator[str
     yield f"The software was omop-dml {results.package_version}, with seed {analysis.seed}."
 
 
-def methods_used(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
+def methods_used(rows: pd.DataFrame, analysis: Analysis, kind: str = "") -> Iterator[str]:
     methods = analysis.configured_methods() | analysis.configured_methods(for_values=True)
     has_estimate = (rows.status == Status.OK).groupby(rows.method, sort=False).any()
     if used := [methods[name].words for name in has_estimate.index[has_estimate]]:
         yield f"We estimated effects by {listing(used, ';')}."
     if failed := [wording.METHODS[name] for name in has_estimate.index[~has_estimate]]:
-        yield f"These methods gave no estimate: {listing(failed)}."
+        yield f"These methods gave no {kind}estimate: {listing(failed)}."
 
 
 def _weights(rows: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
@@ -237,8 +239,8 @@ def calibration(nulls: pd.DataFrame) -> Iterator[str]:
     fitted, listed = nulls.used[nulls["mean"].notna()], nulls.controls.max()
     if fitted.empty:
         yield (
-            f"No ratio was calibrated, as under {MIN_CONTROLS} of the {listed} negative control "
-            "outcomes were usable."
+            f"No ratio was calibrated: that needs {MIN_CONTROLS} usable negative control outcomes, "
+            f"and the study had {nulls.used.max()}, of {listed}."
         )
         return
     used = " to ".join(dict.fromkeys(map(str, (fitted.min(), fitted.max()))))
@@ -271,7 +273,11 @@ def _diagnostics(study: Study, analysis: str, rows: pd.DataFrame) -> str:
     limits = study.diagnostics
     made = [name for name in DIAGNOSTICS if (rows[f"{name}_diagnostic"] != NOT_EVALUATED).any()]
     if study.protocol_of(analysis):
-        checks = [f"{wording.CHECKS[name].name} ({thresholds(limits)[name][0]:g})" for name in made]
+        checks = [
+            f"{wording.CHECKS[name].name} ({limit:g})"
+            for name in made
+            if math.isfinite(limit := thresholds(limits)[name][0])
+        ]
         return f"The diagnostics were the specification's: {listing(checks) or 'none'}."
     scores = ", the predicted risk and the propensity score" * bool(
         rows.risk_score_smd.notna().any()

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from omop_dml.report import wording
 from omop_dml.report.evidence import ARMS, Evidence
 from omop_dml.report.wording import CHECKS, listing
@@ -99,10 +101,16 @@ def _conclusion(row: Any) -> str:
     return f"That {finding}. It is not calibrated on negative controls, so may carry unseen bias."
 
 
+def _events(row: Any) -> list[int]:
+    return [count for arm in ARMS if pd.notna(count := getattr(row, f"{arm}_outcomes"))]
+
+
 def _risks(task: Evidence, answer: Any) -> str:
     """By the first method that has risks, and is of the same persons."""
     among = POPULATIONS[answer.population].among
     for row in task.answers:
+        if any(0 < count < task.source.min_count for count in _events(row)):
+            continue
         is_alike = row.learner and POPULATIONS[row.population].among is among
         if is_alike and is_shown(row, task.source.unblind) and getattr(row, "target_risk", 0) > 0:
             digits = max(1, -1 - math.floor(math.log10(min(row.target_risk, row.comparator_risk))))

@@ -77,7 +77,7 @@ def characteristics(
     task: Evidence, row: Any, found: Covariates, sections: Sequence[Section] = STANDARD
 ) -> Table | Absent:
     if not len(found):
-        return Absent(TITLE, "There are too few persons to describe.")
+        return Absent(TITLE, "There are too few persons or events to describe.")
     counts = [text for own in found.persons for text in (*map(task.source.count, own), "")]
     lines = [Row(["Persons", *counts])]
     for title, own in _chosen(found, sections).items():
@@ -118,7 +118,9 @@ def _headings(task: Evidence, row: Any) -> list[str | Cell]:
 
 def _on_weights(task: Evidence, found: Covariates) -> str:
     applies = {
-        "It covers the sites that had enough persons to describe.": task.source.is_pooled,
+        (
+            "It covers the pooled sites that had enough persons and events, for one outcome."
+        ): task.source.is_pooled,
         f"A share is {NO_VALUE} where the method's negative weights put it outside 0 to 100%.": (
             found.has_signed_weights
         ),

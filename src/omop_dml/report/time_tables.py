@@ -12,7 +12,7 @@ from omop_dml.report.blocks import NO_VALUE, Absent, Block, Cell, Row, Table
 from omop_dml.report.covariates import MASKED
 from omop_dml.report.evidence import ARMS, Evidence
 from omop_dml.results import summary
-from omop_dml.results.rows import DAYS_LOST, HAZARD_RATIO, RISK
+from omop_dml.results.rows import DAYS_LOST, HAZARD_RATIO, NO_END, RISK
 from omop_dml.stats.effect import Z_95
 from omop_dml.stats.estimands import Estimand
 
@@ -73,7 +73,9 @@ def follow_up(task: Evidence, row: Any) -> Iterator[Table]:
         task.of_method("follow_up", row), key=lambda x: (getattr(x, "site", ""), x.arm != ARMS[0])
     ):
         site = [one.site] if task.source.is_pooled else []
-        days.setdefault((*site, drugs[one.arm]), {})[one.centile] = one.days
+        own = days.setdefault((*site, drugs[one.arm]), {})
+        if not 0 < getattr(row, f"{one.arm}_subjects") < task.source.min_count:
+            own[one.centile] = one.days
     lines = [
         Row([*names, *(f"{own[k]:,}" if k in own else MASKED for k in CENTILES)])
         for names, own in days.items()
@@ -88,6 +90,9 @@ def follow_up(task: Evidence, row: Any) -> Iterator[Table]:
 def time_course(task: Evidence, row: Any) -> Iterator[Block]:
     own = task.of_method("time_course", row)
     if not (rows := own or task.shared("time_course")):
+        if task.source.is_pooled and not task.is_of_values:
+            reason = "Sites send them for their first adjusted method, and only with enough events."
+            yield Absent("Risks over time", reason)
         return
     if all(math.isnan(one.estimate) for one in rows):
         yield Absent("Risks over time", charts.WITHHELD)
@@ -95,7 +100,7 @@ def time_course(task: Evidence, row: Any) -> Iterator[Block]:
     caption = charts.weighting(task, row, bool(own))
     if task.source.is_pooled:
         caption += " Each row pools, as a fixed effect, sites with at least 90% of the persons."
-        caption += " A span with few events has none."
+        caption += " A span with few events has no row."
     lines = [_risk(task, one) for one in rows if one.measure == RISK]
     lines += [_mean_time(task, one) for one in rows if one.measure == DAYS_LOST]
     headings: list[str | Cell] = [
@@ -111,10 +116,8 @@ def time_course(task: Evidence, row: Any) -> Iterator[Block]:
         )
         yield Table("Risks over time", headings, lines, about)
     if periods := [one for one in rows if one.measure == HAZARD_RATIO]:
-        lines = [
-            Row([f"{x.first_day:,} to {x.last_day:,}", _hazard_ratio(task, x)]) for x in periods
-        ]
-        about = f"{caption} {_proportionality(getattr(periods[0], 'proportional_hazards_p', None))}"
+        lines = [Row([_days(x), _hazard_ratio(task, x)]) for x in periods]
+        about = f"{caption} {_proportionality(task, periods)}"
         yield Table(
             "Hazard ratios by period", ["Days", Cell("Hazard ratio", ["95% CI"])], lines, about
         )
@@ -173,11 +176,16 @@ def _hazard_ratio(task: Evidence, row: Any) -> str:
     return summary.with_interval(Estimand.LOG_HAZARD_RATIO, *_ends(row))
 
 
-def _proportionality(p: float | None) -> str:
-    if p is None:  # a bundle has no test
+def _days(row: Any) -> str:
+    return f"{row.first_day:,} " + ("on" if row.last_day == NO_END else f"to {row.last_day:,}")
+
+
+def _proportionality(task: Evidence, periods: list[Any]) -> str:
+    if (p := getattr(periods[0], "proportional_hazards_p", None)) is None:  # a bundle has no test
         return ""
     if math.isnan(p):
-        return "There are too few events to check that the hazards are proportional."
+        needs = "all the periods" if task.source.is_pooled else "events in two periods"
+        return f"The test of proportional hazards cannot be made, as it needs {needs}."
     finding = (
         "so one hazard ratio is only their average"
         if p < ALPHA

@@ -96,7 +96,7 @@ CHECKS = {
         "{:.2f}",
         "The largest standardised mean difference (SMD) between the arms in any covariate, after "
         "adjustment. Those of the predicted risk and of the propensity score sum them up.",
-        "the arms still differ in their covariates after adjustment",
+        "the arms differ in their covariates",
         "Those differences could pass for an effect.",
         "Look at the least balanced covariates. Exclude any that is part of a treatment, or "
         "compare more alike persons.",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omop_dml.results.rows import METHOD, TASK
+from omop_dml.results.rows import HAZARD_RATIO, METHOD, TASK
 from omop_dml.results.verdicts import FAIL
 from omop_dml.stats.effect import Status
 
@@ -92,6 +92,11 @@ def blinded_tables(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame
         for name in ("method_incidence", "time_course")
         for own in [tables[name]]
     }
+    # The unadjusted hazard ratios by period would tell an unadjusted Cox model's.
+    course = curves["time_course"]
+    unadjusted = shown.loc[is_withheld(shown) & (shown.learner == ""), TASK]
+    is_plain = (course.method == CRUDE) & (course.measure == HAZARD_RATIO)
+    curves["time_course"] = course[~(is_plain & among(course, unadjusted))]
     is_gone = among(residuals, failed[METHOD])
     return {
         "estimates": without_effects(shown).assign(**counts),

@@ -69,6 +69,7 @@ TASK = list(TaskKey._fields)
 METHOD = [*TASK, "method", "learner"]
 ESTIMATE = list(EstimateKey._fields)
 RISK, DAYS_LOST, HAZARD_RATIO = "risk", "days_lost", "log_hazard_ratio"  # of a time course
+NO_END = 99_999  # the last day of a period that has none
 SDS = [f"{arm}_sd_{when}" for when in ("before", "after") for arm in ("target", "comparator")]
 IDS = ("target_id", "comparator_id", "outcome_id")
 

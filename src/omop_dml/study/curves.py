@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omop_dml.results.rows import DAYS_LOST, HAZARD_RATIO, RISK
+from omop_dml.results.rows import DAYS_LOST, HAZARD_RATIO, NO_END, RISK
 from omop_dml.spec.estimation import Estimation
 from omop_dml.stats.effect import NotEstimable
 from omop_dml.stats.estimands import Among
@@ -19,7 +19,7 @@ from omop_dml.stats.follow_up.incidence import curve_days, incidence
 from omop_dml.stats.methods import Method, View
 from omop_dml.stats.nuisance.cross_fitting import Fitter
 from omop_dml.stats.nuisance.models import Models
-from omop_dml.stats.sample import ARM_NAMES, Sample, require_both_arms
+from omop_dml.stats.sample import ARM_NAMES, ARMS, Sample, require_both_arms
 from omop_dml.stats.score_use import Kind
 from omop_dml.stats.settings import Limits
 from omop_dml.stats.solvers.cox import RiskSets
@@ -34,22 +34,26 @@ class Curves:
     day: np.ndarray
     sample: Sample  # its weights make up for dropout
     balancing: np.ndarray  # the treatment weights
-    first_day: int
+    samples: Samples
+    of_hazards: np.ndarray  # the same weights, also for those who could not reach the horizon
 
     @classmethod
     def weighted(
         cls, samples: Samples, lasso: Fitter, among: Among = Among.EVERYONE, *limits: Limits
     ) -> "Curves":
         day, sample = samples.for_curves()
-        found = weigh(sample, Models(lasso, sample), among, *limits)
-        return cls(day, found.kept, found.weights, samples.followed.window.start_day)
+        found, of_hazards = (
+            weigh(one, Models(lasso, one), among, *limits)
+            for one in (sample, samples.of(View.HAZARD))
+        )
+        return cls(day, found.kept, found.weights, samples, of_hazards.weights)
 
     @classmethod
     def given(cls, samples: Samples, weights: np.ndarray, view: View = View.RISK) -> "Curves":
         day, sample = samples.for_curves(view)
         sample = sample.among(weights > 0)
         require_both_arms(sample.treatment[sample.weight > 0])
-        return cls(day, sample, weights * sample.at_risk, samples.followed.window.start_day)
+        return cls(day, sample, weights * sample.at_risk, samples, weights)
 
     @property
     def weights(self) -> np.ndarray:
@@ -73,25 +77,39 @@ class Curves:
         return pd.concat(parts).round(DECIMALS)
 
     def time_course(self) -> pd.DataFrame:
-        day, event, t = self.day, self.sample.outcome, self.sample.treatment
-        ends = time_course.horizons(self.first_day, self._last_day)
+        day, event, window = self.day, self.sample.outcome, self.samples.followed.window
+        ends = time_course.horizons(window.start_day, self._last_day)
         rows = [self._means(RISK, end, event * (day <= end)) for end in ends]
-        rows.append(self._means(DAYS_LOST, ends[-1], event * (ends[-1] - day)))
-        p = time_course.proportional_hazards_p(RiskSets(day, event, self.balancing), t, ends)
-        for first, last in zip([self.first_day, *np.add(ends[:-1], 1)], ends, strict=True):
-            sets = RiskSets(day, event * (day >= first) * (day <= last), self.balancing)
-            estimate, se = time_course.log_hazard_ratio(sets, t)
-            figures = {"estimate": estimate, "se": se, "proportional_hazards_p": p}
-            rows.append(self._span(HAZARD_RATIO, first, last) | figures)
-        return pd.DataFrame(rows).round(DECIMALS)
+        # Only a landmark is the same at every site, unless the horizon is reached.
+        for end in ends[-1 if ends[-1] == window.horizon_days else -2 :]:
+            rows.append(self._means(DAYS_LOST, end, event * np.maximum(end - day, 0)))
+        return pd.DataFrame([*rows, *self._periods()]).round(DECIMALS)
 
-    def _span(self, measure: str, first: int, last: int) -> dict[str, Any]:
-        events = (self.sample.outcome > 0) & (self.day >= first) & (self.day <= last)
-        counts = {f"{arm}_outcomes": events[rows].sum() for arm, rows in self._arms()}
-        return {"measure": measure, "first_day": first, "last_day": last} | counts
+    def _periods(self) -> Iterator[dict[str, Any]]:
+        """They cover all the follow-up, as a hazard ratio does, and not only that of the curves."""
+        followed, t, weights = self.samples.followed, self.sample.treatment, self.of_hazards
+        day, event, window = followed.day, 1.0 * followed.event * (weights > 0), followed.window
+        last_day = NO_END if window.horizon_days is None else window.horizon_days
+        ends = time_course.horizons(window.start_day, int(day[weights > 0].max()))
+        ends[-1] = last_day
+        p = time_course.proportional_hazards_p(RiskSets(day, event, weights), t, ends)
+        for first, last in zip([window.start_day, *np.add(ends[:-1], 1)], ends, strict=True):
+            own = event * (day >= first) * (day <= last)
+            estimate, se = time_course.log_hazard_ratio(RiskSets(day, own, weights), t)
+            figures = {"estimate": estimate, "se": se, "proportional_hazards_p": p}
+            yield self._span(HAZARD_RATIO, first, last, own) | figures
+
+    def _span(self, measure: str, first: int, last: int, events: np.ndarray) -> dict[str, Any]:
+        counts = (self.sample.treatment == ARMS) @ events
+        by_arm = {f"{arm}_outcomes": count for arm, count in zip(ARM_NAMES, counts, strict=True)}
+        return {"measure": measure, "first_day": first, "last_day": last} | by_arm
 
     def _means(self, measure: str, last: int, values: np.ndarray) -> dict[str, Any]:
-        row, weights = self._span(measure, self.first_day, last), self.weights
+        events, weights = (
+            self.sample.outcome * self.sample.at_risk * (self.day <= last),
+            self.weights,
+        )
+        row = self._span(measure, self.samples.followed.window.start_day, last, events)
         for arm, rows in self._arms():
             found = time_course.weighted_mean(values[rows], weights[rows])
             row[f"{arm}_value"], row[f"{arm}_se"] = found

@@ -17,11 +17,12 @@ RELATIVE_DOUBT, ABSOLUTE_DOUBT = 0.1, 0.005
 DECIMALS = 6
 
 
-def pooled_characteristics(bundles: list[Bundle]) -> pd.DataFrame:
+def pooled_characteristics(bundles: list[Bundle], sites: pd.DataFrame) -> pd.DataFrame:
     """Before adjustment, each site counts by its persons in the arm. After it, a site has one
     weight in both arms, so that differences between the sites do not pass for imbalance.
     """
     sent = pd.concat(map(_described, bundles), ignore_index=True)
+    sent = sent.merge(sites.loc[sites.left_out == "", [*METHOD, "site"]].drop_duplicates())
     names = pd.concat(bundle.covariates for bundle in bundles)
     names = names.drop_duplicates(["analysis", "covariate_id"])
     parts = (

@@ -66,7 +66,7 @@ def pool(
         heterogeneity=heterogeneity,
         heterogeneity_sites=table("heterogeneity_sites", subgroups, COLUMNS),
         synthesis=synthesis,
-        characteristics=pooled_characteristics(wanted),
+        characteristics=pooled_characteristics(found, sites),
         time_course=pooled_time_course(found, sites),
         follow_up=joined("follow_up", (b.follow_up.assign(site=b.site) for b in wanted), COLUMNS),
         concepts=joined("concepts", (b.concepts for b in found), COLUMNS).drop_duplicates(

@@ -141,7 +141,7 @@ def paragraphs(results: PooledResults) -> Iterator[str]:
         sentences = [f"Analysis “{name}”."] * study.names_analyses
         sentences += methods_paragraph.design(study, analysis, "at each site")
         sentences += methods_paragraph.methods_used(
-            rows[(rows.analysis == name) & ~rows.negative_control], analysis
+            rows[(rows.analysis == name) & ~rows.negative_control], analysis, "pooled "
         )
         sentences += methods_paragraph.calibration(
             nulls[(nulls.analysis == name) & (nulls.model == synthesis.model)]

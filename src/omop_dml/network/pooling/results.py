@@ -174,11 +174,12 @@ class PooledResults:
             is_kept = rows.unblind & ~blinding.among(rows, withheld)
             return blinding.without_effects(rows.assign(unblind=is_kept))
 
-        course = self.time_course
+        course, is_adjusted = self.time_course, answers.learner != ""
+        is_answer = is_adjusted | ~blinding.among(answers, answers.loc[is_adjusted, TASK])
         return replace(
             self,
             time_course=blinding.without_figures(
-                course, blinding.among(course, withheld[TASK][withheld.learner != ""])
+                course, blinding.among(course, withheld.loc[is_answer[withheld.index], TASK])
             ),
             estimates=blinded(pooled),
             sites=blinded(sites),

@@ -12,8 +12,9 @@ from omop_dml.network.bundle import Bundle, by_arm
 from omop_dml.network.pooling.results import COLUMNS
 from omop_dml.results import summary
 from omop_dml.results.blinding import first_adjusted
-from omop_dml.results.rows import HAZARD_RATIO, TASK, TaskKey
+from omop_dml.results.rows import HAZARD_RATIO, NO_END, TASK, TaskKey
 from omop_dml.results.tables import table
+from omop_dml.spec.follow_up import FollowUp
 from omop_dml.stats.follow_up.time_course import equality_p
 
 # A site keeps back a span with few events. The rest would be a lucky part, unless they are most.
@@ -35,7 +36,9 @@ def pooled_time_course(bundles: list[Bundle], sites: pd.DataFrame) -> pd.DataFra
             for row in used
             if (row.method, row.learner) == (first.method, first.learner)
         }
-        rows += _with_test(list(_spans(sent[TaskKey(*key)], persons)))
+        study = bundles[0].study
+        window = study.analysis(first.analysis).follow_up_of(study.outcomes[first.outcome])
+        rows += _with_test(list(_spans(sent[TaskKey(*key)], persons)), window)
     return table("time_course", pd.DataFrame(rows), COLUMNS)
 
 
@@ -68,7 +71,14 @@ def _figures(rows: list[Any], sizes: np.ndarray) -> dict[str, float]:
     return found
 
 
-def _with_test(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _with_test(rows: list[dict[str, Any]], window: FollowUp) -> list[dict[str, Any]]:
+    """Only if the periods cover all the follow-up."""
     periods = [row for row in rows if row["measure"] == HAZARD_RATIO]
+    days = sum(row["last_day"] - row["first_day"] + 1 for row in periods)
+    if (
+        days
+        != (NO_END if window.horizon_days is None else window.horizon_days) - window.start_day + 1
+    ):
+        return rows
     p = equality_p(*(np.array([row[name] for row in periods]) for name in ("estimate", "se")))
     return [row | {"proportional_hazards_p": p} if row in periods else row for row in rows]
