@@ -43,10 +43,11 @@ def test_the_network_tutorial(cli, postgres, monkeypatch):
     monkeypatch.setenv("SOUTH_DB", postgres.owner)
     assert follow(cli, "network") >= 5
     sites = pd.read_csv("pooled/sites.csv").query("outcome == 'gi_bleed'").set_index("site")
-    assert sites.left_out.isna().all()
+    assert sites.query("method == 'offset_dml'").left_out.isna().all()
+    assert set(sites.left_out.dropna()) <= {"failed balance"}
     assert set(sites.curve["Island Clinic"]) == {"bounds"}
     pooled = pd.read_csv("pooled/estimates.csv").query("outcome == 'gi_bleed'")
-    assert set(pooled.sites) == {3}
+    assert set(pooled.query("method == 'offset_dml'").sites) == {3}
     for row in pooled.query("method == 'offset_dml'").itertuples():
         assert row.calibrated_ci_lower < -0.1 < row.calibrated_ci_upper
     assert "It pools 3 sites" in Path("pooled/report.html").read_text("utf-8")

@@ -18,6 +18,7 @@ from support import assert_refused
 import omop_dml as od
 from omop_dml import array_archive
 from omop_dml.backends.duckdb import DuckDBCdm
+from omop_dml.report.files import RESULT_FILES
 from omop_dml.study import run
 
 PERSONS, FIRST_ID = 613, 987_650_000
@@ -141,7 +142,8 @@ def test_saved_data_need_no_database(cli, files, expected):
 
 def test_nothing_about_a_person_is_saved_unasked(cli, files):
     assert cli(*RUN)[0] == 0
-    assert {path.suffix for path in Path("results").iterdir()} == {".csv", ".json", ".html", ".txt"}
+    assert {path.name for path in Path("results").iterdir()} == {*RESULT_FILES, "manifest.json"}
+    assert not any("person" in name for name in RESULT_FILES)
     assert {path.name for path in Path().iterdir()} == {"cdm.duckdb", "study.yaml", "results"}
 
 
